@@ -1,0 +1,116 @@
+"""The one camera type: a pinhole looking along +z, with x right and y down. Pixel centres are at +0.5."""
+
+from dataclasses import dataclass, replace
+from typing import Any, Self
+
+import numpy as np
+
+
+@dataclass(frozen=True, eq=False)
+class Camera:
+    width: int
+    height: int
+    fx: float
+    fy: float
+    cx: float
+    cy: float
+    cam_from_world: np.ndarray  # (4, 4) float64, rigid
+
+    @property
+    def matrix(self) -> np.ndarray:
+        return np.array([[self.fx, 0, self.cx], [0, self.fy, self.cy], [0, 0, 1]])
+
+    @property
+    def rotation(self) -> np.ndarray:
+        """(3, 3): its rows are the camera's right, down and forward axes in the world."""
+        return self.cam_from_world[:3, :3]
+
+    @property
+    def centre(self) -> np.ndarray:
+        return -self.rotation.T @ self.cam_from_world[:3, 3]
+
+    def placed(self, rotation: np.ndarray, centre: np.ndarray) -> Self:
+        pose = np.eye(4)
+        pose[:3, :3], pose[:3, 3] = rotation, -rotation @ centre
+        return replace(self, cam_from_world=pose)
+
+    def resized(self, width: int, height: int) -> Self:
+        x, y = width / self.width, height / self.height
+        return replace(self, width=width, height=height, fx=self.fx * x, fy=self.fy * y, cx=self.cx * x, cy=self.cy * y)
+
+    def padded(self, x: int, y: int) -> Self:
+        """The same camera with this many more pixels on each side."""
+        return replace(self, width=self.width + 2 * x, height=self.height + 2 * y, cx=self.cx + x, cy=self.cy + y)
+
+    def project(self, points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """World points (..., 3) to pixels (..., 2) and depths (...)."""
+        projection = self.matrix @ self.cam_from_world[:3]
+        seen = points @ projection[:, :3].T + projection[:, 3]
+        with np.errstate(divide="ignore", invalid="ignore"):
+            return seen[..., :2] / seen[..., 2:], seen[..., 2]
+
+    def contains(self, pixels: np.ndarray, depths: np.ndarray) -> np.ndarray:
+        x, y = pixels[..., 0], pixels[..., 1]
+        return (depths > 0) & (x >= 0) & (x < self.width) & (y >= 0) & (y < self.height)
+
+    def rays(self, pixels: np.ndarray) -> np.ndarray:
+        """World directions (..., 3) through pixels (..., 2), scaled to reach depth 1."""
+        back = np.linalg.inv(self.matrix).T @ self.rotation
+        return pixels @ back[:2] + back[2]
+
+    def unproject(self, pixels: np.ndarray, depths: np.ndarray) -> np.ndarray:
+        return self.centre + self.rays(pixels) * depths[..., None]
+
+    def pixel_grid(self) -> np.ndarray:
+        """(height, width, 2): every pixel's centre."""
+        return np.stack(np.meshgrid(np.arange(self.width) + 0.5, np.arange(self.height) + 0.5), -1)
+
+    def to_json(self) -> dict[str, Any]:
+        return vars(self) | {"cam_from_world": self.cam_from_world.tolist()}
+
+    @classmethod
+    def from_json(cls, fields: dict[str, Any]) -> Self:
+        return cls(**fields | {"cam_from_world": np.array(fields["cam_from_world"])})
+
+
+@dataclass(frozen=True, eq=False)
+class View:
+    """An undistorted photo and the camera that took it."""
+
+    name: str
+    camera: Camera
+    pixels: np.ndarray  # (height, width, 3) uint8, or 4 channels with straight alpha
+
+    def over(self, background: tuple[float, float, float]) -> np.ndarray:
+        """(height, width, 3) float32 in 0..1, with anything transparent showing the background."""
+        colour = self.pixels.astype(np.float32) / 255
+        if colour.shape[2] == 3:
+            return colour
+        return colour[..., :3] * colour[..., 3:] + np.array(background, np.float32) * (1 - colour[..., 3:])
+
+
+@dataclass(frozen=True, eq=False)
+class Frame:
+    """The frame that float32 work happens in: world = origin + scale * local."""
+
+    origin: np.ndarray  # (3,) float64
+    scale: float
+
+    @classmethod
+    def around(cls, points: np.ndarray, cameras: list[Camera]) -> Self:
+        """Centred on the points, which then lie about 1 from the cameras."""
+        sample = points[:: max(1, len(points) // 2000)]
+        distances = [np.linalg.norm(sample - camera.centre, axis=1) for camera in cameras]
+        return cls(np.median(sample, axis=0), float(np.median(distances)))
+
+    def local(self, points: np.ndarray) -> np.ndarray:
+        return (points - self.origin) / self.scale
+
+    def world(self, points: np.ndarray) -> np.ndarray:
+        return self.origin + self.scale * points.astype(np.float64)
+
+    def local_camera(self, camera: Camera) -> Camera:
+        return camera.placed(camera.rotation, self.local(camera.centre))
+
+    def world_camera(self, camera: Camera) -> Camera:
+        return camera.placed(camera.rotation, self.world(camera.centre))

@@ -1,0 +1,36 @@
+"""A set of Gaussians is one float32 table, with a column for each Gaussian and these rows.
+
+Rows suit SIMD, and one table means one gradient and one optimiser pass.
+"""
+
+import math
+from typing import Any
+
+import numpy as np
+
+MEAN = 0  # x, y, z
+LOG_SCALE = 3  # natural logs of the three standard deviations
+WXYZ = 6  # a quaternion of any length
+LOGIT = 10  # of the opacity
+SH = 11  # spherical harmonics: row SH + 3 * coefficient + channel
+
+MEANS, LOG_SCALES, WXYZS, BASE_COLOURS = slice(MEAN, 3), slice(LOG_SCALE, 6), slice(WXYZ, 10), slice(SH, SH + 3)
+SH_C0 = 0.28209479177387814
+
+
+def row_count(sh_degree: int) -> int:
+    return SH + 3 * (sh_degree + 1) ** 2
+
+
+def sh_degree(table: Any) -> int:
+    return math.isqrt((len(table) - SH) // 3) - 1
+
+
+def make_table(
+    means: np.ndarray, scales: np.ndarray, wxyz: np.ndarray, opacities: np.ndarray, colours: np.ndarray, degree: int = 0
+) -> np.ndarray:
+    """From arrays with a row for each Gaussian: linear scales, and opacities and colours in 0..1."""
+    table = np.zeros((row_count(degree), len(means)), np.float32)
+    table[MEANS], table[LOG_SCALES], table[WXYZS] = means.T, np.log(scales).T, wxyz.T
+    table[LOGIT], table[BASE_COLOURS] = np.log(opacities / (1 - opacities)), (colours.T - 0.5) / SH_C0
+    return table

@@ -1,0 +1,51 @@
+"""The photometric loss, and the image scores that the papers report."""
+
+import math
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.nn.functional import conv2d
+
+from sparsesplat.compute.threads import share
+from sparsesplat.raster.cpu import as_array
+from sparsesplat.training.loss_kernel import BAND, C1, C2, RADIUS, WINDOW, compare
+
+
+def photometric(render: Tensor, photo: Tensor, ssim_share: float) -> tuple[float, Tensor]:
+    """(1 - share) L1 + share (1 - SSIM) of two pictures (3, height, width), and its gradient to `render`."""
+    return (_with_torch if render.is_cuda else _with_kernel)(render, photo, ssim_share)
+
+
+def _with_kernel(render: Tensor, photo: Tensor, ssim_share: float) -> tuple[float, Tensor]:
+    if render.shape != photo.shape:
+        raise ValueError(f"pictures of different shapes: {tuple(render.shape)} and {tuple(photo.shape)}")
+    weights = (1 - ssim_share) / render.numel(), -ssim_share / render.numel()
+    sums, gradient = np.empty((len(render), -(-render.shape[1] // BAND), 2)), np.empty(render.shape, np.float32)
+    share(compare, as_array(render), as_array(photo), *weights, sums, gradient)
+    return ssim_share + float(sums.sum((0, 1)) @ weights), torch.from_numpy(gradient)
+
+
+@torch.enable_grad()
+def _with_torch(render: Tensor, photo: Tensor, ssim_share: float) -> tuple[float, Tensor]:
+    ours, window = render.detach().requires_grad_(), render.new_tensor(WINDOW)[None, None, None]
+    planes = torch.cat([ours, photo, ours * ours + photo * photo, ours * photo])[:, None]
+    a, b, squares, product = conv2d(conv2d(planes, window, padding=(0, RADIUS)), window.mT, padding=(RADIUS, 0)).chunk(4)
+    scores = (2 * a * b + C1) * (2 * (product - a * b) + C2) / ((a * a + b * b + C1) * (squares - a * a - b * b + C2))
+    loss = (1 - ssim_share) * (ours - photo).abs().mean() + ssim_share * (1 - scores.mean())
+    return loss.item(), torch.autograd.grad(loss, ours)[0]
+
+
+def as_planes(colour: np.ndarray) -> Tensor:
+    """(height, width, 3) to the rasteriser's (3, height, width)."""
+    return torch.from_numpy(np.ascontiguousarray(colour.transpose(2, 0, 1), np.float32))
+
+
+def psnr(a: np.ndarray, b: np.ndarray) -> float:
+    """Of colours in 0..1, channels pooled. Capped at 100 dB, since JSON has no infinity."""
+    return -10 * math.log10(max(float(np.mean(np.square(a - b), dtype=np.float64)), 1e-10))
+
+
+def ssim(a: np.ndarray, b: np.ndarray) -> float:
+    """Of pictures (height, width, 3) in 0..1."""
+    return 1 - photometric(as_planes(a), as_planes(b), 1.0)[0]

@@ -1,0 +1,96 @@
+"""The CPU kernels against the CUDA back end's own code, run in float64 on a plain stand-in for gsplat."""
+
+import inspect
+
+import gsplat
+import numpy as np
+import pytest
+import reference
+import torch
+from scipy.spatial.transform import Rotation
+
+from sparsesplat import gaussians as rows
+from sparsesplat.camera import Camera
+from sparsesplat.compute import threads
+from sparsesplat.raster import cpu, cuda, render
+
+STRAIGHT = Camera(75, 45, 60.0, 66.0, 35.0, 24.0, np.eye(4))
+CAMERA = STRAIGHT.placed(Rotation.from_rotvec([0.1, -0.2, 0.3]).as_matrix(), np.array([0.2, -0.1, -2]))
+
+
+def random_table(seed, count, degree, size=0.08, logit=0):
+    """Gaussians on, off and behind the screen."""
+    rng = np.random.default_rng(seed)
+    table = rng.normal(0, 1, (rows.row_count(degree), count))
+    table[rows.LOG_SCALES] = np.log(size) + 0.7 * table[rows.LOG_SCALES]
+    table[rows.LOGIT] = logit + 3 * table[rows.LOGIT]
+    return torch.tensor(table, dtype=torch.float32)
+
+
+def picture_and_gradients(rasterise, table, keep):
+    table = table.clone().requires_grad_()
+    pose, screen = table.new_tensor(CAMERA.cam_from_world, requires_grad=True), []
+    planes = rasterise(table, pose, CAMERA, rows.sh_degree(table), (0.2, 0.5, 0.9), keep, True, screen.append)
+    picture = torch.cat(planes)
+    weights = torch.randn(picture.shape, generator=torch.Generator().manual_seed(1))
+    (picture * weights.to(picture)).sum().backward()
+    return [x.detach().cpu().double() for x in (picture, *table.grad, pose.grad[:3], screen[0])]
+
+
+def assert_close(found, expected):
+    # A pixel right at a threshold may fall either way in float32, so compare norms and not single values.
+    for index, (a, b) in enumerate(zip(found, expected, strict=True)):
+        assert (a - b).norm() <= 2e-3 * b.norm(), index
+
+
+@pytest.mark.parametrize(
+    ("count", "degree", "size", "logit"),
+    [(5, 0, 0.3, 2), (301, 1, 0.08, 0), (200, 2, 0.08, 0), (203, 3, 0.1, 0), (900, 0, 0.4, 5), (2500, 1, 0.01, 0)],
+)
+def test_values_and_gradients_match_the_reference(monkeypatch, count, degree, size, logit):
+    monkeypatch.setattr(gsplat, "rasterization", reference.rasterization)
+    table, keep = random_table(count, count, degree, size, logit), torch.arange(count) % 5 != 3
+    expected = picture_and_gradients(cuda.rasterise, table.double(), keep)
+    assert_close(picture_and_gradients(cpu.rasterise, table, keep), expected)
+
+
+def test_the_stand_in_takes_only_arguments_that_gsplat_takes():
+    names = inspect.signature(reference.rasterization).parameters
+    inspect.signature(gsplat.rasterization).bind(**dict.fromkeys(names))
+
+
+@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA device")
+def test_both_back_ends_agree():
+    table = random_table(0, 500, 3)
+    on_gpu = picture_and_gradients(cuda.rasterise, table.cuda(), None)
+    assert_close(on_gpu, picture_and_gradients(cpu.rasterise, table, None))
+
+
+def test_one_gaussian_has_the_closed_form():
+    one = np.ones((1, 3))
+    table = rows.make_table(np.array([[0, 0, 2.0]]), 0.1 * one, np.eye(4)[:1], np.array([0.8]), one * [1, 0.5, 0])
+    picture = render(torch.from_numpy(table), STRAIGHT, with_depth=True)
+    alpha = 0.8 * np.exp(-0.5 * (2.5**2 / (3.0**2 + 0.3) + 1.5**2 / (3.3**2 + 0.3)))
+    assert picture.colour[:, 25, 37].tolist() == pytest.approx([alpha, alpha / 2, 0], abs=1e-5)
+    assert (picture.alpha[25, 37].item(), picture.depth[25, 37].item()) == pytest.approx((alpha, 2 * alpha), abs=1e-5)
+
+
+def test_the_thread_count_changes_nothing():
+    results = []
+    for count in (1, 3):
+        with threads.limit(count):
+            results.append(picture_and_gradients(cpu.rasterise, random_table(0, 9000, 1), None))
+    assert all(torch.equal(a, b) for a, b in zip(*results, strict=True))
+
+
+@pytest.mark.parametrize("value", [np.nan, np.inf, -np.inf, 1e30])
+@pytest.mark.parametrize("row", [rows.MEAN, rows.MEAN + 2, rows.WXYZ])
+def test_a_broken_gaussian_spoils_no_other(row, value):
+    table = random_table(0, 40, 1)
+    table[row, 7] = value
+    assert all(x.isfinite().all() for x in picture_and_gradients(cpu.rasterise, table, None))
+
+
+def test_no_gaussians_give_the_background():
+    picture = render(torch.zeros(14, 0), CAMERA, background=(1, 0, 1))
+    assert (picture.pixels() == [255, 0, 255]).all()
