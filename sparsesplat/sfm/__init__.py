@@ -1,0 +1,1 @@
+"""Cameras for photos, and sparse points for cameras."""

@@ -1,0 +1,53 @@
+"""Coloured points: what `densify` makes and `train` starts from."""
+
+from dataclasses import dataclass, replace
+from typing import Any, Self
+
+import numpy as np
+from scipy.spatial import KDTree
+
+from sparsesplat.camera import View
+from sparsesplat.compute import threads
+from sparsesplat.survey import Tracks
+
+
+@dataclass(frozen=True, eq=False)
+class Cloud:
+    points: np.ndarray  # (N, 3) float64
+    colours: np.ndarray  # (N, 3) uint8
+    spacings: np.ndarray  # (N,) the side of the patch of surface that each point stands for
+    measured: np.ndarray  # (N,) bool; false where the depth is filled in
+
+    @classmethod
+    def of(cls, points: np.ndarray, colours: np.ndarray) -> Self:
+        """Spaced as the points' three nearest neighbours are."""
+        distances = neighbours(points, min(3, len(points) - 1))[0]
+        spacings = np.sqrt(np.mean(np.square(distances), axis=1))
+        return cls(points, colours, np.maximum(spacings, 1e-6 * np.ptp(points)), np.ones(len(points), bool))
+
+    @classmethod
+    def join(cls, parts: list[Self]) -> Self:
+        return cls(*(np.concatenate([vars(part)[name] for part in parts]) for name in vars(parts[0])))
+
+    def __len__(self) -> int:
+        return len(self.points)
+
+    def __getitem__(self, index: Any) -> Self:
+        return replace(self, **{name: values[index] for name, values in vars(self).items()})
+
+
+def neighbours(points: np.ndarray, count: int, of: np.ndarray | None = None) -> tuple[np.ndarray, np.ndarray]:
+    """Distances and indices (N, count) of the nearest `points` to each of `of`, or to each other."""
+    ranks = range(1, count + 1) if of is not None else range(2, count + 2)
+    tree = KDTree(points, balanced_tree=False)
+    return tree.query(points if of is None else of, list(ranks), workers=threads.count())
+
+
+def track_colours(tracks: Tracks, views: list[View]) -> np.ndarray:
+    """Each point's mean colour over its sightings."""
+    sums = np.zeros((len(tracks.points), 3))
+    for number, view in enumerate(views):
+        own = tracks.view_idx == number
+        x, y = np.clip(tracks.pixels[own], 0, [view.camera.width - 1, view.camera.height - 1]).astype(int).T
+        np.add.at(sums, tracks.point_idx[own], view.pixels[y, x, :3])
+    return (sums / np.maximum(np.bincount(tracks.point_idx, minlength=len(sums)), 1)[:, None]).round().astype(np.uint8)

@@ -1,0 +1,120 @@
+"""Depth maps for posed views: PatchMatch from coarse to fine, then a check of each map against the others."""
+
+from dataclasses import replace
+
+import cv2
+import numpy as np
+
+from sparsesplat.camera import Camera, View
+from sparsesplat.compute.threads import each, share
+from sparsesplat.progress import advance
+from sparsesplat.stereo.maps import DepthMap, mapping, parallax
+from sparsesplat.stereo.patchmatch import DEPTH_STEPS, Costs, Pictures, sweep
+
+COARSEST = 48  # cells along the longer side, at least
+COSTS = Costs()
+RADIUS = 1.0
+SWEEPS = (8, 5, 4)
+TOL, MAXCOST, MINVAR, SPECK = 1.5, 0.55, 3.0, 12
+
+
+def _window() -> np.ndarray:
+    """24 samples: dense at the centre, where they locate edges, and sparse further out."""
+    rings = [(0.35, 4, 0.5), (0.8, 4, 0), (1.3, 8, 0.5), (2.1, 8, 0)]
+    samples = np.concatenate([radius * np.exp(2j * np.pi * (np.arange(n) + turn) / n) for radius, n, turn in rings])
+    return RADIUS * np.array([samples.real, samples.imag], np.float32)
+
+
+def estimate_depths(
+    views: list[View], sources: list[list[int]], limits: list[tuple[float, float]], seeds: list[np.ndarray],
+    cell: float, rng: np.random.Generator,
+) -> list[DepthMap]:
+    """One depth for every `cell` x `cell` pixels. `seeds` are each view's sparse points."""
+    levels = max(1, int(np.log2(max(views[0].pixels.shape) / cell / COARSEST)) + 1)
+    schedule = [SWEEPS[0], *[SWEEPS[1]] * (levels - 2), SWEEPS[2]][:levels]
+    work, done = len(views) * sum(n * 4**level for level, n in enumerate(schedule)), 0
+    maps, window = [], _window()
+    for level, sweeps in enumerate(schedule):
+        side = cell * 2 ** (levels - 1 - level)
+        grids, cameras = [_reduced(v.camera, side) for v in views], [_reduced(v.camera, max(side / 2, 1)) for v in views]
+        maps = [_enlarged(maps[n], grid) if level else _random(grid, limits[n], rng) for n, grid in enumerate(grids)]
+        pictures, scores = _pack(views, cameras, limits), [np.ones((*m.trusted.shape, 2), np.float32) for m in maps]
+        for depth, points in zip(maps, seeds, strict=True):
+            _plant(depth, points)
+        for turn in range(sweeps):
+            for n, depth in enumerate(maps):
+                if sources[n]:
+                    mappings = np.array([mapping(cameras[s], grids[n]) for s in sources[n]], np.float32)
+                    shift = float(np.mean([parallax(cameras[n], cameras[s]) for s in sources[n]]))
+                    dice = rng.uniform(-1, 1, 4099).astype(np.float32)
+                    search = np.array(sources[n]), mappings, shift, limits[n], window, COSTS, dice, 1 - turn % 2 * 2
+                    share(sweep, pictures, n, *search, depth.planes.copy(), depth.planes, scores[n])
+                    if turn >= (sweeps - 2 if level else 3):
+                        _publish(pictures, n, depth, scores[n][..., 0] < MAXCOST)
+                done += 4**level
+                advance("Matching pixels", done, work)
+    good = [(score[..., 0] < MAXCOST) & (score[..., 1] > MINVAR) for score in scores]
+    maps = [replace(depth, trusted=mask) for depth, mask in zip(maps, good, strict=True)]
+    return list(each(lambda n: _cross_checked(maps[n], [maps[s] for s in sources[n]]), range(len(maps))))
+
+
+def _reduced(camera: Camera, factor: float) -> Camera:
+    return camera.resized(max(2, round(camera.width / factor)), max(2, round(camera.height / factor)))
+
+
+def _random(grid: Camera, limits: tuple[float, float], rng: np.random.Generator) -> DepthMap:
+    planes = np.zeros((grid.height, grid.width, 3), np.float32)
+    planes[..., 0] = rng.uniform(*limits, planes.shape[:2])
+    return DepthMap(grid, planes, np.zeros(planes.shape[:2], bool))
+
+
+def _enlarged(depth: DepthMap, grid: Camera) -> DepthMap:
+    """The same planes on a finer grid."""
+    zoom = np.array([depth.camera.width / grid.width, depth.camera.height / grid.height], np.float32)
+    x, y = (np.arange(grid.width) + 0.5) * zoom[0], (np.arange(grid.height) + 0.5) * zoom[1]
+    planes = depth.planes[y.astype(int)][:, x.astype(int)]
+    planes[..., 0] += planes[..., 1] * (x % 1 - 0.5) + planes[..., 2] * (y % 1 - 0.5)[:, None]
+    planes[..., 0], planes[..., 1:] = planes[..., 0].clip(depth.inverse.min(), depth.inverse.max()), planes[..., 1:] * zoom
+    return DepthMap(grid, np.ascontiguousarray(planes), np.zeros(planes.shape[:2], bool))
+
+
+def _plant(depth: DepthMap, points: np.ndarray) -> None:
+    pixels, depths = depth.camera.project(points)
+    inside = depth.camera.contains(pixels, depths)
+    x, y = pixels[inside].astype(int).T
+    depth.planes[y, x, 0] = 1 / depths[inside]
+
+
+def _words(channels: np.ndarray) -> np.ndarray:
+    return np.ascontiguousarray(channels).view(np.uint32).ravel()
+
+
+def _pack(views: list[View], cameras: list[Camera], limits: list[tuple[float, float]]) -> Pictures:
+    quads, colours = [], []
+    for view, camera in zip(views, cameras, strict=True):
+        pixels = cv2.resize(view.pixels[..., :3], (camera.width, camera.height), interpolation=cv2.INTER_AREA)
+        grey = np.pad(cv2.cvtColor(pixels, cv2.COLOR_RGB2GRAY), (0, 1), mode="edge")
+        quads.append(_words(np.dstack([grey[:-1, :-1], grey[:-1, 1:], grey[1:, :-1], grey[1:, 1:]])))
+        colours.append(_words(cv2.cvtColor(cv2.GaussianBlur(pixels, (3, 3), 0.7), cv2.COLOR_RGB2RGBA)))
+    starts = np.cumsum([0, *map(len, quads)])
+    layout = np.array([(start, camera.width, camera.height) for start, camera in zip(starts, cameras, strict=False)])
+    units = np.array([nearest / DEPTH_STEPS for _, nearest in limits], np.float32)
+    return Pictures(np.concatenate(quads), np.concatenate(colours), np.zeros(starts[-1], np.uint32), layout, units)
+
+
+def _publish(pictures: Pictures, view: int, depth: DepthMap, known: np.ndarray) -> None:
+    """Let the other views' searches see this one's depths."""
+    start, width, height = pictures.layout[view]
+    steps = np.clip(depth.inverse / pictures.depth_units[view], 0, DEPTH_STEPS).astype(np.int32)
+    words = cv2.resize(steps | known.astype(np.int32) << 24, (width, height), interpolation=cv2.INTER_NEAREST_EXACT)
+    pictures.depths[start : start + width * height] = words.ravel()
+
+
+def _cross_checked(depth: DepthMap, others: list[DepthMap]) -> DepthMap:
+    """Trust only what another map confirms, in patches too large to be chance."""
+    points, confirmed = depth.points(), np.zeros_like(depth.trusted)
+    for other in others:
+        behind, trusted, _ = other.look_up(points)
+        confirmed |= trusted & (np.abs(behind) * depth.inverse * parallax(depth.camera, other.camera) < TOL / 2)
+    levels = np.where(depth.trusted & confirmed, 1000 * np.log(depth.inverse / depth.inverse.min()), -1).astype(np.int16)
+    return replace(depth, trusted=cv2.filterSpeckles(levels, -1, SPECK, 25)[0] >= 0)
