@@ -1,0 +1,202 @@
+"""Each point cloud format as named columns. What the columns mean is for `clouds` to say."""
+
+import warnings
+from collections.abc import Callable
+from copy import deepcopy
+from pathlib import Path
+from typing import Any, BinaryIO, NamedTuple
+
+import numpy as np
+
+from sparsesplat.progress import log
+
+Columns = dict[str, np.ndarray]
+_RGB = ("red", "green", "blue")
+_PLY_TYPES = {"char": "i1", "uchar": "u1", "short": "i2", "ushort": "u2", "int": "i4", "uint": "u4"}
+_PLY_TYPES |= {"float": "f4", "double": "f8"}
+_PLY_ORDERS = {"ascii": "=", "binary_little_endian": "<", "binary_big_endian": ">"}
+
+
+class Codec(NamedTuple):
+    read: Callable[[Path], tuple[Columns, Any]]  # with the header, where it says something about the frame
+    write: Callable[[Path, Columns, Any], None]
+
+
+def _columns(rows: np.ndarray, promised: int) -> Columns:
+    if len(rows) != promised:
+        raise ValueError(f"it is cut off after {len(rows):,} of its {promised:,} points")
+    return {name: rows[name].astype(rows.dtype[name].newbyteorder("=")) for name in rows.dtype.names or ()}
+
+
+def _table(lines: Any, **options: Any) -> np.ndarray:
+    with warnings.catch_warnings(action="ignore"):  # an empty table is reported by the caller
+        return np.loadtxt(lines, **options)
+
+
+def _ply_header(file: BinaryIO) -> tuple[str, list[tuple[str, int, list[list[str]]]]]:
+    """The encoding, and each element's name, count and properties."""
+    if file.readline(8).strip() != b"ply":
+        raise ValueError("it does not start with 'ply'")
+    encoding, elements = "", []
+    for line in file:
+        match line.decode("latin-1").split():
+            case ["format", name, _] if name in _PLY_ORDERS:
+                encoding = name
+            case ["element", name, count] if count.isdecimal():
+                properties: list[list[str]] = []
+                elements.append((name, int(count), properties))
+            case ["property", *words] if elements:
+                properties.append(words)
+            case ["end_header"] if encoding:
+                return encoding, elements
+    raise ValueError("its header is incomplete")
+
+
+def _read_ply(path: Path) -> tuple[Columns, None]:
+    # Only the vertices are parsed, so that a mesh's faces cost nothing and may have any number of corners.
+    with path.open("rb") as file:
+        encoding, elements = _ply_header(file)
+        if any(name == "face" and count for name, count, _ in elements):
+            log.info("%s is a mesh: using its vertices.", path.name)
+        for name, count, properties in elements:
+            kind = np.dtype([(field, _PLY_TYPES.get(word, word)) for word, field in properties])
+            count_in_reach = min(count, path.stat().st_size)  # a damaged count must not be allocated
+            if encoding == "ascii":
+                rows = _table(file, dtype=kind, max_rows=count_in_reach, ndmin=1)
+            else:
+                rows = np.fromfile(file, kind.newbyteorder(_PLY_ORDERS[encoding]), count_in_reach)  # type: ignore[arg-type]
+            if name == "vertex":
+                return _columns(rows, count), None
+    raise ValueError("it has no vertex element")
+
+
+def _write_ply(path: Path, columns: Columns, _: Any) -> None:
+    words = {np.dtype(code): word for word, code in _PLY_TYPES.items()}
+    stored = {name: words.get(values.dtype, "double") for name, values in columns.items()}
+    rows = np.rec.fromarrays(list(columns.values()), [(name, "<" + _PLY_TYPES[word]) for name, word in stored.items()])
+    properties = "".join(f"property {word} {name}\n" for name, word in stored.items())
+    with path.open("wb") as file:
+        file.write(
+            f"ply\nformat binary_little_endian 1.0\nelement vertex {len(rows)}\n{properties}end_header\n".encode()
+        )
+        rows.tofile(file)
+
+
+def _read_xyz(path: Path) -> tuple[Columns, None]:
+    with path.open(encoding="utf-8-sig") as file:
+        first = file.readline()
+        if not first.lstrip('/# "').lower().startswith("x"):  # else it names the columns
+            file.seek(0)
+        # A comma beside another separator would be a decimal comma, which is left to fail.
+        lines = (
+            line.replace(";" if ";" in line or len(line.replace(", ", ",").split()) > 1 else ",", " ") for line in file
+        )
+        table = _table(lines, comments=("#", "//"), ndmin=2)
+    if not len(table):
+        raise ValueError("it holds no points")
+    columns, rest = dict(zip("xyz", table.T, strict=False)), list(table.T[3:])
+    if len(rest) % 3 == 1:
+        columns["intensity"] = rest.pop(0)
+    for start in range(0, len(rest) - 2, 3):
+        triple = np.nan_to_num(rest[start : start + 3])
+        is_normal = triple.min() < 0 or np.allclose(np.linalg.norm(triple, axis=0), 1, atol=0.01)
+        if not is_normal:
+            return columns | dict(zip(_RGB, triple, strict=True)), None
+    return columns, None
+
+
+def _write_xyz(path: Path, columns: Columns, _: Any) -> None:
+    line = " ".join("%r" if values.dtype == float else "%.9g" for values in columns.values()) + "\n"
+    with path.open("w") as file:
+        for start in range(0, len(columns["x"]), 65536):
+            block = np.stack([values[start : start + 65536] for values in columns.values()], axis=1, dtype=float)
+            file.write(line * len(block) % tuple(block.ravel().tolist()))
+
+
+def _read_pcd(path: Path) -> tuple[Columns, Any]:
+    from pypcd4 import PointCloud
+
+    cloud = PointCloud.from_path(path)
+    columns = _columns(np.atleast_1d(cloud.pc_data), cloud.metadata.points)
+    for name in columns.keys() & {"rgb", "rgba"}:
+        packed = columns.pop(name).view(np.uint32)
+        columns |= {
+            channel: (packed >> shift).astype(np.uint8) for channel, shift in zip(_RGB, (16, 8, 0), strict=True)
+        }
+    return columns, cloud.metadata.viewpoint
+
+
+def _write_pcd(path: Path, columns: Columns, viewpoint: Any) -> None:
+    from pypcd4 import PointCloud
+
+    stored = {name: values for name, values in columns.items() if name not in _RGB}
+    if "red" in columns:
+        stored["rgb"] = PointCloud.encode_rgb([columns[name] for name in _RGB])
+    cloud = PointCloud.from_points(list(stored.values()), list(stored), [values.dtype for values in stored.values()])
+    if isinstance(viewpoint, tuple):
+        cloud.metadata.viewpoint = viewpoint
+    cloud.save(path)
+
+
+def _read_las(path: Path) -> tuple[Columns, Any]:
+    import laspy
+
+    try:
+        with laspy.open(path) as file:
+            # In pieces, so that a damaged count is not allocated.
+            pieces = [piece.array for piece in file.chunk_iterator(1_000_000)]
+    except laspy.LaspyException as error:
+        raise ValueError(error) from None
+    header = file.header
+    stored = _columns(np.concatenate([np.empty(0, header.point_format.dtype()), *pieces]), header.point_count)
+    columns = {axis: stored[axis.upper()] * header.scales[i] + header.offsets[i] for i, axis in enumerate("xyz")}
+    if stored["intensity"].any():  # the field is compulsory, and zero where nothing was measured
+        columns["intensity"] = stored["intensity"]
+    return columns | {name: stored[name] for name in _RGB if name in stored}, header
+
+
+def _write_las(path: Path, columns: Columns, header: Any) -> None:
+    import laspy
+
+    if isinstance(header, laspy.LasHeader):
+        header = deepcopy(header)
+    else:
+        header = laspy.LasHeader(point_format=2 if "red" in columns else 0)
+        extent = max(np.ptp(columns[axis]) for axis in "xyz") or 1
+        header.scales = np.full(3, 10 ** np.ceil(np.log10(extent / 1e9)))  # the finest that int32 holds
+        header.offsets = np.array([columns[axis].min() for axis in "xyz"], float)
+    cloud = laspy.LasData(header, laspy.ScaleAwarePointRecord.zeros(len(columns["x"]), header=header))
+    cloud.x, cloud.y, cloud.z = (columns[axis].astype(float) for axis in "xyz")
+    cloud.return_number[:] = cloud.number_of_returns[:] = 1
+    if "intensity" in columns:
+        intensity = np.nan_to_num(columns["intensity"].astype(float))
+        is_fraction = columns["intensity"].dtype.kind == "f" and intensity.max() <= 1
+        cloud.intensity = (intensity * (65535 if is_fraction else 1)).round().clip(0, 65535)
+    for name in columns.keys() & _RGB:
+        cloud[name] = columns[name].astype(np.uint16) * 257
+    cloud.write(path)
+
+
+def _read_kitti(path: Path) -> tuple[Columns, None]:
+    if path.stat().st_size % 16:
+        raise ValueError("its size is not a multiple of 16 bytes, KITTI's four floats a point")
+    return dict(zip(("x", "y", "z", "intensity"), np.fromfile(path, "<f4").reshape(-1, 4).T, strict=True)), None
+
+
+def _write_kitti(path: Path, columns: Columns, _: Any) -> None:
+    exact = np.stack([columns[axis] for axis in "xyz"], axis=1)
+    if np.abs(exact - exact.astype(np.float32)).max() > 1e-6 * np.ptp(exact, axis=0).max():
+        raise ValueError("its float32 coordinates are too coarse this far from the origin")
+    if "red" in columns:
+        log.warning("KITTI's .bin holds no colours, so they are left out.")
+    np.column_stack([exact, columns.get("intensity", np.zeros(len(exact)))]).astype("<f4").tofile(path)
+
+
+CODECS = {
+    ".ply": Codec(_read_ply, _write_ply),
+    ".xyz": Codec(_read_xyz, _write_xyz),
+    ".pcd": Codec(_read_pcd, _write_pcd),
+    ".las": Codec(_read_las, _write_las),
+    ".laz": Codec(_read_las, _write_las),
+    ".bin": Codec(_read_kitti, _write_kitti),
+}
