@@ -81,12 +81,22 @@ class View:
     camera: Camera
     pixels: np.ndarray  # (height, width, 3) uint8, or 4 channels with straight alpha
 
+    @property
+    def alpha(self) -> np.ndarray:
+        """(height, width) uint8."""
+        return self.pixels[..., 3] if self.pixels.shape[2] == 4 else np.full(self.pixels.shape[:2], 255, np.uint8)
+
     def over(self, background: tuple[float, float, float]) -> np.ndarray:
         """(height, width, 3) float32 in 0..1, with anything transparent showing the background."""
         colour = self.pixels.astype(np.float32) / 255
         if colour.shape[2] == 3:
             return colour
         return colour[..., :3] * colour[..., 3:] + np.array(background, np.float32) * (1 - colour[..., 3:])
+
+
+def are_cut_out(views: list[View]) -> bool:
+    """Whether transparency means empty space round an object. If not, it hides things that are to be ignored."""
+    return all(np.r_[view.alpha[[0, -1]].ravel(), view.alpha[:, [0, -1]].ravel()].mean() < 128 for view in views)
 
 
 @dataclass(frozen=True, eq=False)

@@ -6,9 +6,13 @@ from typing import Any, Self
 import numpy as np
 from scipy.spatial import KDTree
 
-from sparsesplat.camera import View
+from sparsesplat.camera import Camera, View
 from sparsesplat.compute import threads
 from sparsesplat.survey import Tracks
+
+
+# How a point's depth is known: by matching, from the surfaces around it, or as a guess at what no photo shows.
+MEASURED, FILLED, BACKDROP = range(3)
 
 
 @dataclass(frozen=True, eq=False)
@@ -16,14 +20,21 @@ class Cloud:
     points: np.ndarray  # (N, 3) float64
     colours: np.ndarray  # (N, 3) uint8
     spacings: np.ndarray  # (N,) the side of the patch of surface that each point stands for
-    measured: np.ndarray  # (N,) bool; false where the depth is filled in
+    kinds: np.ndarray  # (N,) uint8
+    rays: np.ndarray  # (N, 3) from the camera whose depth map gave the point; zero if none did
 
     @classmethod
     def of(cls, points: np.ndarray, colours: np.ndarray) -> Self:
         """Spaced as the points' three nearest neighbours are."""
         distances = neighbours(points, min(3, len(points) - 1))[0]
-        spacings = np.sqrt(np.mean(np.square(distances), axis=1))
-        return cls(points, colours, np.maximum(spacings, 1e-6 * np.ptp(points)), np.ones(len(points), bool))
+        spacings = np.maximum(np.sqrt(np.mean(np.square(distances), axis=1)), 1e-6 * np.ptp(points))
+        return cls(points, colours, spacings, np.full(len(points), MEASURED, np.uint8), np.zeros_like(points))
+
+    @classmethod
+    def seen(cls, camera: Camera, pixels: np.ndarray, depths: np.ndarray, side: float, colours: np.ndarray, kinds: Any) -> Self:
+        """Patches `side` pixels wide."""
+        rays, colours = camera.rays(pixels) * depths[:, None], colours.round().clip(0, 255).astype(np.uint8)
+        return cls(camera.centre + rays, colours, side * depths / camera.fx, np.full(len(rays), kinds, np.uint8), rays)
 
     @classmethod
     def join(cls, parts: list[Self]) -> Self:
@@ -34,6 +45,13 @@ class Cloud:
 
     def __getitem__(self, index: Any) -> Self:
         return replace(self, **{name: values[index] for name, values in vars(self).items()})
+
+    def thinned(self, budget: int, rng: np.random.Generator) -> Self:
+        """At most `budget` points, grown to cover the same area."""
+        if len(self) <= budget:
+            return self
+        chosen = self[np.sort(rng.choice(len(self), budget, replace=False))]
+        return replace(chosen, spacings=chosen.spacings * np.sqrt(len(self) / budget))
 
 
 def neighbours(points: np.ndarray, count: int, of: np.ndarray | None = None) -> tuple[np.ndarray, np.ndarray]:

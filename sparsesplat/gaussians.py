@@ -34,3 +34,13 @@ def make_table(
     table[MEANS], table[LOG_SCALES], table[WXYZS] = means.T, np.log(scales).T, wxyz.T
     table[LOGIT], table[BASE_COLOURS] = np.log(opacities / (1 - opacities)), (colours.T - 0.5) / SH_C0
     return table
+
+
+def row_rates(degree: int, position: float, scale: float, rotation: float, opacity: float, colour: float) -> np.ndarray:
+    """A learning rate for each row. Higher harmonics get a twentieth of the colour's, as in 3D Gaussian splatting."""
+    return np.repeat([position, scale, rotation, opacity, colour, colour / 20], [3, 3, 4, 1, 3, row_count(degree) - SH - 3])
+
+
+def drawable(table: np.ndarray) -> np.ndarray:
+    """(N,) bool: finite, with a rotation, and opaque enough to change a pixel."""
+    return np.isfinite(table).all(0) & table[WXYZS].any(0) & (table[LOGIT] > -math.log(254))

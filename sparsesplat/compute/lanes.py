@@ -103,7 +103,7 @@ def _exp2(builder: Any, x: Any) -> Any:
     # Adding 1.5 * 2**23 rounds x and leaves the integer in the low bits, ready to shift into the exponent.
     shifted = builder.fadd(x, _constant(12582912.0))
     fraction = builder.fsub(x, builder.fsub(shifted, _constant(12582912.0)))
-    power = _polynomial(builder, fraction, (0.00957010, 0.05591786, 0.24024745, 0.69312181, 0.99999926))
+    power = _polynomial(builder, fraction, (0.00132187, 0.009671744, 0.055508935, 0.240222373, 0.693146855, 1.0))
     exponent = builder.shl(builder.bitcast(shifted, _INTS), _INTS([23] * LANES))
     return builder.bitcast(builder.add(builder.bitcast(power, _INTS), exponent), _FLOATS)
 
@@ -130,7 +130,7 @@ neg = _function(lambda b, x: b.fneg(x))
 magnitude = _function(lambda b, x: _llvm(b, "fabs.v8f32", _FLOATS, x))
 floor = _function(lambda b, x: _llvm(b, "floor.v8f32", _FLOATS, x))
 sqrt = _function(lambda b, x: _llvm(b, "sqrt.v8f32", _FLOATS, x))
-exp2 = _function(_exp2)  # for -125 < x < 127, to 3e-6
+exp2 = _function(_exp2)  # for -125 < x < 127, to 3e-7
 log2 = _function(_log2)  # for x > 0
 total = _function(_total, result=types.float32)
 some = _function(lambda b, mask: _llvm(b, "vector.reduce.or.v8i1", ir.IntType(1), mask), result=types.boolean)

@@ -11,7 +11,7 @@ import numpy as np
 
 from sparsesplat.compute.jit import inline, kernel, tasks
 from sparsesplat.compute.lanes import (
-    LANES, Lanes, exp2, greater, lesser, load, magnitude, neg, ramp, some, spread, store, total, where,
+    LANES, Lanes, exp2, floor, greater, lesser, load, magnitude, neg, ramp, some, spread, sqrt, store, total, where,
 )
 from sparsesplat.raster.layout import (
     BLUE, BOTTOM, DEPTH, GREEN, LEFT, MAX_ALPHA, MIN_ALPHA, MIN_LIGHT, PEAK, RED, RIGHT, TILE_HEIGHT, TILE_WIDTH, TOP,
@@ -22,6 +22,7 @@ CUTOFF = math.log2(MIN_ALPHA)
 PITCH = TILE_WIDTH + LANES
 # A tile's state is one flat array; these are the offsets of each plane's row within a row of the tile.
 R, G, B, Z, LIGHT, REST, ROW = (plane * PITCH for plane in range(7))
+FAINTEST = -90
 CHECK_EVERY = 256  # splats between looks at whether the tile has gone dark
 
 
@@ -74,16 +75,46 @@ def is_dark(state: np.ndarray) -> bool:
 
 
 @inline
-def clip(pairs: np.ndarray, i: int, left: int, top: int) -> Any:
-    """The splat's box in the tile's own pixels."""
-    x0, x1, y0, y1 = int(pairs[i, LEFT]), int(pairs[i, RIGHT]), int(pairs[i, TOP]), int(pairs[i, BOTTOM])
-    return max(x0 - left, 0), min(x1 - left, TILE_WIDTH), max(y0 - top, 0), min(y1 - top, TILE_HEIGHT)
+def plan_strips(pairs: np.ndarray, i: int, left: int, top: int, spans: np.ndarray) -> Any:
+    """Cut the splat into strips 8 pixels wide; `spans` gets each strip's first row and the row past its last.
+
+    Returns the first strip's x, the number of strips, and the most rows that one `start_run` may serve.
+    """
+    x0, x1 = max(int(pairs[i, LEFT]) - left, 0), min(int(pairs[i, RIGHT]) - left, TILE_WIDTH)
+    first, last = greater(pairs[i, TOP] - np.float32(top), 0), lesser(pairs[i, BOTTOM] - np.float32(top), TILE_HEIGHT)
+    xx, xy, yy = spread(pairs[i, XX]), spread(pairs[i, XY]), spread(pairs[i, YY])
+    if x1 - x0 > 2 * LANES:  # for narrower splats, following the ellipse costs more than it saves
+        room, half, y = pairs[i, PEAK] - spread(CUTOFF), -0.5 / yy, pairs[i, Y] - spread(top) + 0.5
+        bend = lesser(xy * xy - 4 * xx * yy, -1e-30)
+        peak_dx = xy * sqrt(room / (xx * bend))  # where the ellipse reaches furthest down
+        near = ramp() * LANES + 0.5 + (left + x0) - pairs[i, X]
+        up, down = lesser(greater(neg(peak_dx), near), near + (LANES - 1)), lesser(greater(peak_dx, near), near + (LANES - 1))
+        first = greater(floor(y + half * (xy * up - sqrt(greater(bend * up * up - 4 * yy * room, 0)))), first)
+        last = lesser(floor(y + half * (xy * down + sqrt(greater(bend * down * down - 4 * yy * room, 0)))), last)
+    store(spans, (0, 0), first)
+    store(spans, (1, 0), last)
+    return x0, (x1 - x0 + LANES - 1) // LANES, 1 + int(min(6.6 / math.sqrt(-pairs[i, YY] + 1e-9), TILE_HEIGHT))
 
 
 @inline
-def absorb(state: np.ndarray, at: int, power: Lanes) -> Any:
+def start_run(pairs: np.ndarray, i: int, dx: Lanes, dy: Lanes) -> Any:
+    """Alpha in one row and its ratio to the next. Down a strip that ratio shrinks by a constant factor, so the rows
+    that follow need no exponential. A pixel fainter than 2**FAINTEST cannot become visible within the run."""
+    slope = pairs[i, XY] * dx + pairs[i, YY] * dy
+    power = pairs[i, PEAK] + pairs[i, XX] * dx * dx + slope * dy
+    growth = where(power > FAINTEST, slope + pairs[i, YY] * (dy + 1), -14)
+    return exp2(greater(power, FAINTEST)), exp2(greater(growth, -14))
+
+
+@inline
+def next_row(strength: Lanes, ratio: Lanes, shrink: Lanes) -> Any:
+    return greater(strength * ratio, 2.0**FAINTEST), ratio * shrink  # floored, since denormal floats are slow
+
+
+@inline
+def absorb(state: np.ndarray, at: int, strength: Lanes) -> Any:
     """Pass eight pixels' light through a splat. A pixel that it would black out is finished: its light turns negative."""
-    alpha, light = where(power > CUTOFF, lesser(exp2(power), MAX_ALPHA), 0), load(state, at + LIGHT)
+    alpha, light = where(strength > MIN_ALPHA, lesser(strength, MAX_ALPHA), 0), load(state, at + LIGHT)
     weight = alpha * light
     lit = light - weight > MIN_LIGHT
     store(state, at + LIGHT, where(lit, light - weight, neg(magnitude(light))))
@@ -97,7 +128,7 @@ def blend(
 ) -> None:
     """Draw into `picture` (5, height, width), and leave each tile's depth order in `order`."""
     state, counts = np.empty(TILE_HEIGHT * ROW, np.float32), np.empty((4, 256), np.uint32)
-    keys, bits = np.empty((2, 0), np.uint64), pairs.view(np.uint32)
+    keys, bits, spans = np.empty((2, 0), np.uint64), pairs.view(np.uint32), np.empty((2, LANES), np.float32)
     for tile in tasks(queue, len(starts) - 1):
         first, last = starts[tile], starts[tile + 1]
         if keys.shape[1] < last - first:
@@ -110,23 +141,24 @@ def blend(
             if n % CHECK_EVERY == CHECK_EVERY - 1 and is_dark(state):
                 break
             i = ranks[n]
-            x, x1, y0, y1 = clip(own, i, left, top)
+            x0, strips, run = plan_strips(own, i, left, top, spans)
             red, green, blue, depth = spread(own[i, RED]), spread(own[i, GREEN]), spread(own[i, BLUE]), own[i, DEPTH]
-            yy, first_dy = spread(own[i, YY]), spread(top + y0) + 0.5 - own[i, Y]
-            while x < x1:
-                dx, dy = ramp() + 0.5 + (left + x) - own[i, X], first_dy
-                level, slope = own[i, PEAK] + own[i, XX] * dx * dx, own[i, XY] * dx
-                at = y0 * ROW + x
-                while at < y1 * ROW:
-                    _, weight, _ = absorb(state, at, level + dy * (slope + dy * yy))
-                    store(state, at + R, load(state, at + R) + weight * red)
-                    store(state, at + G, load(state, at + G) + weight * green)
-                    store(state, at + B, load(state, at + B) + weight * blue)
-                    if with_depth:
-                        store(state, at + Z, load(state, at + Z) + weight * depth)
-                    at += ROW
-                    dy += 1
-                x += LANES
+            shrink = exp2(2 * spread(own[i, YY]))
+            for strip in range(strips):
+                x, y, end = x0 + strip * LANES, int(spans[0, strip]), int(spans[1, strip])
+                dx = ramp() + 0.5 + (left + x) - own[i, X]
+                while y < end:
+                    strength, ratio = start_run(own, i, dx, spread(top + y) + 0.5 - own[i, Y])
+                    at, y = y * ROW + x, min(y + run, end)
+                    while at < y * ROW:
+                        _, weight, _ = absorb(state, at, strength)
+                        store(state, at + R, load(state, at + R) + weight * red)
+                        store(state, at + G, load(state, at + G) + weight * green)
+                        store(state, at + B, load(state, at + B) + weight * blue)
+                        if with_depth:
+                            store(state, at + Z, load(state, at + Z) + weight * depth)
+                        strength, ratio = next_row(strength, ratio, shrink)
+                        at += ROW
         for y in range(height):
             for at in range(y * ROW, y * ROW + width, LANES):
                 light = magnitude(load(state, at + LIGHT))
@@ -150,7 +182,7 @@ def blend_backward(
 
     `d_extras` is the gradient of the depth and alpha planes, and is empty if they were not used.
     """
-    state = np.empty(TILE_HEIGHT * ROW, np.float32)
+    state, spans = np.empty(TILE_HEIGHT * ROW, np.float32), np.empty((2, LANES), np.float32)
     for tile in tasks(queue, len(starts) - 1):
         first, last = starts[tile], starts[tile + 1]
         own, ranks, out = pairs[first:last], order[first:last], d_pairs[first:last]
@@ -175,36 +207,38 @@ def blend_backward(
             if n % CHECK_EVERY == CHECK_EVERY - 1 and is_dark(state):
                 break
             i = ranks[n]
-            x, x1, y0, y1 = clip(own, i, left, top)
+            x0, strips, run = plan_strips(own, i, left, top, spans)
             red, green, blue, depth = spread(own[i, RED]), spread(own[i, GREEN]), spread(own[i, BLUE]), own[i, DEPTH]
-            yy, first_dy = spread(own[i, YY]), spread(top + y0) + 0.5 - own[i, Y]
+            shrink = exp2(2 * spread(own[i, YY]))
             d_red = d_green = d_blue = d_depth = m = mx = my = mxx = mxy = myy = spread(0)
-            while x < x1:
-                dx, dy = ramp() + 0.5 + (left + x) - own[i, X], first_dy
-                level, slope = own[i, PEAK] + own[i, XX] * dx * dx, own[i, XY] * dx
-                column = column_y = spread(0)
-                at = y0 * ROW + x
-                while at < y1 * ROW:
-                    alpha, weight, lit = absorb(state, at, level + dy * (slope + dy * yy))
-                    r, g, b = load(state, at + R), load(state, at + G), load(state, at + B)
-                    gain = r * red + g * green + b * blue
-                    d_red += weight * r
-                    d_green += weight * g
-                    d_blue += weight * b
-                    if with_depth:
-                        gain += load(state, at + Z) * depth
-                        d_depth += weight * load(state, at + Z)
-                    rest = load(state, at + REST) - weight * gain
-                    store(state, at + REST, rest)
-                    d_log_alpha = where(lit & (alpha < MAX_ALPHA), weight * gain - rest * (alpha / (1 - alpha)), 0)
-                    column += d_log_alpha
-                    column_y += d_log_alpha * dy
-                    myy += d_log_alpha * dy * dy
-                    at += ROW
-                    dy += 1
-                m, my = m + column, my + column_y
-                mx, mxx, mxy = mx + column * dx, mxx + column * dx * dx, mxy + column_y * dx
-                x += LANES
+            for strip in range(strips):
+                x, y, end = x0 + strip * LANES, int(spans[0, strip]), int(spans[1, strip])
+                dx = ramp() + 0.5 + (left + x) - own[i, X]
+                once = twice = thrice = spread(0)  # running sums of running sums give the moments in y with no products
+                while y < end:
+                    strength, ratio = start_run(own, i, dx, spread(top + y) + 0.5 - own[i, Y])
+                    at, y = y * ROW + x, min(y + run, end)
+                    while at < y * ROW:
+                        alpha, weight, lit = absorb(state, at, strength)
+                        r, g, b = load(state, at + R), load(state, at + G), load(state, at + B)
+                        gain = r * red + g * green + b * blue
+                        d_red += weight * r
+                        d_green += weight * g
+                        d_blue += weight * b
+                        if with_depth:
+                            gain += load(state, at + Z) * depth
+                            d_depth += weight * load(state, at + Z)
+                        rest = load(state, at + REST) - weight * gain
+                        store(state, at + REST, rest)
+                        once += where(lit & (alpha < MAX_ALPHA), weight * gain - rest * (alpha / (1 - alpha)), 0)
+                        twice += once
+                        thrice += twice
+                        strength, ratio = next_row(strength, ratio, shrink)
+                        at += ROW
+                dy = spread(top + end) + 0.5 - own[i, Y]
+                along_y = dy * once - twice
+                m, my, myy = m + once, my + along_y, myy + dy * (along_y - twice) + (2 * thrice - twice)
+                mx, mxx, mxy = mx + once * dx, mxx + once * dx * dx, mxy + along_y * dx
             out[i, X], out[i, Y], out[i, PEAK] = total(mx), total(my), total(m)
             out[i, XX], out[i, XY], out[i, YY] = total(mxx), total(mxy), total(myy)
             out[i, RED], out[i, GREEN], out[i, BLUE] = total(d_red), total(d_green), total(d_blue)

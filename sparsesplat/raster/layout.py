@@ -5,7 +5,7 @@ NEAR, FAR = 0.01, 1e10
 MAX_ALPHA, MIN_ALPHA, MIN_LIGHT = 0.999, 1 / 255, 1e-4
 
 CHUNK = 2048  # Gaussians to a task
-TILE_WIDTH, TILE_HEIGHT = 32, 32
+TILE_WIDTH, TILE_HEIGHT = 64, 32
 
 # A splat is a projected Gaussian: log2(alpha) = PEAK + XX dx² + XY dx dy + YY dy², drawn inside a box of pixels.
 X, Y, XX, XY, YY, PEAK, RED, GREEN, BLUE, DEPTH, LEFT, RIGHT, TOP, BOTTOM = range(14)

@@ -1,8 +1,10 @@
 """Sparse points from views whose cameras are known, and a check that those cameras fit the photos."""
 
+from dataclasses import replace
+
 import numpy as np
 
-from sparsesplat.camera import Camera, View
+from sparsesplat.camera import Camera, Frame, View
 from sparsesplat.colmap import Colmap
 from sparsesplat.errors import SparsesplatError
 from sparsesplat.progress import listed
@@ -10,23 +12,27 @@ from sparsesplat.sfm.matching import NEIGHBOURS, Matches, match, shot_of
 from sparsesplat.survey import Tracks
 
 
-def match_posed(colmap: Colmap, views: list[View], effort: str, seed: int) -> Matches:
-    """Match each view with those nearest in position and direction."""
+def sparse_points(colmap: Colmap, views: list[View], effort: str, seed: int, with_coarse: bool = False) -> tuple[Tracks, Tracks]:
+    """All the features that can be triangulated and, if wanted, only those that three photos see."""
     centres, axes = np.array([v.camera.centre for v in views]), np.array([v.camera.rotation[2] for v in views])
     apart = np.linalg.norm(centres[:, None] - centres, axis=2)
     if not apart.max() > 0:
         raise SparsesplatError("All training cameras are in one place, so there is no parallax. Add photos from elsewhere.")
+    frame = Frame(centres.mean(0), float(apart.max()))  # COLMAP's solvers expect numbers near 1
+    views = [replace(view, camera=frame.local_camera(view.camera)) for view in views]
     nearest = np.argsort(apart / apart.max() + (1 - axes @ axes.T), kind="stable")[:, : NEIGHBOURS + 1]
     pairs = sorted({(min(a, b), max(a, b)) for a, row in enumerate(nearest.tolist()) for b in row if a != b})
-    matches = match(colmap, [shot_of(view) for view in views], [view.pixels for view in views], effort, seed, pairs)
+    shots, pictures = [shot_of(view) for view in views], [view.pixels for view in views]
+    matches = match(colmap, shots, pictures, effort, seed, pairs)
+    if effort == "usual" and len({n for pair in matches.pixels for n in pair}) < min(len(views), 3):
+        matches = match(colmap, shots, pictures, "hard", seed, pairs)
     _check_poses(views, matches)
-    return matches
 
+    def triangulate(two_view_tracks: bool) -> Tracks:
+        tracks = colmap("mapping.triangulate", matches.database, matches.shots, two_view_tracks, effort, seed)
+        return replace(tracks, points=frame.world(tracks.points))
 
-def triangulate(colmap: Colmap, matches: Matches, effort: str, seed: int, two_view_tracks: bool = True) -> Tracks:
-    if not matches.pixels:
-        return Tracks()
-    return colmap("mapping.triangulate", matches.database, matches.shots, two_view_tracks, effort, seed)
+    return triangulate(True), triangulate(False) if with_coarse else Tracks()
 
 
 def intersect(a: Camera, b: Camera, pixels: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

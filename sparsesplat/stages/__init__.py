@@ -1,0 +1,1 @@
+"""One module for each command. Only this package knows the workspace."""

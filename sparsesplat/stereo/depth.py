@@ -9,27 +9,29 @@ from sparsesplat.camera import Camera, View
 from sparsesplat.compute.threads import each, share
 from sparsesplat.progress import advance
 from sparsesplat.stereo.maps import DepthMap, mapping, parallax
+from sparsesplat.stereo.pairs import Search
 from sparsesplat.stereo.patchmatch import DEPTH_STEPS, Costs, Pictures, sweep
 
 COARSEST = 48  # cells along the longer side, at least
 COSTS = Costs()
-RADIUS = 1.0
-SWEEPS = (8, 5, 4)
-TOL, MAXCOST, MINVAR, SPECK = 1.5, 0.55, 3.0, 12
+SWEEPS = 8, 5, 4  # at the coarsest level, the middle ones and the finest
+MAX_COST, MIN_VARIANCE = 0.55, 1.0  # of a window that is trusted
+AGREE_CELLS = 0.75  # of disparity, between maps that confirm each other
+SPECK = 12  # cells
 
 
 def _window() -> np.ndarray:
     """24 samples: dense at the centre, where they locate edges, and sparse further out."""
     rings = [(0.35, 4, 0.5), (0.8, 4, 0), (1.3, 8, 0.5), (2.1, 8, 0)]
     samples = np.concatenate([radius * np.exp(2j * np.pi * (np.arange(n) + turn) / n) for radius, n, turn in rings])
-    return RADIUS * np.array([samples.real, samples.imag], np.float32)
+    return np.array([samples.real, samples.imag], np.float32)
 
 
 def estimate_depths(
-    views: list[View], sources: list[list[int]], limits: list[tuple[float, float]], seeds: list[np.ndarray],
-    cell: float, rng: np.random.Generator,
+    views: list[View], searches: list[Search], cell: float, rng: np.random.Generator
 ) -> list[DepthMap]:
-    """One depth for every `cell` x `cell` pixels. `seeds` are each view's sparse points."""
+    """One depth for every `cell` x `cell` pixels."""
+    sources, limits = [search.sources for search in searches], [search.limits for search in searches]
     levels = max(1, int(np.log2(max(views[0].pixels.shape) / cell / COARSEST)) + 1)
     schedule = [SWEEPS[0], *[SWEEPS[1]] * (levels - 2), SWEEPS[2]][:levels]
     work, done = len(views) * sum(n * 4**level for level, n in enumerate(schedule)), 0
@@ -39,22 +41,23 @@ def estimate_depths(
         grids, cameras = [_reduced(v.camera, side) for v in views], [_reduced(v.camera, max(side / 2, 1)) for v in views]
         maps = [_enlarged(maps[n], grid) if level else _random(grid, limits[n], rng) for n, grid in enumerate(grids)]
         pictures, scores = _pack(views, cameras, limits), [np.ones((*m.trusted.shape, 2), np.float32) for m in maps]
-        for depth, points in zip(maps, seeds, strict=True):
-            _plant(depth, points)
+        for depth, search in zip(maps, searches, strict=True):
+            _plant(depth, search.points)
         for turn in range(sweeps):
             for n, depth in enumerate(maps):
                 if sources[n]:
                     mappings = np.array([mapping(cameras[s], grids[n]) for s in sources[n]], np.float32)
                     shift = float(np.mean([parallax(cameras[n], cameras[s]) for s in sources[n]]))
                     dice = rng.uniform(-1, 1, 4099).astype(np.float32)
-                    search = np.array(sources[n]), mappings, shift, limits[n], window, COSTS, dice, 1 - turn % 2 * 2
-                    share(sweep, pictures, n, *search, depth.planes.copy(), depth.planes, scores[n])
+                    space = np.array(sources[n]), mappings, shift, limits[n], window, COSTS, dice
+                    order = 1 - turn % 2 * 2, 2 if level == levels - 1 else 4
+                    share(sweep, pictures, n, *space, *order, depth.planes.copy(), depth.planes, scores[n])
                     if turn >= (sweeps - 2 if level else 3):
-                        _publish(pictures, n, depth, scores[n][..., 0] < MAXCOST)
+                        _publish(pictures, n, depth, scores[n][..., 0] < MAX_COST)
                 done += 4**level
                 advance("Matching pixels", done, work)
-    good = [(score[..., 0] < MAXCOST) & (score[..., 1] > MINVAR) for score in scores]
-    maps = [replace(depth, trusted=mask) for depth, mask in zip(maps, good, strict=True)]
+    good = [(score[..., 0] < MAX_COST) & (score[..., 1] > MIN_VARIANCE) for score in scores]
+    maps = [replace(maps[n], trusted=good[n] & (maps[n].sample(view.alpha) > 127)) for n, view in enumerate(views)]
     return list(each(lambda n: _cross_checked(maps[n], [maps[s] for s in sources[n]]), range(len(maps))))
 
 
@@ -114,7 +117,7 @@ def _cross_checked(depth: DepthMap, others: list[DepthMap]) -> DepthMap:
     """Trust only what another map confirms, in patches too large to be chance."""
     points, confirmed = depth.points(), np.zeros_like(depth.trusted)
     for other in others:
-        behind, trusted, _ = other.look_up(points)
-        confirmed |= trusted & (np.abs(behind) * depth.inverse * parallax(depth.camera, other.camera) < TOL / 2)
+        behind, at, _ = other.look_up(points)
+        confirmed |= other.trusted.take(at) & (np.abs(behind) * depth.inverse * parallax(depth.camera, other.camera) < AGREE_CELLS)
     levels = np.where(depth.trusted & confirmed, 1000 * np.log(depth.inverse / depth.inverse.min()), -1).astype(np.int16)
     return replace(depth, trusted=cv2.filterSpeckles(levels, -1, SPECK, 25)[0] >= 0)

@@ -2,7 +2,7 @@
 measured along paths that avoid edges, and that the other views do not contradict."""
 
 import heapq
-from typing import Any, NamedTuple
+from typing import Any
 
 import cv2
 import numpy as np
@@ -15,26 +15,18 @@ from sparsesplat.stereo.maps import DepthMap, mapping
 
 SEGMENT = 6  # cells along a superpixel's side
 SUPPORT, TRIALS, PROBES = 48, 48, 8
-COMPACT, EDGE, STEP = 12, 1.0, 3.0
-
-
-class Knobs(NamedTuple):
-    falloff: float = 60.0
-    tol: float = 0.03
-    evidence: float = 0.5
-    colour: float = 45.0
-    unseen: float = 0.7
-    ridge: float = 30.0
-    front: float = 1.3
-
-
-KNOBS = Knobs()
+COMPACTNESS = 12
+STEP, FALLOFF = 3.0, 60.0  # a link's least length, and the path over which an anchor's weight falls, in Lab units
+TOLERANCE = 0.05  # of depth
+EVIDENCE = 1.5  # the other views' weight against the anchors'
+OTHER_COLOUR = 45.0  # the difference that costs 1
+UNSEEN, SEEN_THROUGH = 0.5, 1.3  # costs
 
 
 def fill(depth: DepthMap, colours: np.ndarray, others: list[tuple[DepthMap, np.ndarray]], limits: tuple[float, float], seed: int) -> DepthMap:
     """`colours` are the photos at the maps' size."""
     lab = cv2.cvtColor(colours.astype(np.float32) / 255, cv2.COLOR_RGB2Lab)
-    labels = slic(lab, lab[..., 0].size // SEGMENT**2 + 1, COMPACT / np.ptp(lab).clip(1), 4, convert2lab=False, start_label=0)
+    labels = slic(lab, lab[..., 0].size // SEGMENT**2 + 1, COMPACTNESS / np.ptp(lab).clip(1), 4, convert2lab=False, start_label=0)
     count, grid = labels.max() + 1, depth.camera.pixel_grid().reshape(-1, 2)
     graph, flat, trusted = _graph(labels, lab), labels.ravel(), depth.trusted.ravel()
 
@@ -58,7 +50,7 @@ def fill(depth: DepthMap, colours: np.ndarray, others: list[tuple[DepthMap, np.n
     planes[:, 0] = np.median(depth.inverse[depth.trusted]) if trusted.any() else limits[1] / 3
     dice = np.random.default_rng(seed).random((97, TRIALS, 3))
     links = graph.indptr.astype(np.int64), graph.indices.astype(np.int64), graph.data
-    share(_choose_planes, *links, anchors, probes, known < sizes, evidence, shapes, mappings, dice, KNOBS, planes)
+    share(_choose_planes, *links, anchors, probes, known < sizes, evidence, shapes, mappings, dice, planes)
 
     filled = planes[flat]
     filled[:, 0] = np.clip(filled[:, 0] + np.sum(filled[:, 1:] * grid, 1), *limits)
@@ -74,14 +66,14 @@ def _graph(labels: np.ndarray, lab: np.ndarray) -> Any:
     a, b = a[a != b], b[a != b]
     graph = sparse.csr_array((np.ones(2 * len(a)), (np.r_[a, b], np.r_[b, a])), (count, count))
     rows = np.repeat(np.arange(count), np.diff(graph.indptr))
-    graph.data = STEP + EDGE * np.linalg.norm(means[rows] - means[graph.indices], axis=1)
+    graph.data = STEP + np.linalg.norm(means[rows] - means[graph.indices], axis=1)
     return graph
 
 
 @kernel
 def _gather_support(
     start: int, indptr: np.ndarray, indices: np.ndarray, lengths: np.ndarray, anchors: np.ndarray, visited: np.ndarray,
-    falloff: float, support: np.ndarray,
+    support: np.ndarray,
 ) -> int:
     """Dijkstra's search for the nearest anchors. `support` gets x, y, inverse depth and a weight; they sum to 1."""
     heap, found, nearest, mass = [(0.0, start)], 0, 0.0, 0.0
@@ -94,7 +86,7 @@ def _gather_support(
             nearest = nearest if found else distance
             for k in range(3):
                 support[found, k] = anchors[node, k]
-            support[found, 3] = anchors[node, 3] * np.exp((nearest - distance) / (falloff + 0.25 * nearest))
+            support[found, 3] = anchors[node, 3] * np.exp((nearest - distance) / (FALLOFF + 0.25 * nearest))
             mass += support[found, 3]
             found += 1
         for link in range(indptr[node], indptr[node + 1]):
@@ -121,12 +113,12 @@ def _fit(support: np.ndarray, weights: np.ndarray, count: int, ridge: float) -> 
 
 
 @inline
-def _misfit(plane: Any, support: np.ndarray, n: int, tolerance: float) -> float:
-    return min(abs((plane[0] + plane[1] * support[n, 0] + plane[2] * support[n, 1]) / support[n, 2] - 1) / tolerance, 1.0)
+def _misfit(plane: Any, support: np.ndarray, n: int) -> float:
+    return min(abs((plane[0] + plane[1] * support[n, 0] + plane[2] * support[n, 1]) / support[n, 2] - 1) / TOLERANCE, 1.0)
 
 
 @inline
-def _objection(plane: Any, probes: np.ndarray, evidence: np.ndarray, shapes: np.ndarray, mappings: np.ndarray, knobs: Knobs) -> float:
+def _objection(plane: Any, probes: np.ndarray, evidence: np.ndarray, shapes: np.ndarray, mappings: np.ndarray) -> float:
     """How much the other views object: they see another colour there, or see through it to a trusted surface."""
     cost = 0.0
     for p in range(PROBES):
@@ -142,14 +134,14 @@ def _objection(plane: Any, probes: np.ndarray, evidence: np.ndarray, shapes: np.
                 row, column, unlike = int(v), int(u), 0.0
                 for k in range(3):
                     unlike += abs(evidence[s, row, column, k] - probes[p, 2 + k])
-                own, ratio = min(unlike / knobs.colour, 1.0), evidence[s, row, column, 3] * w / inverse
-                if ratio > 1 + knobs.tol:
-                    own = knobs.unseen
-                elif 0 < ratio < 1 - knobs.tol:
-                    own = knobs.front
+                own, ratio = min(unlike / OTHER_COLOUR, 1.0), evidence[s, row, column, 3] * w / inverse
+                if ratio > 1 + TOLERANCE:
+                    own = UNSEEN
+                elif 0 < ratio < 1 - TOLERANCE:
+                    own = SEEN_THROUGH
                 cost += own
             else:
-                cost += knobs.unseen
+                cost += UNSEEN
     return cost / (PROBES * max(len(mappings), 1))
 
 
@@ -157,13 +149,13 @@ def _objection(plane: Any, probes: np.ndarray, evidence: np.ndarray, shapes: np.
 def _choose_planes(
     queue: np.ndarray, indptr: np.ndarray, indices: np.ndarray, lengths: np.ndarray, anchors: np.ndarray,
     probes: np.ndarray, wanted: np.ndarray, evidence: np.ndarray, shapes: np.ndarray, mappings: np.ndarray,
-    dice: np.ndarray, knobs: Knobs, planes: np.ndarray,
+    dice: np.ndarray, planes: np.ndarray,
 ) -> None:
     visited, support, weights = np.full(len(anchors), -1), np.empty((SUPPORT, 4)), np.empty(SUPPORT)
     for segment in tasks(queue, len(anchors)):
         if not wanted[segment]:
             continue
-        count = _gather_support(segment, indptr, indices, lengths, anchors, visited, knobs.falloff, support)
+        count = _gather_support(segment, indptr, indices, lengths, anchors, visited, support)
         best = np.inf
         for trial in range(TRIALS if count else 0):
             # A plane through one anchor or three, then refitted to all the anchors that agree with it.
@@ -172,11 +164,11 @@ def _choose_planes(
                 weights[int(dice[segment % len(dice), trial, k] ** 2 * count)] = 1
             plane = _fit(support, weights, count, 1.0)
             for n in range(count):
-                weights[n] = support[n, 3] * (1 - _misfit(plane, support, n, knobs.tol)) + 1e-12
-            plane = _fit(support, weights, count, knobs.ridge * 0.1)
-            cost = knobs.evidence * _objection(plane, probes[segment], evidence, shapes, mappings, knobs)
+                weights[n] = support[n, 3] * (1 - _misfit(plane, support, n)) + 1e-12
+            plane = _fit(support, weights, count, 3.0)
+            cost = EVIDENCE * _objection(plane, probes[segment], evidence, shapes, mappings)
             for n in range(count):
-                cost += support[n, 3] * _misfit(plane, support, n, knobs.tol)
+                cost += support[n, 3] * _misfit(plane, support, n)
             if cost < best:
                 best = cost
                 planes[segment, 0], planes[segment, 1], planes[segment, 2] = plane

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 
+import cv2
 import numpy as np
 
 from sparsesplat.camera import Camera
@@ -17,12 +18,16 @@ class DepthMap:
     def inverse(self) -> np.ndarray:
         return self.planes[..., 0]
 
+    def sample(self, picture: np.ndarray) -> np.ndarray:
+        """A picture from the same camera, at this map's size."""
+        return cv2.resize(picture, (self.camera.width, self.camera.height), interpolation=cv2.INTER_AREA)
+
     def points(self) -> np.ndarray:
         return self.camera.unproject(self.camera.pixel_grid(), 1 / self.inverse)
 
     def look_up(self, points: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """For world points (..., 3): how far each lies behind this map's surface, as a share of its depth (NaN outside
-        the frame); whether the map is trusted there; and each point's depth."""
+        the frame); the flat index of its cell; and its depth."""
         pixels, depths = self.camera.project(points)
         inside = self.camera.contains(pixels, depths)
         x, y = np.where(inside, pixels[..., 0], 0), np.where(inside, pixels[..., 1], 0)
@@ -30,7 +35,7 @@ class DepthMap:
         at = row * self.camera.width + column
         plane = self.planes.reshape(-1, 3).take(at, 0)
         inverse = plane[..., 0] + plane[..., 1] * (x - column - 0.5) + plane[..., 2] * (y - row - 0.5)
-        return np.where(inside, inverse * depths - 1, np.nan), inside & self.trusted.take(at), depths
+        return np.where(inside, inverse * depths - 1, np.nan), at, depths
 
 
 def mapping(source: Camera, reference: Camera) -> np.ndarray:

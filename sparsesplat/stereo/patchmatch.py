@@ -21,10 +21,13 @@ class Costs(NamedTuple):
     likeness: float = 40.0  # the colour difference that halves a sample's weight
     colour: float = 0.0007  # for each level of difference at the centre
     most: float = 0.75  # the cap on one source's cost, so that an occlusion cannot outvote the others
-    unseen: float = 0.75  # of being outside a source's frame, or hidden in it
-    smoothness: float = 0.015  # for each pixel of disagreement with a neighbour
-    edge: float = 24.0
-    base: float = 0.25
+    unseen: float = 0.75  # what a textured window costs with no evidence
+    blank: float = 0.3  # the share of that for a blank one
+    doubt: float = 0.3  # the vote that this cost always has beside the sources'
+    lost: float = 0.1  # added where no source's frame holds the point
+    smoothness: float = 0.025  # for each pixel of disagreement with a neighbour
+    edge: float = 24.0  # the colour difference that halves a neighbour's pull
+    base: float = 0.25  # the pull that is left across any edge
     jump: float = 3.0  # pixels; the cap on that disagreement
     consistency: float = 0.1  # for each pixel of disagreement with a source's own depth
 
@@ -81,7 +84,7 @@ def next_random(state: np.uint64) -> Any:
 @kernel
 def sweep(
     queue: np.ndarray, pictures: Pictures, view: int, sources: np.ndarray, mapping: np.ndarray, parallax: float,
-    limits: tuple[float, float], window: np.ndarray, costs: Costs, dice: np.ndarray, direction: int, before: np.ndarray,
+    limits: tuple[float, float], window: np.ndarray, costs: Costs, dice: np.ndarray, direction: int, rounds: int, before: np.ndarray,
     planes: np.ndarray, scores: np.ndarray,
 ) -> None:
     """Improve `planes` (rows, columns, 3), which starts as a copy of `before`. `scores` gets each cell's best
@@ -129,18 +132,17 @@ def sweep(
             unlike = difference(nearest(pictures, pictures.colours, view, u, v), centre)
             store(around, (2, 0), (exp2(unlike * (-1 / costs.edge)) + costs.base) * costs.smoothness)
 
-            best = np.inf
-            for _ in range(2):
+            best, unseen = np.inf, costs.unseen * (our_variance + costs.blank * costs.noise) / (our_variance + costs.noise)
+            for turn in range(rounds):
                 store(trial, (0, 0), lesser(greater(load(trial, (0, 0)), limits[0]), limits[1]))
                 plane = load(trial, (0, 0)), load(trial, (1, 0)), load(trial, (2, 0))
-                cost, least = spread(0), spread(2)
+                cost, votes, least = spread(costs.doubt * unseen), spread(costs.doubt), spread(2)
                 for n in range(len(sources)):
                     source = sources[n]
                     hu, hv, hw = warp(mapping, n, 0, x, y, plane), warp(mapping, n, 1, x, y, plane), warp(mapping, n, 2, x, y, plane)
                     u, v = hu[0] / hw[0], hv[0] / hw[0]
                     inside = (hw[0] > 0) & (u > 0) & (v > 0) & (u < pictures.layout[source, 1]) & (v < pictures.layout[source, 2])
                     if not some(inside):
-                        cost += costs.unseen
                         continue
                     mean = variance = product = spread(0)
                     for i in range(samples):
@@ -159,9 +161,10 @@ def sweep(
                     low, middle, high, known = nearest(pictures, pictures.depths, source, u, v)
                     theirs = (low + 256 * middle + 65536 * high) * pictures.depth_units[source]
                     behind = (theirs * hw[0] - plane[0]) * parallax * known
-                    own = lesser(own + lesser(magnitude(behind), costs.jump) * costs.consistency, where(behind > costs.jump, costs.unseen, 9))
-                    cost += where(inside, lesser(own, costs.most + where(behind < -costs.jump, costs.consistency, 0)), costs.unseen)
-                cost *= 1 / len(sources)
+                    own = lesser(own + lesser(magnitude(behind), costs.jump) * costs.consistency, costs.most)
+                    vote = where(inside, 1, 0)
+                    cost, votes = cost + vote * own, votes + vote
+                cost = where(votes > costs.doubt, cost / votes, unseen + costs.lost)
                 for n in range(1, 5):
                     there = plane[0] + plane[1] * around[3, n] + plane[2] * around[4, n]
                     apart = (magnitude(there - around[0, n]) + magnitude(plane[0] - around[1, n])) * (parallax / 2)
@@ -179,11 +182,19 @@ def sweep(
                 # The next trials shake the winner: its depth by ever less, its slopes by ever more.
                 state, draw = next_random(state)
                 at, number, inverse = draw % (len(dice) - 3 * LANES), ramp(), planes[row, column, 0]
-                luck, afresh = load(dice, at), number < 2
+                luck, slope_x, slope_y = load(dice, at), spread(planes[row, column, 1]), spread(planes[row, column, 2])
                 anywhere = limits[1] * (0.25 * (luck + 1) * (luck + 1))
-                store(trial, (0, 0), where(afresh, anywhere, inverse + luck * exp2(5 - number) * (2 / parallax)))
-                tilt = where(number > 3, exp2(number - 6), 0) * (inverse / max(rows, columns))
-                kept = where(number < 1, 0, where(magnitude(number - 3) < 0.5, 0, 1))
-                store(trial, (1, 0), kept * planes[row, column, 1] + tilt * load(dice, at + LANES))
-                store(trial, (2, 0), kept * planes[row, column, 2] + tilt * load(dice, at + 2 * LANES))
+                if turn == 0:
+                    inverses = where(number < 2, anywhere, inverse + luck * exp2(5 - number) * (2 / parallax))
+                    tilt = where(number > 3, exp2(1.4 * number - 7), 0) * (inverse / max(rows, columns))
+                    kept = where(number < 1, 0, where(magnitude(number - 3) < 0.5, 0, 1))
+                    slope_x, slope_y = kept * slope_x + tilt * load(dice, at + LANES), kept * slope_y + tilt * load(dice, at + 2 * LANES)
+                else:  # floors, ceilings and side walls, which are too steep to reach by shaking
+                    inverses = where(magnitude(number - 4.5) < 1, inverse, anywhere)
+                    horizon = load(dice, at + LANES) * (0.2 * rows)
+                    slope_x = where(number > 4.5, inverses / (x - columns / 2 + horizon), 0)
+                    slope_y = where(number < 4.5, inverses / (y - rows / 2 + horizon), 0)
+                store(trial, (0, 0), inverses)
+                store(trial, (1, 0), slope_x)
+                store(trial, (2, 0), slope_y)
             scores[row, column, 1] = our_variance

@@ -1,0 +1,1 @@
+"""One trainer, and the scene models that it fits to photos."""

@@ -1,0 +1,178 @@
+"""What can be asked of each stage, and what each preset means. Every default is stated here, once."""
+
+import math
+from dataclasses import dataclass, fields, replace
+from pathlib import Path
+from typing import Any, Literal, Self, get_args
+
+from sparsesplat.errors import UsageError
+
+Device = Literal["auto", "cpu", "cuda"]
+DensifyMethod = Literal["stereo", "apa", "none"]
+ModelKind = Literal["splat"]
+PresetName = Literal["fast", "default", "best", "eap-gs"]
+Colour = tuple[float, float, float]
+
+WORKSPACE = Path("workspace")
+USUAL_PIXELS = 504 * 378
+MAX_PHOTOS = 1000
+MAX_POINTS = 50_000_000
+
+
+def check_choice(option: str, value: Any, choices: Any) -> None:
+    if value is not None and value not in get_args(choices):
+        raise UsageError(f"--{option} must be one of {', '.join(get_args(choices))}, not {value}.")
+
+
+def check_at_least(option: str, value: float | None, least: float) -> None:
+    if value is not None and not (math.isfinite(value) and value >= least):
+        raise UsageError(f"--{option} must be at least {least}, not {value}.")
+
+
+@dataclass(frozen=True)
+class Compute:
+    """How to do the work. None of this makes a finished stage stale."""
+
+    device: Device = "auto"
+    threads: int | None = None
+    force: bool = False
+
+    def __post_init__(self) -> None:
+        check_choice("device", self.device, Device)
+        check_at_least("threads", self.threads, 1)
+
+
+@dataclass(frozen=True)
+class Seeded:
+    seed: int = 0
+
+    def __post_init__(self) -> None:
+        if not 0 <= self.seed < 2**31:
+            raise UsageError(f"--seed must be from 0 to {2**31 - 1}, not {self.seed}.")
+
+    def to_json(self) -> dict[str, Any]:
+        """Only what was chosen, so that an option added by an upgrade changes no record."""
+        chosen = {name: value for name, value in vars(self).items() if value is not None}
+        return {name: str(value.absolute()) if isinstance(value, Path) else value for name, value in chosen.items()}
+
+    @classmethod
+    def from_json(cls, chosen: dict[str, Any]) -> Self:
+        paths = {field.name for field in fields(cls) if Path in (field.type, *get_args(field.type))}
+        return cls(**{name: Path(value) if name in paths else value for name, value in chosen.items()})
+
+
+@dataclass(frozen=True, kw_only=True)
+class SfmSettings(Seeded):
+    source: Path
+    images: str | None = None
+    masks: Path | None = None
+    downscale: float | None = None
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        check_at_least("downscale", self.downscale, 1)
+
+
+@dataclass(frozen=True)
+class SplitOptions:
+    """Which photos train and which are held out. An option left at None stays as it was recorded."""
+
+    views: int | Literal["all"] | None = None
+    holdout: int | None = None
+    train_list: Path | None = None
+    test_list: Path | None = None
+
+    def __post_init__(self) -> None:
+        check_at_least("views", None if self.views == "all" else self.views, 2)
+        if self.holdout is not None and (self.holdout < 0 or self.holdout == 1):
+            raise UsageError("--holdout must be 0, to hold out nothing, or at least 2.")
+        if self.holdout is not None and self.test_list:
+            raise UsageError("--holdout and --test-list both choose the held-out photos. Give one.")
+
+
+@dataclass(frozen=True, kw_only=True)
+class DensifySettings(Seeded):
+    method: DensifyMethod | None = None  # None leaves the choice to the preset
+    points: Path | None = None
+    preset: PresetName = "default"
+    views: int | None = None
+    holdout: int | None = None
+    train_list: Path | None = None
+    test_list: Path | None = None
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        check_choice("method", self.method, DensifyMethod)
+        if self.points and self.method:
+            raise UsageError("--points and --method both choose the starting points. Give one.")
+
+    def with_split(self, split: SplitOptions) -> Self:
+        changes: dict[str, Any] = {}
+        if split.views is not None or split.train_list:
+            changes |= {"views": None if split.views == "all" else split.views, "train_list": split.train_list}
+        if split.holdout is not None or split.test_list:
+            changes |= {"holdout": split.holdout, "test_list": split.test_list}
+        return replace(self, **changes)
+
+    @property
+    def split(self) -> SplitOptions:
+        return SplitOptions(self.views, self.holdout, self.train_list, self.test_list)
+
+
+@dataclass(frozen=True, kw_only=True)
+class TrainSettings(Seeded):
+    model: ModelKind | None = None  # None leaves the choice to the preset, and so for the steps
+    preset: PresetName = "default"
+    steps: int | None = None
+    background: str | None = None
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        check_choice("model", self.model, ModelKind)
+        check_choice("preset", self.preset, PresetName)
+        check_at_least("steps", self.steps, 0)
+        parse_colour(self.background)
+
+
+def parse_colour(text: str | None) -> Colour | None:
+    """From "white", "#rrggbb" and the like, or three numbers from 0 to 1 between commas."""
+    if text is None:
+        return None
+    from PIL import ImageColor
+
+    try:
+        red, green, blue = map(float, text.split(",")) if text[:1] in "01." else (c / 255 for c in ImageColor.getrgb(text))
+        if all(0 <= channel <= 1 for channel in (red, green, blue)):
+            return red, green, blue
+    except ValueError:
+        pass
+    raise UsageError(f"--background must be a name such as white, #rrggbb, or r,g,b from 0 to 1; not {text}.")
+
+
+@dataclass(frozen=True)
+class Preset:
+    model: ModelKind = "splat"
+    method: DensifyMethod = "stereo"
+    steps: int = 600  # for three photos
+    steps_per_photo: int = 60  # for each further one
+    paper: bool = False  # follow the model's paper in losses, rates and growth
+    features: str = "usual"  # the effort of feature matching
+    cells: int = 48_000  # depths that stereo finds in each photo of the usual size
+    gaussians: int = 90_000  # the budget for three such photos
+
+    def steps_for(self, photos: int) -> int:
+        return self.steps + self.steps_per_photo * max(photos - 3, 0)
+
+    def cells_for(self, pixels: int) -> float:
+        return self.cells * math.sqrt(pixels / USUAL_PIXELS)
+
+    def gaussians_for(self, photos: int, pixels: int) -> int:
+        return round(self.gaussians * math.sqrt(photos / 3 * pixels / USUAL_PIXELS))
+
+
+PRESETS: dict[PresetName, Preset] = {
+    "fast": Preset(steps=120, steps_per_photo=25, cells=30_000, gaussians=50_000),
+    "default": Preset(),
+    "best": Preset(steps=2000, steps_per_photo=200, gaussians=150_000),
+    "eap-gs": Preset(method="apa", steps=5000, steps_per_photo=0, paper=True, features="paper"),
+}
