@@ -5,6 +5,8 @@ from typing import Any, Self
 
 import numpy as np
 
+from sparsesplat.progress import log
+
 
 @dataclass(frozen=True, eq=False)
 class Camera:
@@ -112,6 +114,14 @@ class Frame:
         sample = points[:: max(1, len(points) // 2000)]
         distances = [np.linalg.norm(sample - camera.centre, axis=1) for camera in cameras]
         return cls(np.median(sample, axis=0), float(np.median(distances)))
+
+    def offset(self) -> np.ndarray:
+        """What to subtract so that float32 can hold the scene: zero, unless it is in map coordinates."""
+        if np.abs(self.origin).max() < 1000 * self.scale:
+            return np.zeros(3)
+        offset = self.origin.round(-int(np.floor(np.log10(self.scale))))
+        log.warning("The coordinates are too large for float32. Add (%.15g, %.15g, %.15g) to those written.", *offset)
+        return offset
 
     def local(self, points: np.ndarray) -> np.ndarray:
         return (points - self.origin) / self.scale

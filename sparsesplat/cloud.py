@@ -10,7 +10,6 @@ from sparsesplat.camera import Camera, View
 from sparsesplat.compute import threads
 from sparsesplat.survey import Tracks
 
-
 # How a point's depth is known: by matching, from the surfaces around it, or as a guess at what no photo shows.
 MEASURED, FILLED, BACKDROP = range(3)
 
@@ -31,7 +30,9 @@ class Cloud:
         return cls(points, colours, spacings, np.full(len(points), MEASURED, np.uint8), np.zeros_like(points))
 
     @classmethod
-    def seen(cls, camera: Camera, pixels: np.ndarray, depths: np.ndarray, side: float, colours: np.ndarray, kinds: Any) -> Self:
+    def seen(
+        cls, camera: Camera, pixels: np.ndarray, depths: np.ndarray, side: float, colours: np.ndarray, kinds: Any
+    ) -> Self:
         """Patches `side` pixels wide."""
         rays, colours = camera.rays(pixels) * depths[:, None], colours.round().clip(0, 255).astype(np.uint8)
         return cls(camera.centre + rays, colours, side * depths / camera.fx, np.full(len(rays), kinds, np.uint8), rays)

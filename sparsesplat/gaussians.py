@@ -38,7 +38,9 @@ def make_table(
 
 def row_rates(degree: int, position: float, scale: float, rotation: float, opacity: float, colour: float) -> np.ndarray:
     """A learning rate for each row. Higher harmonics get a twentieth of the colour's, as in 3D Gaussian splatting."""
-    return np.repeat([position, scale, rotation, opacity, colour, colour / 20], [3, 3, 4, 1, 3, row_count(degree) - SH - 3])
+    return np.repeat(
+        [position, scale, rotation, opacity, colour, colour / 20], [3, 3, 4, 1, 3, row_count(degree) - SH - 3]
+    )
 
 
 def drawable(table: np.ndarray) -> np.ndarray:

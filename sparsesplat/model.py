@@ -34,7 +34,9 @@ class Model:
     def depths(self, camera: Camera) -> np.ndarray:
         """(height, width) along the optical axis, in the world's units; NaN where there is little to see."""
         picture = self.render(camera, with_depth=True)
-        return torch.where(picture.alpha > 0.5, picture.depth / picture.alpha, torch.nan).cpu().numpy() * self.frame.scale
+        return (
+            torch.where(picture.alpha > 0.5, picture.depth / picture.alpha, torch.nan).cpu().numpy() * self.frame.scale
+        )
 
     def world_table(self, offset: np.ndarray) -> np.ndarray:
         """The Gaussians in the world's units, minus `offset`."""
@@ -44,12 +46,21 @@ class Model:
         return table
 
     def save(self, path: Path) -> None:
-        np.savez(path, format=FORMAT, kind="splat", table=self.table.cpu().numpy(), background=self.background, **vars(self.frame))
+        np.savez(
+            path,
+            format=FORMAT,
+            kind="splat",
+            table=self.table.cpu().numpy(),
+            background=self.background,
+            **vars(self.frame),
+        )
 
     @classmethod
     def load(cls, path: Path) -> Self:
         arrays = read_arrays(path)
         if arrays.get("format") != FORMAT or arrays.get("kind") != "splat":
-            raise SparsesplatError(f"{path} is not a model of format {FORMAT}. If a newer sparsesplat wrote it, upgrade.")
+            raise SparsesplatError(
+                f"{path} is not a model of format {FORMAT}. If a newer sparsesplat wrote it, upgrade."
+            )
         frame = Frame(arrays["origin"], float(arrays["scale"]))
         return cls(torch.from_numpy(arrays["table"]), frame, tuple(arrays["background"].tolist()))

@@ -50,6 +50,10 @@ class Seeded:
         if not 0 <= self.seed < 2**31:
             raise UsageError(f"--seed must be from 0 to {2**31 - 1}, not {self.seed}.")
 
+    def shaping(self) -> dict[str, Any]:
+        """The choices that shape the result. Settings that agree in these share it."""
+        return dict(vars(self))
+
     def to_json(self) -> dict[str, Any]:
         """Only what was chosen, so that an option added by an upgrade changes no record."""
         chosen = {name: value for name, value in vars(self).items() if value is not None}
@@ -106,6 +110,12 @@ class DensifySettings(Seeded):
         if self.points and self.method:
             raise UsageError("--points and --method both choose the starting points. Give one.")
 
+    def shaping(self) -> dict[str, Any]:
+        preset = PRESETS[self.preset]
+        method = None if self.points else self.method or preset.method
+        plain = (preset.features, preset.cells, preset.gaussians) == (Preset.features, Preset.cells, Preset.gaussians)
+        return vars(self) | {"method": method, "preset": None if plain else self.preset}
+
     def with_split(self, split: SplitOptions) -> Self:
         changes: dict[str, Any] = {}
         if split.views is not None or split.train_list:
@@ -141,7 +151,9 @@ def parse_colour(text: str | None) -> Colour | None:
     from PIL import ImageColor
 
     try:
-        red, green, blue = map(float, text.split(",")) if text[:1] in "01." else (c / 255 for c in ImageColor.getrgb(text))
+        red, green, blue = (
+            map(float, text.split(",")) if text[:1] in "01." else (c / 255 for c in ImageColor.getrgb(text))
+        )
         if all(0 <= channel <= 1 for channel in (red, green, blue)):
             return red, green, blue
     except ValueError:

@@ -34,7 +34,9 @@ def choose_split(roles: dict[str, str | None], options: SplitOptions) -> Split:
     test = [name for name in test if name not in train]
     if len(train) < (count or 2):
         wanted = f"--views {count} asks for more" if count else "at least 2 are needed"
-        raise SparsesplatError(f"The split leaves {len(train)} of {len(names)} photos to train on, and {wanted}. Hold out fewer, or add photos.")
+        raise SparsesplatError(
+            f"The split leaves {len(train)} of {len(names)} photos to train on, and {wanted}. Hold out fewer, or add photos."
+        )
     if count:  # `round` sends ties to even, as the papers' code does
         train = [train[round(n * (len(train) - 1) / (count - 1))] for n in range(count)]
     return Split(train, test)
@@ -45,9 +47,13 @@ def _read_list(path: Path, names: list[str]) -> list[str]:
     try:
         lines = [line.strip() for line in path.read_text("utf-8-sig").splitlines()]
     except UnicodeError:
-        raise SparsesplatError(f"{path} is not UTF-8 text. Save it as UTF-8, with one photo's name on each line.") from None
+        raise SparsesplatError(
+            f"{path} is not UTF-8 text. Save it as UTF-8, with one photo's name on each line."
+        ) from None
     files = [PureWindowsPath(line.strip('"')) for line in lines if line and not line.startswith("#")]
     wanted = {file.name if file.name in names else file.stem: file.name for file in files}
     if unknown := [written for name, written in wanted.items() if name not in names]:
-        raise SparsesplatError(f"{path} names photos that the workspace does not have: {listed(unknown)}. It has {listed(names, 4)}.")
+        raise SparsesplatError(
+            f"{path} names photos that the workspace does not have: {listed(unknown)}. It has {listed(names, 4)}."
+        )
     return sorted(wanted)

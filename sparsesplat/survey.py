@@ -29,6 +29,10 @@ class Shot:
     depth: Path | None = None
     role: str | None = None  # "train", "test" or "unused" where the dataset lists a split
 
+    @property
+    def centre(self) -> np.ndarray:
+        return -self.cam_from_world[:3, :3].T @ self.cam_from_world[:3, 3]
+
 
 @dataclass(frozen=True, eq=False)
 class Tracks:

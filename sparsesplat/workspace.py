@@ -81,14 +81,18 @@ class Workspace:
 
         if not self.exists:
             if taken := [name for name in _OURS if (self.root / name).exists()]:
-                raise SparsesplatError(f"{self.root} is not a workspace, and its {taken[0]} would be overwritten. Choose another folder with -w.")
+                raise SparsesplatError(
+                    f"{self.root} is not a workspace, and its {taken[0]} would be overwritten. Choose another folder with -w."
+                )
             write_json(self.root / WORKSPACE_MARKER, {"format": FORMAT, "version": VERSION})
             self.exists = True
         try:
             with FileLock(self.root / ".lock", timeout=0):
                 yield
         except Timeout:
-            raise SparsesplatError(f"Another command is writing to {self.root}. Wait for it, or choose another workspace with -w.") from None
+            raise SparsesplatError(
+                f"Another command is writing to {self.root}. Wait for it, or choose another workspace with -w."
+            ) from None
 
     @contextmanager
     def drafting(self) -> Iterator[Path]:
@@ -101,12 +105,18 @@ class Workspace:
         finally:
             shutil.rmtree(folder, ignore_errors=True)
 
-    def commit(self, name: str, draft: Path, settings: dict[str, Any], inputs: dict[str, Any], result: dict[str, Any]) -> Record:
+    def commit(
+        self, name: str, draft: Path, settings: dict[str, Any], inputs: dict[str, Any], result: dict[str, Any]
+    ) -> Record:
         """Move a draft's files into place. Only files that the stage's last record lists are ever deleted."""
         made, last = sorted(path for path in draft.rglob("*") if path.is_file()), self.record(name)
         files = [path.relative_to(draft).as_posix() for path in made]
         record = Record(settings, inputs, result, files, digest_files(made, draft))
-        outdated = sorted({file for file in last.files if ".." not in file and not Path(file).anchor} - set(files)) if last else []
+        outdated = (
+            sorted({file for file in last.files if ".." not in file and not Path(file).anchor} - set(files))
+            if last
+            else []
+        )
         self.write_record(name, Record(settings, inputs, {}, files + outdated))  # an interruption leaves it unfinished
         for path, file in zip(made, files, strict=True):
             settle(path, self.root / file)

@@ -5,12 +5,27 @@ from gsplat.cuda import _torch_impl as plain
 
 
 def rasterization(
-    means, quats, scales, opacities, colors, viewmats, Ks, width, height, near_plane, eps2d, sh_degree, packed, render_mode
+    means,
+    quats,
+    scales,
+    opacities,
+    colors,
+    viewmats,
+    Ks,
+    width,
+    height,
+    near_plane,
+    eps2d,
+    sh_degree,
+    packed,
+    render_mode,
 ):
     """What `gsplat.rasterization` computes, for one camera."""
     assert not packed
     covariances, _ = plain._quat_scale_to_covar_preci(quats, scales, compute_preci=False)
-    _, means2d, depths, conics, _ = plain._fully_fused_projection(means, covariances, viewmats, Ks, width, height, eps2d)
+    _, means2d, depths, conics, _ = plain._fully_fused_projection(
+        means, covariances, viewmats, Ks, width, height, eps2d
+    )
     centre = -viewmats[0, :3, :3].T @ viewmats[0, :3, 3]
     features = (plain._spherical_harmonics(sh_degree, means - centre, colors) + 0.5).clamp_min(0)
     if render_mode == "RGB+D":

@@ -5,6 +5,7 @@ import pytest
 import torch
 from scipy.ndimage import gaussian_filter
 
+from sparsesplat import scores
 from sparsesplat.training import adam, loss
 
 
@@ -31,8 +32,8 @@ def test_scores_follow_the_papers():
     ma, mb = blur(a), blur(b)
     light = (2 * ma * mb + 1e-4) / (ma**2 + mb**2 + 1e-4)
     texture = (2 * blur(a * b) - 2 * ma * mb + 9e-4) / (blur(a * a) - ma**2 + blur(b * b) - mb**2 + 9e-4)
-    assert loss.ssim(a, b) == pytest.approx((light * texture).mean(), abs=1e-4)
-    assert loss.psnr(a, a + 0.1) == pytest.approx(20)
+    assert scores.ssim(a, b) == pytest.approx((light * texture).mean(), abs=1e-4)
+    assert scores.psnr(a, a + 0.1) == pytest.approx(20)
 
 
 @pytest.mark.parametrize("update", [adam._with_kernel, adam._with_torch])

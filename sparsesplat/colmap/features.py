@@ -52,7 +52,9 @@ def similar_pairs(database: Path, neighbours: int) -> list[tuple[int, int]]:
                 second, best = np.partition(ours @ theirs.T, -2)[:, -2:].T
                 votes[a, b] = votes[b, a] = np.sum(1 - best < 0.6 * (1 - second))
     pairs = {(a, b) for a in range(len(votes)) for b in (a + 1, a + 2) if b < len(votes)}
-    pairs |= {(a, int(b)) for a, row in enumerate(votes) for b in np.argsort(-row, kind="stable")[:neighbours] if a != b}
+    pairs |= {
+        (a, int(b)) for a, row in enumerate(votes) for b in np.argsort(-row, kind="stable")[:neighbours] if a != b
+    }
     return sorted({(min(pair), max(pair)) for pair in pairs})
 
 
@@ -65,7 +67,10 @@ def _largest(store: Any, number: int, count: int = 384) -> np.ndarray:
 def match(database: Path, shots: list[Shot], pairs: list[tuple[int, int]], effort: str, seed: int) -> None:
     listing = database.with_suffix(".pairs")
     options = {"num_threads": THREADS, "guided_matching": effort != "usual"}
-    checks = {"detect_watermark": False, "ransac": {"random_seed": seed, "max_error": 4.0 if effort == "paper" else 2.0}}
+    checks = {
+        "detect_watermark": False,
+        "ransac": {"random_seed": seed, "max_error": 4.0 if effort == "paper" else 2.0},
+    }
     for start in range(0, len(pairs), 32 * THREADS):
         advance("Matching", start, len(pairs))
         batch = pairs[start : start + 32 * THREADS]

@@ -59,7 +59,9 @@ def triangulate(database: Path, shots: list[Shot], two_view_tracks: bool, effort
     return unpack(model, shots)[1]
 
 
-def adjust(shots: list[Shot], tracks: Tracks, scale_px: float, focal: bool, distortion: bool) -> tuple[list[Shot], Tracks]:
+def adjust(
+    shots: list[Shot], tracks: Tracks, scale_px: float, focal: bool, distortion: bool
+) -> tuple[list[Shot], Tracks]:
     """Bundle adjustment that discounts errors beyond `scale_px`."""
     model, config = build(shots, tracks), pycolmap.BundleAdjustmentConfig()
     options = pycolmap.BundleAdjustmentOptions(refine_focal_length=focal, refine_extra_params=distortion)

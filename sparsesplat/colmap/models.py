@@ -57,7 +57,9 @@ def unpack(model: Any, shots: list[Shot]) -> tuple[list[Shot], Tracks]:
     """The shots that the model placed, with its poses and lenses, and its tracks."""
     images = [model.image(number) for number in sorted(model.reg_image_ids())]
     placed = [replace(shots[i.image_id - 1], lens=to_lens(i.camera), cam_from_world=pose_of(i)) for i in images]
-    seen = [(point.point3D_id, view, *point.xy) for view, i in enumerate(images) for point in i.get_observation_points2D()]
+    seen = [
+        (point.point3D_id, view, *point.xy) for view, i in enumerate(images) for point in i.get_observation_points2D()
+    ]
     table = np.array(seen).reshape(-1, 4)
     ids, point_idx = np.unique(table[:, 0].astype(int), return_inverse=True)
     points = np.array([model.point3D(number).xyz for number in ids]).reshape(-1, 3)

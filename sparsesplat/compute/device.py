@@ -28,7 +28,9 @@ def choose_device(wanted: Device) -> torch.device:
         return torch.device("cpu")
     problem = _gsplat_problem() if torch.cuda.is_available() else "torch finds no CUDA GPU"
     if problem and wanted == "cuda":
-        raise SparsesplatError(f"CUDA cannot be used: {problem}. Install torch for CUDA and the CUDA toolkit, or use --device cpu.")
+        raise SparsesplatError(
+            f"CUDA cannot be used: {problem}. Install torch for CUDA and the CUDA toolkit, or use --device cpu."
+        )
     if problem:
         log.warning("Using the CPU, because %s. gsplat needs the CUDA toolkit (nvcc).", problem)
     return torch.device("cpu" if problem else "cuda")

@@ -140,7 +140,9 @@ def _address(context: Any, builder: Any, signature: Any, args: Any) -> Any:
     kind, index = signature.args[:2]
     pairs = zip(cgutils.unpack_tuple(builder, args[1]), index, strict=True) if kind.ndim > 1 else [(args[1], index)]
     indices = [context.cast(builder, value, integer, types.intp) for value, integer in pairs]
-    first = cgutils.get_item_pointer(context, builder, kind, context.make_array(kind)(context, builder, args[0]), indices)
+    first = cgutils.get_item_pointer(
+        context, builder, kind, context.make_array(kind)(context, builder, args[0]), indices
+    )
     return builder.bitcast(first, _FLOATS.as_pointer())
 
 

@@ -28,7 +28,12 @@ class Source:
         if self.kind == "transforms":
             frames = [(path, frame) for path in self.poses for frame in read_frames(path)[1]]
             keys = "file_path", "mask_path", "depth_file_path"
-            named = [self.resolve(path, frame[key], key == "file_path") for path, frame in frames for key in keys if key in frame]
+            named = [
+                self.resolve(path, frame[key], key == "file_path")
+                for path, frame in frames
+                for key in keys
+                if key in frame
+            ]
             return [*self.poses, *filter(None, named)]
         poses = [file for path in self.poses for file in (sorted(path.iterdir()) if path.is_dir() else [path])]
         return [*filter(Path.is_file, poses), *list_photos(self.photo_folder, deep=self.kind == "colmap")]
@@ -60,8 +65,15 @@ def discover(path: Path, images: str | None = None) -> Source:
     if path.is_file() or (root / "transforms.json").is_file():
         return Source("transforms", root, (path if path.is_file() else root / "transforms.json",), folder)
     if (root / "transforms_train.json").is_file():
-        return Source("transforms", root, tuple(filter(Path.is_file, (root / f"transforms_{part}.json" for part in ("train", "test")))), folder)
-    places = [place for name in ("sparse", "colmap/sparse") for place in (root / name, *sorted((root / name).glob("*")))]
+        return Source(
+            "transforms",
+            root,
+            tuple(filter(Path.is_file, (root / f"transforms_{part}.json" for part in ("train", "test")))),
+            folder,
+        )
+    places = [
+        place for name in ("sparse", "colmap/sparse") for place in (root / name, *sorted((root / name).glob("*")))
+    ]
     if models := [place for place in places if (place / "images.bin").is_file() or (place / "images.txt").is_file()]:
         return Source("colmap", root, tuple(models), folder)
     if (root / "poses_bounds.npy").is_file():
@@ -92,7 +104,9 @@ def list_photos(folder: Path, deep: bool = False) -> list[Path]:
         children[:] = sorted(
             name
             for name in children
-            if not (name.startswith(".") or _NOT_PHOTOS.fullmatch(name) or Path(parent, name, WORKSPACE_MARKER).exists())
+            if not (
+                name.startswith(".") or _NOT_PHOTOS.fullmatch(name) or Path(parent, name, WORKSPACE_MARKER).exists()
+            )
         )
         found += _photos_in(Path(parent))
     return found

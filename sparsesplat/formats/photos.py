@@ -70,7 +70,10 @@ def read_photo(path: Path, size: tuple[int, int] | None = None, upright: bool = 
     with _opened(path) as image:
         profile = image.info.get("icc_profile")
         if size and image.width % 8 == image.height % 8 == 0:  # otherwise JPEG's own reduction shifts the pixels
-            image.draft(None, (max(size), max(size) * min(image.size) // max(image.size))[:: 1 if image.width > image.height else -1])
+            image.draft(
+                None,
+                (max(size), max(size) * min(image.size) // max(image.size))[:: 1 if image.width > image.height else -1],
+            )
         image.load()
         if upright:
             ImageOps.exif_transpose(image, in_place=True)
@@ -80,7 +83,9 @@ def read_photo(path: Path, size: tuple[int, int] | None = None, upright: bool = 
         if image.mode != "CMYK":
             image = image.convert("RGBA" if image.has_transparency_data else "RGB")
         image = _in_srgb(image.resize(size or image.size, Image.Resampling.LANCZOS), profile)
-    return with_alpha(np.asarray(image)[..., :3], np.asarray(image)[..., 3]) if image.mode == "RGBA" else np.array(image)
+    return (
+        with_alpha(np.asarray(image)[..., :3], np.asarray(image)[..., 3]) if image.mode == "RGBA" else np.array(image)
+    )
 
 
 def _in_srgb(image: Image.Image, profile: bytes | None) -> Image.Image:
@@ -104,7 +109,9 @@ def read_mask(path: Path, size: tuple[int, int], upright: bool = False) -> np.nd
     """(height, width) bool: true where the mask is light and opaque."""
     with _opened(path) as image:
         image = (ImageOps.exif_transpose(image) if upright else image).resize(size, Image.Resampling.NEAREST)
-        values = np.asarray(image if image.mode.startswith(("I", "F")) else image.convert("RGBA").convert("RGBa").convert("RGB"))
+        values = np.asarray(
+            image if image.mode.startswith(("I", "F")) else image.convert("RGBA").convert("RGBa").convert("RGB")
+        )
     values = values.max(2) if values.ndim == 3 else values
     return values > values.max() / 2
 

@@ -26,7 +26,9 @@ def read_dataset(source: Source, colmap: Colmap) -> list[Shot]:
     else:
         shots = [shot for path in source.poses for shot in read_transforms(source, path)]
     if missing := [shot.path.name for shot in shots if not shot.path.is_file()]:
-        log.warning("Left out %d of %d cameras, whose pictures are missing: %s.", len(missing), len(shots), listed(missing))
+        log.warning(
+            "Left out %d of %d cameras, whose pictures are missing: %s.", len(missing), len(shots), listed(missing)
+        )
     return sorted(named([shot for shot in shots if shot.path.is_file()]), key=lambda shot: shot.name)
 
 
@@ -95,7 +97,11 @@ def _transforms_lens(fields: dict[str, Any], size: tuple[int, int], where: str) 
     def focal(axis: str, side: int) -> float | None:
         if f"fl_{axis}" in fields:
             return float(fields[f"fl_{axis}"])
-        angle = math.radians(float(fields[f"{axis}_fov"])) if f"{axis}_fov" in fields else fields.get(f"camera_angle_{axis}")
+        angle = (
+            math.radians(float(fields[f"{axis}_fov"]))
+            if f"{axis}_fov" in fields
+            else fields.get(f"camera_angle_{axis}")
+        )
         return None if angle is None else side / 2 / math.tan(float(angle) / 2)
 
     fx, fy = focal("x", size[0]), focal("y", size[1])
@@ -104,11 +110,17 @@ def _transforms_lens(fields: dict[str, Any], size: tuple[int, int], where: str) 
     pinhole = (fx or fy or 0, fy or fx or 0, float(fields.get("cx", size[0] / 2)), float(fields.get("cy", size[1] / 2)))
     terms = fields.get("distortion_params") or [fields.get(key, 0) for key in ("k1", "k2", "k3", "k4", "p1", "p2")]
     k1, k2, k3, k4, p1, p2 = map(float, terms)
-    model = "EQUIRECTANGULAR" if fields.get("latlong") or fields.get("equirectangular") else fields.get("camera_model", "OPENCV")
+    model = (
+        "EQUIRECTANGULAR"
+        if fields.get("latlong") or fields.get("equirectangular")
+        else fields.get("camera_model", "OPENCV")
+    )
     if model == "OPENCV_FISHEYE" or fields.get("is_fisheye"):
         return Lens("OPENCV_FISHEYE", *size, (*pinhole, k1, k2, k3, k4))
     if model not in _PERSPECTIVE or k4:
-        raise SparsesplatError(f"{where}: the {model} camera model{' with k4' * bool(k4)} is not supported. Undistort the pictures first.")
+        raise SparsesplatError(
+            f"{where}: the {model} camera model{' with k4' * bool(k4)} is not supported. Undistort the pictures first."
+        )
     return Lens("FULL_OPENCV", *size, (*pinhole, k1, k2, p1, p2, k3, 0, 0, 0))
 
 
@@ -136,10 +148,16 @@ def _read_colmap(source: Source, colmap: Colmap) -> list[Shot]:
     models = {folder: colmap("models.read", folder) for folder in source.poses}
     folder = max(models, key=lambda folder: len(models[folder]))
     if len(models) > 1:
-        log.warning("Of %d COLMAP models, using %s: it places the most photos. Move it away to use another.", len(models), folder)
+        log.warning(
+            "Of %d COLMAP models, using %s: it places the most photos. Move it away to use another.",
+            len(models),
+            folder,
+        )
     shots = []
     for name, lens, pose in sorted(models[folder], key=lambda image: image[0]):
         where, picture = f"{folder}, image {name}", source.resolve(source.photo_folder / "-", name)
         world_from_cam = np.c_[pose[:3, :3].T, -pose[:3, :3].T @ pose[:3, 3]]
-        shots.append(Shot("", picture or source.photo_folder / name, _checked(lens, where), _rigid(world_from_cam, where)))
+        shots.append(
+            Shot("", picture or source.photo_folder / name, _checked(lens, where), _rigid(world_from_cam, where))
+        )
     return shots

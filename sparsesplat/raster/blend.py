@@ -11,11 +11,43 @@ import numpy as np
 
 from sparsesplat.compute.jit import inline, kernel, tasks
 from sparsesplat.compute.lanes import (
-    LANES, Lanes, exp2, floor, greater, lesser, load, magnitude, neg, ramp, some, spread, sqrt, store, total, where,
+    LANES,
+    Lanes,
+    exp2,
+    floor,
+    greater,
+    lesser,
+    load,
+    magnitude,
+    neg,
+    ramp,
+    some,
+    spread,
+    sqrt,
+    store,
+    total,
+    where,
 )
 from sparsesplat.raster.layout import (
-    BLUE, BOTTOM, DEPTH, GREEN, LEFT, MAX_ALPHA, MIN_ALPHA, MIN_LIGHT, PEAK, RED, RIGHT, TILE_HEIGHT, TILE_WIDTH, TOP,
-    XX, XY, YY, X, Y,
+    BLUE,
+    BOTTOM,
+    DEPTH,
+    GREEN,
+    LEFT,
+    MAX_ALPHA,
+    MIN_ALPHA,
+    MIN_LIGHT,
+    PEAK,
+    RED,
+    RIGHT,
+    TILE_HEIGHT,
+    TILE_WIDTH,
+    TOP,
+    XX,
+    XY,
+    YY,
+    X,
+    Y,
 )
 
 CUTOFF = math.log2(MIN_ALPHA)
@@ -88,7 +120,10 @@ def plan_strips(pairs: np.ndarray, i: int, left: int, top: int, spans: np.ndarra
         bend = lesser(xy * xy - 4 * xx * yy, -1e-30)
         peak_dx = xy * sqrt(room / (xx * bend))  # where the ellipse reaches furthest down
         near = ramp() * LANES + 0.5 + (left + x0) - pairs[i, X]
-        up, down = lesser(greater(neg(peak_dx), near), near + (LANES - 1)), lesser(greater(peak_dx, near), near + (LANES - 1))
+        up, down = (
+            lesser(greater(neg(peak_dx), near), near + (LANES - 1)),
+            lesser(greater(peak_dx, near), near + (LANES - 1)),
+        )
         first = greater(floor(y + half * (xy * up - sqrt(greater(bend * up * up - 4 * yy * room, 0)))), first)
         last = lesser(floor(y + half * (xy * down + sqrt(greater(bend * down * down - 4 * yy * room, 0)))), last)
     store(spans, (0, 0), first)
@@ -123,8 +158,13 @@ def absorb(state: np.ndarray, at: int, strength: Lanes) -> Any:
 
 @kernel
 def blend(
-    queue: np.ndarray, pairs: np.ndarray, starts: np.ndarray, order: np.ndarray, with_depth: bool,
-    background: np.ndarray, picture: np.ndarray,
+    queue: np.ndarray,
+    pairs: np.ndarray,
+    starts: np.ndarray,
+    order: np.ndarray,
+    with_depth: bool,
+    background: np.ndarray,
+    picture: np.ndarray,
 ) -> None:
     """Draw into `picture` (5, height, width), and leave each tile's depth order in `order`."""
     state, counts = np.empty(TILE_HEIGHT * ROW, np.float32), np.empty((4, 256), np.uint32)
@@ -175,8 +215,15 @@ def blend(
 
 @kernel
 def blend_backward(
-    queue: np.ndarray, pairs: np.ndarray, starts: np.ndarray, order: np.ndarray, with_depth: bool, picture: np.ndarray,
-    d_colour: np.ndarray, d_extras: np.ndarray, d_pairs: np.ndarray,
+    queue: np.ndarray,
+    pairs: np.ndarray,
+    starts: np.ndarray,
+    order: np.ndarray,
+    with_depth: bool,
+    picture: np.ndarray,
+    d_colour: np.ndarray,
+    d_extras: np.ndarray,
+    d_pairs: np.ndarray,
 ) -> None:
     """Fill `d_pairs`, front to back. REST is the loss's gradient dotted with all that is still to be drawn.
 

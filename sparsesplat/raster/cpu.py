@@ -22,8 +22,15 @@ def as_array(tensor: Tensor) -> np.ndarray:
 class _Rasterise(torch.autograd.Function):
     @staticmethod
     def forward(
-        ctx: Any, table: Tensor, pose: Tensor, camera: Camera, degree: int, background: tuple[float, float, float],
-        keep: Tensor | None, with_depth: bool, on_screen_gradient: Callable[[Tensor], None] | None,
+        ctx: Any,
+        table: Tensor,
+        pose: Tensor,
+        camera: Camera,
+        degree: int,
+        background: tuple[float, float, float],
+        keep: Tensor | None,
+        with_depth: bool,
+        on_screen_gradient: Callable[[Tensor], None] | None,
     ) -> tuple[Tensor, Tensor]:
         count, (rotation, translation) = table.shape[1], np.hsplit(as_array(pose)[:3], [3])
         intrinsics = camera.fx, camera.fy, camera.cx, camera.cy, camera.width, camera.height

@@ -11,8 +11,14 @@ from sparsesplat.raster.layout import DILATION, NEAR
 
 
 def rasterise(
-    table: Tensor, pose: Tensor, camera: Camera, degree: int, background: tuple[float, float, float],
-    keep: Tensor | None, with_depth: bool, on_screen_gradient: Callable[[Tensor], None] | None,
+    table: Tensor,
+    pose: Tensor,
+    camera: Camera,
+    degree: int,
+    background: tuple[float, float, float],
+    keep: Tensor | None,
+    with_depth: bool,
+    on_screen_gradient: Callable[[Tensor], None] | None,
 ) -> tuple[Tensor, Tensor]:
     import gsplat
 

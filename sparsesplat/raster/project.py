@@ -11,11 +11,41 @@ import numpy as np
 
 from sparsesplat.compute.jit import inline, kernel, tasks
 from sparsesplat.compute.lanes import (
-    LANES, Lanes, exp2, floor, greater, lesser, load, log2, neg, ramp, some, spread, sqrt, store, total, where,
+    LANES,
+    Lanes,
+    exp2,
+    floor,
+    greater,
+    lesser,
+    load,
+    log2,
+    neg,
+    ramp,
+    some,
+    spread,
+    sqrt,
+    store,
+    total,
+    where,
 )
 from sparsesplat.gaussians import LOG_SCALE, LOGIT, MEAN, SH, SH_C0, WXYZ
 from sparsesplat.raster.layout import (
-    BOTTOM, CHUNK, DEPTH, DILATION, FAR, GRADIENT_FIELDS, LEFT, MIN_ALPHA, NEAR, PEAK, RED, RIGHT, TOP, XX, XY, YY, X, Y,
+    BOTTOM,
+    CHUNK,
+    DEPTH,
+    DILATION,
+    FAR,
+    GRADIENT_FIELDS,
+    LEFT,
+    MIN_ALPHA,
+    NEAR,
+    PEAK,
+    RED,
+    RIGHT,
+    TOP,
+    XX,
+    X,
+    Y,
 )
 
 LOG2_E = math.log2(math.e)
@@ -226,8 +256,17 @@ def colour_backward(
 
 @kernel
 def project_backward(
-    queue: np.ndarray, table: np.ndarray, lens: np.ndarray, degree: int, splats: np.ndarray, starts: np.ndarray,
-    owners: np.ndarray, d_pairs: np.ndarray, d_table: np.ndarray, d_lens: np.ndarray, d_screen: np.ndarray,
+    queue: np.ndarray,
+    table: np.ndarray,
+    lens: np.ndarray,
+    degree: int,
+    splats: np.ndarray,
+    starts: np.ndarray,
+    owners: np.ndarray,
+    d_pairs: np.ndarray,
+    d_table: np.ndarray,
+    d_lens: np.ndarray,
+    d_screen: np.ndarray,
 ) -> None:
     """From the gradient of each splat in each tile to `d_table`, `d_screen` (2, N) and `d_lens` (chunks, 15).
 

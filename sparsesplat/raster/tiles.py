@@ -46,7 +46,12 @@ def count_pairs(queue: np.ndarray, splats: np.ndarray, gaussians: int, counts: n
 
 @kernel
 def fill_pairs(
-    queue: np.ndarray, splats: np.ndarray, gaussians: int, starts: np.ndarray, columns: int, pairs: np.ndarray,
+    queue: np.ndarray,
+    splats: np.ndarray,
+    gaussians: int,
+    starts: np.ndarray,
+    columns: int,
+    pairs: np.ndarray,
     owners: np.ndarray,
 ) -> None:
     """Copy each splat to its tiles' `pairs`; `owners` gets its position in its chunk."""

@@ -30,7 +30,11 @@ def shot_of(view: View) -> Shot:
 
 
 def match(
-    colmap: Colmap, shots: list[Shot], pictures: list[np.ndarray], effort: str, seed: int,
+    colmap: Colmap,
+    shots: list[Shot],
+    pictures: list[np.ndarray],
+    effort: str,
+    seed: int,
     pairs: list[tuple[int, int]] | None = None,
 ) -> Matches:
     """`effort` is "usual", "hard" (for wide baselines) or "paper" (EAP-GS's settings)."""

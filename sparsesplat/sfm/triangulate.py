@@ -12,12 +12,16 @@ from sparsesplat.sfm.matching import NEIGHBOURS, Matches, match, shot_of
 from sparsesplat.survey import Tracks
 
 
-def sparse_points(colmap: Colmap, views: list[View], effort: str, seed: int, with_coarse: bool = False) -> tuple[Tracks, Tracks]:
+def sparse_points(
+    colmap: Colmap, views: list[View], effort: str, seed: int, with_coarse: bool = False
+) -> tuple[Tracks, Tracks]:
     """All the features that can be triangulated and, if wanted, only those that three photos see."""
     centres, axes = np.array([v.camera.centre for v in views]), np.array([v.camera.rotation[2] for v in views])
     apart = np.linalg.norm(centres[:, None] - centres, axis=2)
     if not apart.max() > 0:
-        raise SparsesplatError("All training cameras are in one place, so there is no parallax. Add photos from elsewhere.")
+        raise SparsesplatError(
+            "All training cameras are in one place, so there is no parallax. Add photos from elsewhere."
+        )
     frame = Frame(centres.mean(0), float(apart.max()))  # COLMAP's solvers expect numbers near 1
     views = [replace(view, camera=frame.local_camera(view.camera)) for view in views]
     nearest = np.argsort(apart / apart.max() + (1 - axes @ axes.T), kind="stable")[:, : NEIGHBOURS + 1]
@@ -53,7 +57,9 @@ def _check_poses(views: list[View], matches: Matches) -> None:
         errors = intersect(views[a].camera, views[b].camera, pixels)[1]
         matched[[a, b]] += len(pixels)
         fitting[[a, b]] += np.sum(errors < 0.005 * max(views[a].pixels.shape))
-    if wrong := [view.name for view, all_, fit in zip(views, matched, fitting, strict=True) if all_ >= 60 and fit < 0.15 * all_]:
+    if wrong := [
+        view.name for view, all_, fit in zip(views, matched, fitting, strict=True) if all_ >= 60 and fit < 0.15 * all_
+    ]:
         raise SparsesplatError(
             f"The cameras of {listed(wrong)} do not fit the photos: features that match do not meet in space. Check "
             "that the poses are camera-to-world with the format's axes, or give the photo folder alone to find new ones."

@@ -1,18 +1,39 @@
 """Which stages are up to date, and building those that are not. Nothing heavy is imported until there is work."""
 
 import importlib
+import shlex
 import time
-from collections.abc import Callable
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from sparsesplat.errors import SparsesplatError
 from sparsesplat.files import digest, digest_files
-from sparsesplat.formats.discover import discover, list_photos
+from sparsesplat.formats.discover import discover
 from sparsesplat.progress import log
-from sparsesplat.settings import PRESETS, Compute, DensifySettings, Seeded, SfmSettings, TrainSettings
+from sparsesplat.settings import (
+    Compute,
+    DensifySettings,
+    EvalSettings,
+    Seeded,
+    SfmSettings,
+    TrainSettings,
+    UpsampleSettings,
+)
 from sparsesplat.workspace import MODELS, Record, Workspace
+
+if TYPE_CHECKING:
+    from sparsesplat.stages.scene import Scene
+
+STAGES: dict[str, type[Seeded]] = {
+    "sfm": SfmSettings,
+    "densify": DensifySettings,
+    "upsample": UpsampleSettings,  # part of the chain only once it has been asked for
+    "train": TrainSettings,
+    "eval": EvalSettings,
+}
 
 
 @dataclass(frozen=True)
@@ -25,69 +46,74 @@ class Job:
     key: str  # a digest of the stage's inputs
 
 
-def _sfm_inputs(settings: SfmSettings) -> dict[str, Any]:
-    def source() -> str:
-        found = discover(settings.source, settings.images)
-        return digest_files(found.files(), found.root)
-
-    return {"source": source, "masks": lambda: settings.masks and digest_files(list_photos(settings.masks, True), settings.masks)}
-
-
-def _densify_inputs(settings: DensifySettings) -> dict[str, Any]:
-    preset = PRESETS[settings.preset]
-    method = None if settings.points else settings.method or preset.method
-    # Only these presets change the points, so moving between the others keeps the cloud.
-    effort = settings.preset in (("fast", "best", "eap-gs") if method == "stereo" else ("eap-gs",))
-    return {"method": method, "preset": settings.preset if effort else None}
-
-
-def _train_inputs(settings: TrainSettings) -> dict[str, Any]:
-    return {"model": settings.model or PRESETS[settings.preset].model}
-
-
-STAGES: dict[str, tuple[type[Seeded], Callable[[Any], dict[str, Any]]]] = {
-    "sfm": (SfmSettings, _sfm_inputs),
-    "densify": (DensifySettings, _densify_inputs),
-    "train": (TrainSettings, _train_inputs),
-}
-
-
 def recorded(workspace: Workspace, stage: str) -> Any:
     """The settings that a stage last ran with, or None."""
     record = workspace.record(stage)
-    return record and STAGES[stage][0].from_json(record.settings)
+    return record and STAGES[stage].from_json(record.settings)
 
 
-def inputs_of(workspace: Workspace, stage: str, settings: Seeded, before: Record | None) -> dict[str, Any]:
-    """The settings, with each path replaced by a digest of its content, and all that the earlier stages made."""
-    inputs, last = vars(settings) | STAGES[stage][1](settings), workspace.record(stage)
-    for name, value in vars(settings).items():
-        if isinstance(value, Path) and value.exists():
-            inputs[name] = inputs[name]() if callable(inputs[name]) else digest_files([value], value)
-        elif isinstance(value, Path) and last and last.settings.get(name) == str(value.absolute()):
+def build(
+    workspace: Workspace, asked: Mapping[str, Seeded], compute: Compute, earlier: Mapping[str, Seeded] | None = None
+) -> dict[str, Any]:
+    """Bring the `asked` stages up to date, after those before them, which keep their settings unless `earlier` has new ones."""
+    names = list(STAGES)[: max(map(list(STAGES).index, asked)) + 1]
+    plan = {stage: asked.get(stage) or (earlier or {}).get(stage) or recorded(workspace, stage) for stage in names}
+    if not plan["sfm"]:
+        raise _no_reconstruction(workspace)
+    if "densify" in plan:
+        plan["densify"] = plan["densify"] or DensifySettings()
+    # Before anything is written, so that a mistyped path leaves no trace.
+    inputs = {stage: _inputs(workspace, stage, settings) for stage, settings in plan.items() if settings}
+    results, before = {}, None
+    with workspace.writing():
+        for stage, own in inputs.items():
+            before = _ensure(workspace, stage, plan[stage], own | _after(before), compute, stage in asked)
+            results[stage] = _located(workspace, before)
+    return results
+
+
+def _inputs(workspace: Workspace, stage: str, settings: Seeded) -> dict[str, Any]:
+    """What shapes the result, with each path replaced by a digest of its content."""
+    inputs, last = settings.shaping(), workspace.record(stage)
+    for name, path in vars(settings).items():
+        if not isinstance(path, Path):
+            continue
+        if path.exists() and name == "source":
+            source = discover(path, inputs.get("images"))
+            inputs[name] = digest_files(source.files(), source.root)
+        elif path.exists():
+            inputs[name] = digest_files(
+                sorted(filter(Path.is_file, path.rglob("[!.]*"))) if path.is_dir() else [path], path
+            )
+        elif last and last.settings.get(name) == str(path.absolute()):
             inputs[name] = last.inputs[name]  # the original has moved away, and the workspace stands alone
-        elif isinstance(value, Path):
-            raise SparsesplatError(f"{value} does not exist.")
-    inputs["after"] = before and digest([before.inputs.get("after"), before.output])
-    return {name: value for name, value in inputs.items() if value is not None and not callable(value)}
+        else:
+            raise SparsesplatError(f"{path} does not exist. Check the path.")
+    return {name: value for name, value in inputs.items() if value is not None}
 
 
-def ensure(workspace: Workspace, stage: str, settings: Seeded, before: Record | None, compute: Compute, asked: bool) -> Record:
-    """Bring a stage up to date. One that was not `asked` for is neither forced nor touched."""
-    inputs = inputs_of(workspace, stage, settings, before)
-    name = f"{MODELS}/{digest(inputs)}/train" if stage == "train" else stage
-    record = workspace.record(name)
+def _after(before: Record | None) -> dict[str, str]:
+    """A digest of all that the earlier stages made."""
+    return {"after": digest([before.inputs.get("after"), before.output])} if before else {}
+
+
+def _ensure(
+    workspace: Workspace, stage: str, settings: Seeded, inputs: dict[str, Any], compute: Compute, asked: bool
+) -> Record:
+    """A stage that was not `asked` for is neither forced nor touched."""
+    name, options = f"{MODELS}/{digest(inputs)}/train" if stage == "train" else stage, _as_options(settings.to_json())
+    record, title = workspace.record(name), f"{stage} {options}".strip()
     if record and record.inputs == inputs and workspace.is_whole(record) and not (asked and compute.force):
-        log.info("%s is up to date%s.", stage, describe(settings.to_json()))
+        log.info("Up to date: %s.", title)
         record = replace(record, settings=settings.to_json())
     else:
-        why = "" if asked else f", which is {'stale' if record else 'missing'}"
-        log.info("Running %s%s%s.", stage, describe(settings.to_json()), why)
+        log.info("Running %s%s.", title, "" if asked else f", which is {'stale' if record else 'missing'}")
         from sparsesplat.compute import threads
 
-        start, build = time.perf_counter(), importlib.import_module(f"sparsesplat.stages.{stage}").build
+        work = importlib.import_module(f"sparsesplat.stages.{stage}").build
         with workspace.drafting() as draft, threads.limit(compute.threads):
-            result = build(Job(workspace, draft, compute, digest(inputs)), settings)
+            start = time.perf_counter()
+            result = work(Job(workspace, draft, compute, digest(inputs)), settings)
             result = {"seconds": round(time.perf_counter() - start, 3)} | result
             record = workspace.commit(name, draft, settings.to_json(), inputs, result)
     if record != workspace.record(stage):
@@ -97,37 +123,97 @@ def ensure(workspace: Workspace, stage: str, settings: Seeded, before: Record | 
     return record
 
 
-def describe(settings: dict[str, Any]) -> str:
-    """The settings as the options that would choose them."""
-    plain = {("seed", 0), ("preset", "default")}
-    options = [f"--{name.replace('_', '-')} {value}" for name, value in settings.items() if name != "source" and (name, value) not in plain]
-    return f" ({' '.join(options)})" if options else ""
+def _located(workspace: Workspace, record: Record) -> dict[str, Any]:
+    """Records hold paths from the workspace's root, so that it can move."""
+    return {name: str(workspace.root / value) if name == "model" else value for name, value in record.result.items()}
 
 
-def states(workspace: Workspace) -> dict[str, str]:
+def _as_options(settings: dict[str, Any]) -> str:
+    plain = [("seed", 0), ("preset", "default"), ("lpips", False)]
+    chosen = {name: value for name, value in settings.items() if name != "source" and (name, value) not in plain}
+    return " ".join(
+        f"--{name.replace('_', '-')}" + ("" if value is True else f" {shlex.quote(str(value))}")
+        for name, value in chosen.items()
+    )
+
+
+def _no_reconstruction(workspace: Workspace) -> SparsesplatError:
+    return SparsesplatError(
+        f"There are no cameras in {workspace.root} yet. Run: sparsesplat run PHOTOS -w {shlex.quote(str(workspace.root))}"
+    )
+
+
+def _states(workspace: Workspace, last: str) -> dict[str, str]:
     """Whether each stage is "done", "stale" or "missing"."""
     found, before, sound = {}, None, True
-    for stage in STAGES:
-        record = workspace.record(stage)
-        if record is None:
+    for stage in list(STAGES)[: list(STAGES).index(last) + 1]:
+        if record := workspace.record(stage):
+            try:
+                inputs = _inputs(workspace, stage, recorded(workspace, stage)) | _after(before)
+            except SparsesplatError:  # the input has been broken since
+                inputs = {}
+            sound = sound and workspace.is_whole(record) and record.inputs == inputs
+            found[stage], before = "done" if sound else "stale", record
+        elif stage != "upsample":
             found[stage], sound = "missing", False
-            continue
-        try:
-            sound = sound and workspace.is_whole(record) and record.inputs == inputs_of(workspace, stage, recorded(workspace, stage), before)
-        except SparsesplatError:  # the input has been broken since
-            sound = False
-        found[stage], before = "done" if sound else "stale", record
     return found
 
 
-def require(workspace: Workspace, stage: str) -> Record:
-    """The stage's record, for commands that never build it."""
-    found, record = states(workspace), workspace.record(stage)
-    if found[stage] == "done" and record:
+def status(workspace: Workspace) -> dict[str, Any]:
+    states = _states(workspace, "eval")
+    records = {stage: workspace.record(stage) for stage in states}
+    stages = {
+        stage: {"state": states[stage], "options": _as_options(r.settings) if r else ""} for stage, r in records.items()
+    }
+    models = [
+        _located(workspace, record)
+        | {
+            "options": _as_options(record.settings),
+            "current": bool(records["train"] and record.inputs == records["train"].inputs),
+        }
+        for record in workspace.kept_models()
+        if workspace.is_whole(record)
+    ]
+    return {"stages": stages, "models": models}
+
+
+def _trained(workspace: Workspace) -> Record:
+    """The current model's record, for commands that never train."""
+    states, record = _states(workspace, "train"), workspace.record("train")
+    if states["train"] == "done" and record:
         return record
-    if found["sfm"] == "missing":
-        raise SparsesplatError(f"There is no reconstruction in {workspace.root}. Run: sparsesplat run PHOTOS -w {workspace.root}")
-    problem = f"is out of date, because its inputs changed" if record else "does not exist yet"
-    what = "model" if stage == "train" else f"result of {stage}"
-    options = describe(record.settings).replace(" (", " ").rstrip(")") if record else ""
-    raise SparsesplatError(f"The {what} in {workspace.root} {problem}. Run: sparsesplat {stage}{options} -w {workspace.root}")
+    if states["sfm"] == "missing":
+        raise _no_reconstruction(workspace)
+    problem = "is out of date, because its inputs changed" if record else "has not been trained yet"
+    command = " ".join(
+        filter(
+            None, ["sparsesplat train", record and _as_options(record.settings), "-w", shlex.quote(str(workspace.root))]
+        )
+    )
+    raise SparsesplatError(f"The model in {workspace.root} {problem}. Run: {command}")
+
+
+@contextmanager
+def opened(workspace: Workspace, compute: Compute) -> Iterator["Scene"]:
+    path = workspace.root / _trained(workspace).result["model"]
+    from sparsesplat.compute import device, threads
+    from sparsesplat.model import Model
+    from sparsesplat.stages.scene import Scene
+
+    with threads.limit(compute.threads), device.using(compute.device) as chosen:
+        yield Scene(workspace, Model.load(path).to(chosen))
+
+
+def scored(workspace: Workspace, settings: EvalSettings, compute: Compute) -> dict[str, Any]:
+    """`eval` keeps a record like any stage, but takes no lock: it writes only whole files."""
+    inputs, record = _after(_trained(workspace)) | _inputs(workspace, "eval", settings), workspace.record("eval")
+    if record and record.inputs == inputs and workspace.is_whole(record) and not compute.force:
+        log.info("Up to date: %s.", f"eval {_as_options(record.settings)}".strip())
+        workspace.touch("eval")
+        return record.result
+    with opened(workspace, compute) as scene:
+        from sparsesplat.stages.evaluate import evaluate
+
+        result = evaluate(scene, settings)
+    workspace.write_record("eval", Record(settings.to_json(), inputs, result, output=digest(result)))
+    return result

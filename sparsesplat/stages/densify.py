@@ -31,7 +31,9 @@ def build(job: Job, settings: DensifySettings) -> dict[str, Any]:
         from sparsesplat import apa, stereo  # slow imports, made while COLMAP starts
 
         views = read_views(job.workspace, split.train)
-        loose, coarse = sparse_points(colmap, views, preset.features, settings.seed, with_coarse=method in ("apa", "none"))
+        loose, coarse = sparse_points(
+            colmap, views, preset.features, settings.seed, with_coarse=method in ("apa", "none")
+        )
     given = _read_points(settings.points, views) if settings.points else None
     if not given and len(loose.points) < FEWEST_POINTS:
         raise SparsesplatError(
@@ -40,7 +42,10 @@ def build(job: Job, settings: DensifySettings) -> dict[str, Any]:
         )
     frame = Frame.around(given[0] if given else loose.points, [view.camera for view in views])
     gains = np.ones((len(views), 3)) if preset.paper else exposure_gains(views, loose)
-    views = [replace(exposed(view, gain), camera=frame.local_camera(view.camera)) for view, gain in zip(views, gains, strict=True)]
+    views = [
+        replace(exposed(view, gain), camera=frame.local_camera(view.camera))
+        for view, gain in zip(views, gains, strict=True)
+    ]
     loose, coarse = (replace(tracks, points=frame.local(tracks.points)) for tracks in (loose, coarse))
     pixels = int(np.median([view.alpha.size for view in views]))
     budget, result = preset.gaussians_for(len(views), pixels), {}
@@ -49,7 +54,10 @@ def build(job: Job, settings: DensifySettings) -> dict[str, Any]:
     elif method == "stereo":
         cloud = stereo.dense_cloud(views, loose, preset.cells_for(pixels), budget, rng)
     elif method == "apa":
-        cloud, result = apa.augment(views, coarse, loose, preset.cells_for(pixels), rng), {"coarse_points": len(coarse.points)}
+        cloud, result = (
+            apa.augment(views, coarse, loose, preset.cells_for(pixels), rng),
+            {"coarse_points": len(coarse.points)},
+        )
     else:
         tracks = coarse if len(coarse.points) >= FEWEST_POINTS else loose  # two photos have no three-view tracks
         cloud = Cloud.of(tracks.points, track_colours(tracks, views))

@@ -54,5 +54,8 @@ def write_start(path: Path, start: Start) -> None:
 
 def read_start(workspace: Workspace) -> Start:
     arrays = read_arrays(workspace.root / POINTS)
-    cloud, frame = Cloud(*(arrays[field.name] for field in fields(Cloud))), Frame(arrays["origin"], float(arrays["scale"]))
+    cloud, frame = (
+        Cloud(*(arrays[field.name] for field in fields(Cloud))),
+        Frame(arrays["origin"], float(arrays["scale"])),
+    )
     return Start(cloud, frame, Split(arrays["train"].tolist(), arrays["test"].tolist()), arrays["gains"])

@@ -17,7 +17,9 @@ from sparsesplat.stereo.pairs import Search, plan_search
 from sparsesplat.survey import Tracks
 
 
-def measure(views: list[View], tracks: Tracks, cells: float, rng: np.random.Generator) -> tuple[list[DepthMap], list[Search]]:
+def measure(
+    views: list[View], tracks: Tracks, cells: float, rng: np.random.Generator
+) -> tuple[list[DepthMap], list[Search]]:
     """A depth map of about `cells` cells for each view, trusted where two views agree."""
     cameras = [view.camera for view in views]
     searches = [plan_search(cameras, number, tracks) for number in range(len(views))]
@@ -28,13 +30,23 @@ def measure(views: list[View], tracks: Tracks, cells: float, rng: np.random.Gene
 def dense_cloud(views: list[View], tracks: Tracks, cells: float, budget: int, rng: np.random.Generator) -> Cloud:
     """At most `budget` points that cover all that the views show, and a little more."""
     maps, searches = measure(views, tracks, cells, rng)
-    pictures, alphas = [m.sample(v.pixels[..., :3]) for m, v in zip(maps, views, strict=True)], [m.sample(v.alpha) for m, v in zip(maps, views, strict=True)]
-    _check_overlap(views, [depth.trusted.sum() / max(np.sum(alpha > 127), 1) for depth, alpha in zip(maps, alphas, strict=True)])
+    pictures, alphas = (
+        [m.sample(v.pixels[..., :3]) for m, v in zip(maps, views, strict=True)],
+        [m.sample(v.alpha) for m, v in zip(maps, views, strict=True)],
+    )
+    _check_overlap(
+        views, [depth.trusted.sum() / max(np.sum(alpha > 127), 1) for depth, alpha in zip(maps, alphas, strict=True)]
+    )
     seeds = rng.integers(2**31, size=len(views))
 
     def complete(n: int) -> Sheet:
         others = [(maps[s], pictures[s]) for s in searches[n].sources]
-        return Sheet(fill(maps[n], pictures[n], others, searches[n].limits, seeds[n]), pictures[n], alphas[n] > 127, searches[n].neighbours)
+        return Sheet(
+            fill(maps[n], pictures[n], others, searches[n].limits, seeds[n]),
+            pictures[n],
+            alphas[n] > 127,
+            searches[n].neighbours,
+        )
 
     sheets = list(track("Filling holes", each(complete, range(len(views))), len(views)))
     return fuse(sheets, budget, are_cut_out(views)).thinned(budget, rng)

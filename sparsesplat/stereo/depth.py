@@ -27,9 +27,7 @@ def _window() -> np.ndarray:
     return np.array([samples.real, samples.imag], np.float32)
 
 
-def estimate_depths(
-    views: list[View], searches: list[Search], cell: float, rng: np.random.Generator
-) -> list[DepthMap]:
+def estimate_depths(views: list[View], searches: list[Search], cell: float, rng: np.random.Generator) -> list[DepthMap]:
     """One depth for every `cell` x `cell` pixels."""
     sources, limits = [search.sources for search in searches], [search.limits for search in searches]
     levels = max(1, int(np.log2(max(views[0].pixels.shape) / cell / COARSEST)) + 1)
@@ -38,7 +36,10 @@ def estimate_depths(
     maps, window = [], _window()
     for level, sweeps in enumerate(schedule):
         side = cell * 2 ** (levels - 1 - level)
-        grids, cameras = [_reduced(v.camera, side) for v in views], [_reduced(v.camera, max(side / 2, 1)) for v in views]
+        grids, cameras = (
+            [_reduced(v.camera, side) for v in views],
+            [_reduced(v.camera, max(side / 2, 1)) for v in views],
+        )
         maps = [_enlarged(maps[n], grid) if level else _random(grid, limits[n], rng) for n, grid in enumerate(grids)]
         pictures, scores = _pack(views, cameras, limits), [np.ones((*m.trusted.shape, 2), np.float32) for m in maps]
         for depth, search in zip(maps, searches, strict=True):
@@ -77,7 +78,10 @@ def _enlarged(depth: DepthMap, grid: Camera) -> DepthMap:
     x, y = (np.arange(grid.width) + 0.5) * zoom[0], (np.arange(grid.height) + 0.5) * zoom[1]
     planes = depth.planes[y.astype(int)][:, x.astype(int)]
     planes[..., 0] += planes[..., 1] * (x % 1 - 0.5) + planes[..., 2] * (y % 1 - 0.5)[:, None]
-    planes[..., 0], planes[..., 1:] = planes[..., 0].clip(depth.inverse.min(), depth.inverse.max()), planes[..., 1:] * zoom
+    planes[..., 0], planes[..., 1:] = (
+        planes[..., 0].clip(depth.inverse.min(), depth.inverse.max()),
+        planes[..., 1:] * zoom,
+    )
     return DepthMap(grid, np.ascontiguousarray(planes), np.zeros(planes.shape[:2], bool))
 
 
@@ -118,6 +122,10 @@ def _cross_checked(depth: DepthMap, others: list[DepthMap]) -> DepthMap:
     points, confirmed = depth.points(), np.zeros_like(depth.trusted)
     for other in others:
         behind, at, _ = other.look_up(points)
-        confirmed |= other.trusted.take(at) & (np.abs(behind) * depth.inverse * parallax(depth.camera, other.camera) < AGREE_CELLS)
-    levels = np.where(depth.trusted & confirmed, 1000 * np.log(depth.inverse / depth.inverse.min()), -1).astype(np.int16)
+        confirmed |= other.trusted.take(at) & (
+            np.abs(behind) * depth.inverse * parallax(depth.camera, other.camera) < AGREE_CELLS
+        )
+    levels = np.where(depth.trusted & confirmed, 1000 * np.log(depth.inverse / depth.inverse.min()), -1).astype(
+        np.int16
+    )
     return replace(depth, trusted=cv2.filterSpeckles(levels, -1, SPECK, 25)[0] >= 0)

@@ -23,10 +23,18 @@ OTHER_COLOUR = 45.0  # the difference that costs 1
 UNSEEN, SEEN_THROUGH = 0.5, 1.3  # costs
 
 
-def fill(depth: DepthMap, colours: np.ndarray, others: list[tuple[DepthMap, np.ndarray]], limits: tuple[float, float], seed: int) -> DepthMap:
+def fill(
+    depth: DepthMap,
+    colours: np.ndarray,
+    others: list[tuple[DepthMap, np.ndarray]],
+    limits: tuple[float, float],
+    seed: int,
+) -> DepthMap:
     """`colours` are the photos at the maps' size."""
     lab = cv2.cvtColor(colours.astype(np.float32) / 255, cv2.COLOR_RGB2Lab)
-    labels = slic(lab, lab[..., 0].size // SEGMENT**2 + 1, COMPACTNESS / np.ptp(lab).clip(1), 4, convert2lab=False, start_label=0)
+    labels = slic(
+        lab, lab[..., 0].size // SEGMENT**2 + 1, COMPACTNESS / np.ptp(lab).clip(1), 4, convert2lab=False, start_label=0
+    )
     count, grid = labels.max() + 1, depth.camera.pixel_grid().reshape(-1, 2)
     graph, flat, trusted = _graph(labels, lab), labels.ravel(), depth.trusted.ravel()
 
@@ -35,7 +43,9 @@ def fill(depth: DepthMap, colours: np.ndarray, others: list[tuple[DepthMap, np.n
     sizes, known = np.bincount(flat, minlength=count), np.bincount(flat, trusted, count).astype(int)
     starts = np.cumsum(sizes) - sizes
     middle = order[np.minimum(starts + known // 2, len(order) - 1)]
-    anchors = np.c_[grid[middle], depth.inverse.ravel()[middle], np.where(known >= np.maximum(4, 0.2 * sizes), known / sizes, 0)]
+    anchors = np.c_[
+        grid[middle], depth.inverse.ravel()[middle], np.where(known >= np.maximum(4, 0.2 * sizes), known / sizes, 0)
+    ]
     spread = (starts + known)[:, None] + (np.arange(PROBES) + 0.5) / PROBES * (sizes - known)[:, None]
     probed = order[np.minimum(spread.astype(int), len(order) - 1)]
     probes = np.dstack([grid[probed], colours.reshape(-1, 3)[probed]])
@@ -61,7 +71,10 @@ def fill(depth: DepthMap, colours: np.ndarray, others: list[tuple[DepthMap, np.n
 def _graph(labels: np.ndarray, lab: np.ndarray) -> Any:
     """Links between touching superpixels, the longer the more their colours differ."""
     count, sizes = labels.max() + 1, np.bincount(labels.ravel())
-    means = np.stack([np.bincount(labels.ravel(), channel.ravel()) for channel in lab.transpose(2, 0, 1)], 1) / sizes[:, None]
+    means = (
+        np.stack([np.bincount(labels.ravel(), channel.ravel()) for channel in lab.transpose(2, 0, 1)], 1)
+        / sizes[:, None]
+    )
     a, b = np.r_[labels[:, 1:].ravel(), labels[1:].ravel()], np.r_[labels[:, :-1].ravel(), labels[:-1].ravel()]
     a, b = a[a != b], b[a != b]
     graph = sparse.csr_array((np.ones(2 * len(a)), (np.r_[a, b], np.r_[b, a])), (count, count))
@@ -72,7 +85,12 @@ def _graph(labels: np.ndarray, lab: np.ndarray) -> Any:
 
 @kernel
 def _gather_support(
-    start: int, indptr: np.ndarray, indices: np.ndarray, lengths: np.ndarray, anchors: np.ndarray, visited: np.ndarray,
+    start: int,
+    indptr: np.ndarray,
+    indices: np.ndarray,
+    lengths: np.ndarray,
+    anchors: np.ndarray,
+    visited: np.ndarray,
     support: np.ndarray,
 ) -> int:
     """Dijkstra's search for the nearest anchors. `support` gets x, y, inverse depth and a weight; they sum to 1."""
@@ -114,7 +132,9 @@ def _fit(support: np.ndarray, weights: np.ndarray, count: int, ridge: float) -> 
 
 @inline
 def _misfit(plane: Any, support: np.ndarray, n: int) -> float:
-    return min(abs((plane[0] + plane[1] * support[n, 0] + plane[2] * support[n, 1]) / support[n, 2] - 1) / TOLERANCE, 1.0)
+    return min(
+        abs((plane[0] + plane[1] * support[n, 0] + plane[2] * support[n, 1]) / support[n, 2] - 1) / TOLERANCE, 1.0
+    )
 
 
 @inline
@@ -147,9 +167,18 @@ def _objection(plane: Any, probes: np.ndarray, evidence: np.ndarray, shapes: np.
 
 @kernel
 def _choose_planes(
-    queue: np.ndarray, indptr: np.ndarray, indices: np.ndarray, lengths: np.ndarray, anchors: np.ndarray,
-    probes: np.ndarray, wanted: np.ndarray, evidence: np.ndarray, shapes: np.ndarray, mappings: np.ndarray,
-    dice: np.ndarray, planes: np.ndarray,
+    queue: np.ndarray,
+    indptr: np.ndarray,
+    indices: np.ndarray,
+    lengths: np.ndarray,
+    anchors: np.ndarray,
+    probes: np.ndarray,
+    wanted: np.ndarray,
+    evidence: np.ndarray,
+    shapes: np.ndarray,
+    mappings: np.ndarray,
+    dice: np.ndarray,
+    planes: np.ndarray,
 ) -> None:
     visited, support, weights = np.full(len(anchors), -1), np.empty((SUPPORT, 4)), np.empty(SUPPORT)
     for segment in tasks(queue, len(anchors)):

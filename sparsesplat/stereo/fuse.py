@@ -31,7 +31,9 @@ def fuse(sheets: list[Sheet], budget: int, cut_out: bool) -> Cloud:
         kept.append(_survivors(sheets, kept, cut_out))
     beyond = [] if cut_out else list(each(lambda sheet: _unseen_backdrop(sheet, sheets), sheets))
     for flat in FLAT * 1.4 ** np.arange(7):
-        cloud = Cloud.join([*(_merged(sheet, keep.trusted, flat) for sheet, keep in zip(sheets, kept, strict=True)), *beyond])
+        cloud = Cloud.join(
+            [*(_merged(sheet, keep.trusted, flat) for sheet, keep in zip(sheets, kept, strict=True)), *beyond]
+        )
         if len(cloud) <= budget:
             break
     clear = np.ones(len(cloud), bool)
@@ -75,11 +77,16 @@ def _merged(sheet: Sheet, keep: np.ndarray, flat: float) -> Cloud:
         even = (spread[..., :3].max(2) < flat / side) & (spread[..., 3] < flat / 1200 * means[..., 3])
         chosen = (_block_means(left, side) > 0.99) & (even | (side == 1))
         left[: len(chosen) * side, : chosen.shape[1] * side] &= ~chosen.repeat(side, 0).repeat(side, 1)
-        pixels, kinds = (np.argwhere(chosen)[:, ::-1] + 0.5) * side, np.where(_block_means(depth.trusted, side) > 0.5, MEASURED, FILLED)
+        pixels, kinds = (
+            (np.argwhere(chosen)[:, ::-1] + 0.5) * side,
+            np.where(_block_means(depth.trusted, side) > 0.5, MEASURED, FILLED),
+        )
         parts.append(Cloud.seen(depth.camera, pixels, 1 / means[chosen, 3], side, means[chosen, :3], kinds[chosen]))
     return Cloud.join(parts)
 
 
 def _block_means(image: np.ndarray, side: int) -> np.ndarray:
     rows, columns = image.shape[0] // side, image.shape[1] // side
-    return cv2.resize(image[: rows * side, : columns * side].astype(np.float32), (columns, rows), interpolation=cv2.INTER_AREA)
+    return cv2.resize(
+        image[: rows * side, : columns * side].astype(np.float32), (columns, rows), interpolation=cv2.INTER_AREA
+    )

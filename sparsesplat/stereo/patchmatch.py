@@ -9,7 +9,21 @@ import numpy as np
 
 from sparsesplat.compute.jit import inline, kernel, tasks
 from sparsesplat.compute.lanes import (
-    LANES, Lanes, exp2, floor, gather_bytes, greater, lesser, load, magnitude, ramp, some, spread, store, total, where,
+    LANES,
+    Lanes,
+    exp2,
+    floor,
+    gather_bytes,
+    greater,
+    lesser,
+    load,
+    magnitude,
+    ramp,
+    some,
+    spread,
+    store,
+    total,
+    where,
 )
 
 BAND = 16  # rows to a task
@@ -83,9 +97,21 @@ def next_random(state: np.uint64) -> Any:
 
 @kernel
 def sweep(
-    queue: np.ndarray, pictures: Pictures, view: int, sources: np.ndarray, mapping: np.ndarray, parallax: float,
-    limits: tuple[float, float], window: np.ndarray, costs: Costs, dice: np.ndarray, direction: int, rounds: int, before: np.ndarray,
-    planes: np.ndarray, scores: np.ndarray,
+    queue: np.ndarray,
+    pictures: Pictures,
+    view: int,
+    sources: np.ndarray,
+    mapping: np.ndarray,
+    parallax: float,
+    limits: tuple[float, float],
+    window: np.ndarray,
+    costs: Costs,
+    dice: np.ndarray,
+    direction: int,
+    rounds: int,
+    before: np.ndarray,
+    planes: np.ndarray,
+    scores: np.ndarray,
 ) -> None:
     """Improve `planes` (rows, columns, 3), which starts as a copy of `before`. `scores` gets each cell's best
     photometric cost in any source, and its window's variance.
@@ -107,7 +133,10 @@ def sweep(
             for i in range(0, samples, LANES):
                 u, v = (load(window, (0, i)) + x) * zoom_x, (load(window, (1, i)) + y) * zoom_y
                 unlike = difference(nearest(pictures, pictures.colours, view, u, v), centre)
-                weight, value = exp2(greater(unlike * (-1 / costs.likeness), -4)), grey(pictures, view, u, v) - centre[1]
+                weight, value = (
+                    exp2(greater(unlike * (-1 / costs.likeness), -4)),
+                    grey(pictures, view, u, v) - centre[1],
+                )
                 store(weights, i, weight)
                 store(ours, i, weight * value)
                 mass, mean, variance = mass + weight, mean + weight * value, variance + weight * value * value
@@ -132,26 +161,46 @@ def sweep(
             unlike = difference(nearest(pictures, pictures.colours, view, u, v), centre)
             store(around, (2, 0), (exp2(unlike * (-1 / costs.edge)) + costs.base) * costs.smoothness)
 
-            best, unseen = np.inf, costs.unseen * (our_variance + costs.blank * costs.noise) / (our_variance + costs.noise)
+            best, unseen = (
+                np.inf,
+                costs.unseen * (our_variance + costs.blank * costs.noise) / (our_variance + costs.noise),
+            )
             for turn in range(rounds):
                 store(trial, (0, 0), lesser(greater(load(trial, (0, 0)), limits[0]), limits[1]))
                 plane = load(trial, (0, 0)), load(trial, (1, 0)), load(trial, (2, 0))
                 cost, votes, least = spread(costs.doubt * unseen), spread(costs.doubt), spread(2)
                 for n in range(len(sources)):
                     source = sources[n]
-                    hu, hv, hw = warp(mapping, n, 0, x, y, plane), warp(mapping, n, 1, x, y, plane), warp(mapping, n, 2, x, y, plane)
+                    hu, hv, hw = (
+                        warp(mapping, n, 0, x, y, plane),
+                        warp(mapping, n, 1, x, y, plane),
+                        warp(mapping, n, 2, x, y, plane),
+                    )
                     u, v = hu[0] / hw[0], hv[0] / hw[0]
-                    inside = (hw[0] > 0) & (u > 0) & (v > 0) & (u < pictures.layout[source, 1]) & (v < pictures.layout[source, 2])
+                    inside = (
+                        (hw[0] > 0)
+                        & (u > 0)
+                        & (v > 0)
+                        & (u < pictures.layout[source, 1])
+                        & (v < pictures.layout[source, 2])
+                    )
                     if not some(inside):
                         continue
                     mean = variance = product = spread(0)
                     for i in range(samples):
                         sx, sy = window[0, i], window[1, i]
                         inverse = 1 / (hw[0] + hw[1] * sx + hw[2] * sy)
-                        su, sv = (hu[0] + hu[1] * sx + hu[2] * sy) * inverse, (hv[0] + hv[1] * sx + hv[2] * sy) * inverse
+                        su, sv = (
+                            (hu[0] + hu[1] * sx + hu[2] * sy) * inverse,
+                            (hv[0] + hv[1] * sx + hv[2] * sy) * inverse,
+                        )
                         value = grey(pictures, source, su, sv) - centre[1]
                         weighted = value * weights[i]
-                        mean, variance, product = mean + weighted, variance + weighted * value, product + value * ours[i]
+                        mean, variance, product = (
+                            mean + weighted,
+                            variance + weighted * value,
+                            product + value * ours[i],
+                        )
                     mean *= share
                     # SSIM's structure term: unlike plain correlation, it lets blank match blank.
                     agreement = 2 * (product * share - mean * our_mean) + costs.noise
@@ -188,7 +237,10 @@ def sweep(
                     inverses = where(number < 2, anywhere, inverse + luck * exp2(5 - number) * (2 / parallax))
                     tilt = where(number > 3, exp2(1.4 * number - 7), 0) * (inverse / max(rows, columns))
                     kept = where(number < 1, 0, where(magnitude(number - 3) < 0.5, 0, 1))
-                    slope_x, slope_y = kept * slope_x + tilt * load(dice, at + LANES), kept * slope_y + tilt * load(dice, at + 2 * LANES)
+                    slope_x, slope_y = (
+                        kept * slope_x + tilt * load(dice, at + LANES),
+                        kept * slope_y + tilt * load(dice, at + 2 * LANES),
+                    )
                 else:  # floors, ceilings and side walls, which are too steep to reach by shaking
                     inverses = where(magnitude(number - 4.5) < 1, inverse, anywhere)
                     horizon = load(dice, at + LANES) * (0.2 * rows)

@@ -43,20 +43,33 @@ def _with_torch(values: Tensor, gradient: Tensor, moments: Tensor, rates: np.nda
     values -= values.new_tensor(rates)[:, None] * change
 
 
-def _with_kernel(values: Tensor, gradient: Tensor, moments: Tensor, rates: np.ndarray, reach: Tensor, rows: int) -> None:
+def _with_kernel(
+    values: Tensor, gradient: Tensor, moments: Tensor, rates: np.ndarray, reach: Tensor, rows: int
+) -> None:
     share(_update, values.numpy(), gradient.numpy(), moments.numpy(), rates, reach.numpy(), rows)
 
 
 @kernel
 def _update(
-    queue: np.ndarray, values: np.ndarray, gradient: np.ndarray, moments: np.ndarray, rates: np.ndarray,
-    reach: np.ndarray, reach_rows: int,
+    queue: np.ndarray,
+    values: np.ndarray,
+    gradient: np.ndarray,
+    moments: np.ndarray,
+    rates: np.ndarray,
+    reach: np.ndarray,
+    reach_rows: int,
 ) -> None:
     f, spans = np.float32, -(-values.shape[1] // SPAN)
     for task in tasks(queue, len(values) * spans):
         row, span = divmod(task, spans)
         part, rate = slice(span * SPAN, (span + 1) * SPAN), rates[row]
-        x, g, m, v, r = values[row][part], gradient[row][part], moments[0, row][part], moments[1, row][part], reach[part]
+        x, g, m, v, r = (
+            values[row][part],
+            gradient[row][part],
+            moments[0, row][part],
+            moments[1, row][part],
+            reach[part],
+        )
         for i in range(len(x)):
             # Moments of unseen Gaussians decay for ever, and denormal floats are many times slower: floor them.
             mean = m[i] + f(1 - BETA1) * (g[i] - m[i])

@@ -20,7 +20,9 @@ MIN_PULL, MIN_OPACITY = 2e-4, 0.005
 
 
 class PaperSplats:
-    def __init__(self, cloud: Cloud, cameras: list[Camera], steps: int, device: torch.device, rng: np.random.Generator) -> None:
+    def __init__(
+        self, cloud: Cloud, cameras: list[Camera], steps: int, device: torch.device, rng: np.random.Generator
+    ) -> None:
         centres = np.array([camera.centre for camera in cameras])
         self._extent = 1.1 * float(np.linalg.norm(centres - centres.mean(0), axis=1).max())
         scales, wxyz = cloud.spacings[:, None].repeat(3, 1), np.tile([1.0, 0, 0, 0], (len(cloud), 1))

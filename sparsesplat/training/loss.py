@@ -1,6 +1,4 @@
-"""The photometric loss, and the image scores that the papers report."""
-
-import math
+"""The photometric loss."""
 
 import numpy as np
 import torch
@@ -30,22 +28,9 @@ def _with_kernel(render: Tensor, photo: Tensor, ssim_share: float) -> tuple[floa
 def _with_torch(render: Tensor, photo: Tensor, ssim_share: float) -> tuple[float, Tensor]:
     ours, window = render.detach().requires_grad_(), render.new_tensor(WINDOW)[None, None, None]
     planes = torch.cat([ours, photo, ours * ours + photo * photo, ours * photo])[:, None]
-    a, b, squares, product = conv2d(conv2d(planes, window, padding=(0, RADIUS)), window.mT, padding=(RADIUS, 0)).chunk(4)
+    a, b, squares, product = conv2d(conv2d(planes, window, padding=(0, RADIUS)), window.mT, padding=(RADIUS, 0)).chunk(
+        4
+    )
     scores = (2 * a * b + C1) * (2 * (product - a * b) + C2) / ((a * a + b * b + C1) * (squares - a * a - b * b + C2))
     loss = (1 - ssim_share) * (ours - photo).abs().mean() + ssim_share * (1 - scores.mean())
     return loss.item(), torch.autograd.grad(loss, ours)[0]
-
-
-def as_planes(colour: np.ndarray) -> Tensor:
-    """(height, width, 3) to the rasteriser's (3, height, width)."""
-    return torch.from_numpy(np.ascontiguousarray(colour.transpose(2, 0, 1), np.float32))
-
-
-def psnr(a: np.ndarray, b: np.ndarray) -> float:
-    """Of colours in 0..1, channels pooled. Capped at 100 dB, since JSON has no infinity."""
-    return -10 * math.log10(max(float(np.mean(np.square(a - b), dtype=np.float64)), 1e-10))
-
-
-def ssim(a: np.ndarray, b: np.ndarray) -> float:
-    """Of pictures (height, width, 3) in 0..1."""
-    return 1 - photometric(as_planes(a), as_planes(b), 1.0)[0]

@@ -55,7 +55,12 @@ def fetch(plane: np.ndarray, y: int, x: int, spare: np.ndarray) -> Lanes:
 
 @kernel
 def compare(
-    queue: np.ndarray, render: np.ndarray, photo: np.ndarray, l1_weight: float, ssim_weight: float, sums: np.ndarray,
+    queue: np.ndarray,
+    render: np.ndarray,
+    photo: np.ndarray,
+    l1_weight: float,
+    ssim_weight: float,
+    sums: np.ndarray,
     gradient: np.ndarray,
 ) -> None:
     """Fill `sums` (channels, bands, 2) with L1 and SSIM, and `gradient` with that of their weighted total."""
@@ -93,7 +98,9 @@ def compare(
                 if first <= middle < last:
                     ssim += score
                 inverse *= 2 * ssim_weight
-                store(rows, (4, x + RADIUS), (b * (texture - light) - a * score * (texture_norm - light_norm)) * inverse)
+                store(
+                    rows, (4, x + RADIUS), (b * (texture - light) - a * score * (texture_norm - light_norm)) * inverse
+                )
                 store(rows, (5, x + RADIUS), score * light_norm * inverse)
                 store(rows, (6, x + RADIUS), light * inverse)
             for block in range(blocks):

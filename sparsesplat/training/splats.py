@@ -28,7 +28,9 @@ ROUNDS = 10  # of pruning, and of growth from a sparse start
 
 
 class Splats:
-    def __init__(self, cloud: Cloud, photos: int, budget: int, steps: int, device: torch.device, rng: np.random.Generator) -> None:
+    def __init__(
+        self, cloud: Cloud, photos: int, budget: int, steps: int, device: torch.device, rng: np.random.Generator
+    ) -> None:
         self._degree = int(photos >= 8)  # fewer photos cannot tell view-dependent colour from wrong geometry
         self._adam = Adam(torch.from_numpy(_first_table(cloud, self._degree)).to(device))
         reach = cloud.spacings * np.where(cloud.kinds == MEASURED, 1, GUESS_FREEDOM)
@@ -77,4 +79,6 @@ def _first_table(cloud: Cloud, degree: int) -> np.ndarray:
     x, y, z = (cloud.rays * np.where(cloud.rays[:, 2:] < 0, -1, 1)).T
     wxyz = np.c_[np.where(distances > 0, distances + z, 1), -y, x, np.zeros_like(x)]  # turns the z axis onto the ray
     wxyz /= np.linalg.norm(wxyz, axis=1, keepdims=True)
-    return make_table(cloud.points, scales, wxyz, np.where(behind, BACKDROP_OPACITY, OPACITY), cloud.colours / 255, degree)
+    return make_table(
+        cloud.points, scales, wxyz, np.where(behind, BACKDROP_OPACITY, OPACITY), cloud.colours / 255, degree
+    )

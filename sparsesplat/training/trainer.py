@@ -26,9 +26,14 @@ class SceneModel(Protocol):
         """The finished table."""
 
 
-def fit(scene: SceneModel, views: list[View], background: Colour, steps: int, device: torch.device, rng: np.random.Generator) -> None:
+def fit(
+    scene: SceneModel, views: list[View], background: Colour, steps: int, device: torch.device, rng: np.random.Generator
+) -> None:
     """One photo to a step, in shuffled rounds."""
-    photos, cut_out = [torch.tensor(view.pixels).permute(2, 0, 1).contiguous().to(device) for view in views], are_cut_out(views)
+    photos, cut_out = (
+        [torch.tensor(view.pixels).permute(2, 0, 1).contiguous().to(device) for view in views],
+        are_cut_out(views),
+    )
     order = np.concatenate([rng.permutation(len(views)) for _ in range(steps // len(views) + 1)])
     for step in track("Training", range(steps), steps):
         photo = photos[order[step]] * (1 / 255)

@@ -1,0 +1,87 @@
+"""The `sparsesplat` command: each function of `sparsesplat.api`, with options made from its signature."""
+
+import inspect
+import json
+import signal
+import sys
+from collections.abc import Callable
+from typing import Annotated, Any
+
+import typer
+from sparsesplat_cli import show
+from sparsesplat_cli.options import JSON, QUIET, as_option
+from sparsesplat_cli.terminal import reporting
+
+from sparsesplat import api
+from sparsesplat.errors import SparsesplatError, UsageError
+from sparsesplat.version import VERSION
+
+COMMANDS: dict[str, tuple[Callable[..., api.Result], str]] = {
+    "demo": (api.demo, "-w demo"),
+    "run": (api.run, "./photos"),
+    "sfm": (api.sfm, "./photos --downscale 4"),
+    "densify": (api.densify, "--views 3 --method apa"),
+    "upsample": (api.upsample, "scan.ply -o dense.ply --ratio 4"),
+    "train": (api.train, "--views 3 --preset best"),
+    "render": (api.render, "-o fly.mp4"),
+    "eval": (api.evaluate, "--photos ./new-photos"),
+    "export": (api.export, "-o scene.ply"),
+    "status": (api.status, "-w workspace"),
+}
+
+app = typer.Typer(
+    no_args_is_help=True,
+    rich_markup_mode=None,
+    pretty_exceptions_enable=False,
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
+
+
+def _print_version(wanted: bool) -> None:
+    if wanted:
+        print(f"sparsesplat {VERSION}")
+        raise typer.Exit
+
+
+@app.callback()
+def _root(
+    version: Annotated[
+        bool, typer.Option("--version", help="Print the version.", callback=_print_version, is_eager=True)
+    ] = False,
+) -> None:
+    """A few photos to a 3D Gaussian splat, on a CPU. Start with: sparsesplat run ./photos"""
+
+
+def _add(name: str, function: Callable[..., api.Result], example: str) -> None:
+    def command(as_json: bool, quiet: bool, **options: Any) -> None:
+        try:
+            with reporting(quiet):
+                result = function(**options)
+        except (SparsesplatError, OSError, MemoryError) as error:
+            print(f"Error: {_explained(error)}", file=sys.stderr)
+            raise typer.Exit(2 if isinstance(error, UsageError) else 1) from None
+        print(json.dumps(result) if as_json else show.as_text(name, result))
+
+    parameters = [as_option(name, parameter) for parameter in inspect.signature(function).parameters.values()]
+    command.__signature__ = inspect.Signature([*parameters, JSON, QUIET])  # type: ignore[attr-defined]
+    command.__annotations__ = {}
+    summary = inspect.getdoc(function)
+    app.command(name, help=summary, short_help=summary, epilog=f"Example: sparsesplat {name} {example}")(command)
+
+
+def _explained(error: Exception) -> str:
+    if isinstance(error, MemoryError):
+        return "Out of memory. Use a larger --downscale, fewer --views or --preset fast."
+    if isinstance(error, OSError) and error.strerror:
+        return f"{error.filename or 'A file cannot be used'}: {error.strerror}."
+    return str(error)
+
+
+for _name, _entry in COMMANDS.items():
+    _add(_name, *_entry)
+
+
+def main() -> None:
+    signal.signal(signal.SIGTERM, lambda *_: sys.exit(143))  # unwinds, so children stop and drafts are removed
+    sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
+    app()

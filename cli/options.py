@@ -1,0 +1,71 @@
+"""How each parameter of the API appears on the command line."""
+
+from inspect import Parameter
+from pathlib import Path
+from typing import Annotated, Any, get_args
+
+import typer
+
+# A name alone serves every command; "command.name" serves one.
+HELP = {
+    "source": "A folder of photos, or a posed dataset.",
+    "cloud": "A PLY, XYZ, PCD, LAS, LAZ or KITTI .bin file.",
+    "images": "The dataset's picture folder, such as images_4.",
+    "masks": "A folder of masks named after the photos. White marks what to use.",
+    "eval.masks": "A folder of masks named after the photos. Only white pixels are scored.",
+    "downscale": "Divide the photos' sides by this. By default the longer side becomes at most 1024.",
+    "method": "How to make the starting points. By default, stereo.",
+    "points": "Start from your own point cloud, in the cameras' frame.",
+    "ratio": "How many times as many points to make.",
+    "upsample.method": "The network to use.",
+    "model": "The kind of scene model. By default the preset and the input decide.",
+    "preset": "The effort to spend, or the paper to follow. Other options beat it.",
+    "steps": "Training steps. By default they follow the preset and the number of photos.",
+    "background": "The colour behind the scene: a name, #rrggbb, or r,g,b from 0 to 1.",
+    "views": "Train on this many photos, evenly spread, and hold out others as the papers do.",
+    "holdout": "Hold out every Kth photo by name; 0 holds out none.",
+    "train_list": "A file naming the training photos, one to a line.",
+    "test_list": "A file naming the held-out photos, one to a line.",
+    "upsample.output": "The cloud to write; its extension sets the format.",
+    "render.output": "A folder for PNG files, or FILE.mp4.",
+    "export.output": "The file to write; its extension sets the format.",
+    "split": "Draw from the cameras of these photos.",
+    "cameras": "Draw from the cameras of a transforms.json.",
+    "photos": "Score a folder of new photos, after finding their cameras with the scene frozen.",
+    "lpips": "Also compute LPIPS (VGG-16; a 553 MB download the first time).",
+    "workspace": "The folder that holds the stages' results.",
+    "device": "Where to render and train.",
+    "threads": "By default, all that this process may use.",
+    "seed": "The same seed gives the same result.",
+    "force": "Redo the work even if it is up to date.",
+}
+SHORT = {"workspace": ["-w"], "output": ["-o"]}
+
+
+def _views(text: str) -> int | str:
+    if text != "all" and not text.isdecimal():
+        raise typer.BadParameter("must be a number or all")
+    return text if text == "all" else int(text)
+
+
+def as_option(command: str, parameter: Parameter) -> Parameter:
+    name, kind = parameter.name, parameter.annotation
+    details: dict[str, Any] = {"help": HELP.get(f"{command}.{name}") or HELP[name]}
+    if Path in get_args(kind):
+        kind = Path
+    elif name == "views":
+        kind, details = str, details | {"parser": _views, "metavar": "N|all"}
+    if parameter.kind is not Parameter.KEYWORD_ONLY:
+        return parameter.replace(annotation=Annotated[kind, typer.Argument(**details)])
+    flags = [f"--{name.replace('_', '-')}", *SHORT.get(name, [])]
+    return parameter.replace(annotation=Annotated[kind, typer.Option(*flags, **details)])
+
+
+def _switch(name: str, flag: str, text: str) -> Parameter:
+    return Parameter(
+        name, Parameter.KEYWORD_ONLY, default=False, annotation=Annotated[bool, typer.Option(flag, help=text)]
+    )
+
+
+JSON = _switch("as_json", "--json", "Print the result as JSON.")
+QUIET = _switch("quiet", "--quiet", "Print only warnings, errors and the result.")

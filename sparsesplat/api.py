@@ -1,0 +1,245 @@
+"""Each command as one function. The command line is built from these signatures and docstrings.
+
+Every function returns what its command prints with `--json`, and raises `SparsesplatError` where it would stop.
+Notes go to the "sparsesplat" logger. Heavy packages are imported only when there is work to do.
+"""
+
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from sparsesplat.errors import SparsesplatError, UsageError
+from sparsesplat.settings import (
+    WORKSPACE,
+    Compute,
+    DensifyMethod,
+    DensifySettings,
+    Device,
+    EvalSettings,
+    ModelKind,
+    PresetName,
+    SfmSettings,
+    SplitOptions,
+    SplitPart,
+    TrainSettings,
+    UpsampleMethod,
+    UpsampleSettings,
+    Views,
+    check_choice,
+)
+from sparsesplat.stages import chain
+from sparsesplat.workspace import Workspace
+
+Result = dict[str, Any]
+Where = Path | str
+
+
+def _path(where: Where | None) -> Path | None:
+    return None if where is None else Path(where)
+
+
+def sfm(
+    source: Where,
+    *,
+    images: str | None = None,
+    masks: Where | None = None,
+    downscale: float | None = None,
+    workspace: Where = WORKSPACE,
+    device: Device = "auto",
+    threads: int | None = None,
+    seed: int = 0,
+    force: bool = False,
+) -> Result:
+    """Find the cameras of photos, or import a posed dataset."""
+    settings = SfmSettings(source=Path(source), images=images, masks=_path(masks), downscale=downscale, seed=seed)
+    return chain.build(Workspace(workspace), {"sfm": settings}, Compute(device, threads, force))["sfm"]
+
+
+def densify(
+    *,
+    method: DensifyMethod | None = None,
+    points: Where | None = None,
+    views: Views = None,
+    holdout: int | None = None,
+    train_list: Where | None = None,
+    test_list: Where | None = None,
+    workspace: Where = WORKSPACE,
+    device: Device = "auto",
+    threads: int | None = None,
+    seed: int = 0,
+    force: bool = False,
+) -> Result:
+    """Make the starting points from the training photos."""
+    space, split = Workspace(workspace), SplitOptions(views, holdout, _path(train_list), _path(test_list))
+    last = chain.recorded(space, "densify") or DensifySettings()
+    settings = replace(last.with_split(split), method=method, points=_path(points), preset="default", seed=seed)
+    return chain.build(space, {"densify": settings}, Compute(device, threads, force))["densify"]
+
+
+def upsample(
+    cloud: Where | None = None,
+    *,
+    output: Where | None = None,
+    ratio: float = UpsampleSettings.ratio,
+    method: UpsampleMethod = UpsampleSettings.method,
+    workspace: Where = WORKSPACE,
+    device: Device = "auto",
+    threads: int | None = None,
+    seed: int = 0,
+    force: bool = False,
+) -> Result:
+    """Make a point cloud denser and more even: a file, or else the workspace's starting points."""
+    settings, compute = UpsampleSettings(ratio=float(ratio), method=method, seed=seed), Compute(device, threads, force)
+    if cloud is None and output is None:
+        return chain.build(Workspace(workspace), {"upsample": settings}, compute)["upsample"]
+    if cloud is None or output is None:
+        raise UsageError("Give both a cloud and -o, or neither, to upsample the workspace's points.")
+    from sparsesplat.compute.threads import limit
+    from sparsesplat.upsampling import upsample_file
+
+    with limit(threads):
+        return upsample_file(Path(cloud), Path(output), ratio, method, seed)
+
+
+def train(
+    *,
+    model: ModelKind | None = None,
+    preset: PresetName = "default",
+    steps: int | None = None,
+    background: str | None = None,
+    views: Views = None,
+    holdout: int | None = None,
+    train_list: Where | None = None,
+    test_list: Where | None = None,
+    workspace: Where = WORKSPACE,
+    device: Device = "auto",
+    threads: int | None = None,
+    seed: int = 0,
+    force: bool = False,
+) -> Result:
+    """Optimise the scene, after any earlier stage that is missing or stale."""
+    space, split = Workspace(workspace), SplitOptions(views, holdout, _path(train_list), _path(test_list))
+    settings = TrainSettings(model=model, preset=preset, steps=steps, background=background, seed=seed)
+    start = replace((chain.recorded(space, "densify") or DensifySettings()).with_split(split), preset=preset)
+    return chain.build(space, {"train": settings}, Compute(device, threads, force), {"densify": start})["train"]
+
+
+def run(
+    source: Where,
+    *,
+    images: str | None = None,
+    masks: Where | None = None,
+    downscale: float | None = None,
+    method: DensifyMethod | None = None,
+    points: Where | None = None,
+    model: ModelKind | None = None,
+    preset: PresetName = "default",
+    steps: int | None = None,
+    background: str | None = None,
+    views: Views = None,
+    holdout: int | None = None,
+    train_list: Where | None = None,
+    test_list: Where | None = None,
+    workspace: Where = WORKSPACE,
+    device: Device = "auto",
+    threads: int | None = None,
+    seed: int = 0,
+    force: bool = False,
+) -> Result:
+    """From photos to a splat: sfm, densify and train, then eval if photos are held out."""
+    space, split = Workspace(workspace), SplitOptions(views, holdout, _path(train_list), _path(test_list))
+    last = (chain.recorded(space, "densify") or DensifySettings()).with_split(split)
+    asked = {
+        "sfm": SfmSettings(source=Path(source), images=images, masks=_path(masks), downscale=downscale, seed=seed),
+        "densify": replace(last, method=method, points=_path(points), preset=preset, seed=seed),
+        "train": TrainSettings(model=model, preset=preset, steps=steps, background=background, seed=seed),
+    }
+    results = chain.build(space, asked, Compute(device, threads, force))
+    if results["densify"]["test"]:
+        results["eval"] = evaluate(workspace=workspace, device=device, threads=threads, seed=seed, force=force)
+    return results
+
+
+def render(
+    *,
+    output: Where,
+    split: SplitPart | None = None,
+    cameras: Where | None = None,
+    workspace: Where = WORKSPACE,
+    device: Device = "auto",
+    threads: int | None = None,
+    seed: int = 0,
+    force: bool = False,
+) -> Result:
+    """Draw the scene from a split's cameras, from given ones, or along a fly-through."""
+    check_choice("split", split, SplitPart)
+    if split and cameras:
+        raise UsageError("--split and --cameras both choose the cameras. Give one.")
+    with chain.opened(Workspace(workspace), Compute(device, threads)) as scene:
+        from sparsesplat.stages.render import render
+
+        return render(scene, Path(output), split, _path(cameras))
+
+
+def evaluate(
+    *,
+    photos: Where | None = None,
+    masks: Where | None = None,
+    lpips: bool = False,
+    workspace: Where = WORKSPACE,
+    device: Device = "auto",
+    threads: int | None = None,
+    seed: int = 0,
+    force: bool = False,
+) -> Result:
+    """Score the scene against held-out photos."""
+    settings = EvalSettings(photos=_path(photos), masks=_path(masks), lpips=lpips, seed=seed)
+    return chain.scored(Workspace(workspace), settings, Compute(device, threads, force))
+
+
+def export(
+    *,
+    output: Where,
+    workspace: Where = WORKSPACE,
+    device: Device = "auto",
+    threads: int | None = None,
+    seed: int = 0,
+    force: bool = False,
+) -> Result:
+    """Write the splat for other viewers."""
+    if Path(output).suffix.lower() != ".ply":
+        raise UsageError(f"Cannot export to {output}: its name must end in .ply.")
+    with chain.opened(Workspace(workspace), Compute(device, threads)) as scene:
+        from sparsesplat.stages.export import export
+
+        return export(scene, Path(output))
+
+
+def status(*, workspace: Where = WORKSPACE) -> Result:
+    """Show which stages are done, stale or missing, and the models that are kept."""
+    return chain.status(Workspace(workspace))
+
+
+def demo(
+    *,
+    workspace: Where = WORKSPACE,
+    device: Device = "auto",
+    threads: int | None = None,
+    seed: int = 0,
+    force: bool = False,
+) -> Result:
+    """Generate five photos of a small scene, and run everything on them."""
+    from sparsesplat import synthetic
+
+    space, shared = Workspace(workspace), {"workspace": workspace, "device": device, "threads": threads, "seed": seed}
+    folder, last = space.root / "demo", chain.recorded(space, "sfm")
+    if (last and last.source.parts[-2:] != ("demo", "images")) or (folder.exists() and not space.exists):
+        raise SparsesplatError(f"{space.root} holds other work. Give the demo its own folder with -w.")
+    with space.writing():
+        synthetic.write_dataset(folder, synthetic.photo_shoot(synthetic.orbit(5)))
+        (folder / "held-out.txt").write_text("001\n003\n")
+    results = run(folder / "images", views="all", test_list=folder / "held-out.txt", force=force, **shared)
+    return results | {
+        "render": render(output=folder / "fly.mp4", **shared),
+        "export": export(output=folder / "scene.ply", **shared),
+    }

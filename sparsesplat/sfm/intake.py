@@ -1,0 +1,104 @@
+"""Reading the user's pictures at their working size, and leaving out those that cannot help."""
+
+import math
+from dataclasses import replace
+from pathlib import Path
+
+import cv2
+import numpy as np
+
+from sparsesplat.compute.threads import each
+from sparsesplat.errors import SparsesplatError
+from sparsesplat.formats.photos import UnreadablePhoto, read_header, read_mask, read_photo, with_alpha, working_size
+from sparsesplat.progress import listed, log, track
+from sparsesplat.survey import Lens, Shot
+
+USUAL_FOCAL = 0.85  # of the longer side: a phone's main camera
+SMALLEST_SIDE = 32
+NO_LENS = Lens("", 0, 0, ())
+
+
+def take_in(shots: list[Shot], downscale: float | None) -> tuple[list[Shot], list[np.ndarray]]:
+    """The shots that can be read, and their pictures. Those with `NO_LENS` are turned upright and get a first guess."""
+
+    def attempt(shot: Shot) -> tuple[Shot, np.ndarray, tuple[int, int]] | UnreadablePhoto:
+        try:
+            return _read(shot, downscale)
+        except UnreadablePhoto as error:
+            return error
+
+    read, reduced = [], set()
+    for outcome in track("Reading photos", each(attempt, shots, most=4), len(shots)):
+        if isinstance(outcome, UnreadablePhoto):
+            log.warning("Left out: %s", outcome)
+            continue
+        shot, picture, (width, height) = outcome
+        read.append((shot, picture))
+        if picture.shape[:2] != (height, width):
+            reduced.add(f"{width}x{height} to {picture.shape[1]}x{picture.shape[0]}")
+    if reduced and not downscale:
+        log.info("Reduced the photos from %s. --downscale 1 keeps their size.", listed(sorted(reduced), 4))
+    return [shot for shot, _ in read], [picture for _, picture in read]
+
+
+def _read(shot: Shot, downscale: float | None) -> tuple[Shot, np.ndarray, tuple[int, int]]:
+    header, posed = read_header(shot.path), shot.lens != NO_LENS
+    upright = not posed or not _same_shape(header.size, shot.lens)  # poses normally refer to the stored pixels
+    full = header.upright_size if upright else header.size
+    if posed and not _same_shape(full, shot.lens):
+        raise SparsesplatError(
+            f"{shot.path} is {full[0]}x{full[1]}, but its camera is {shot.lens.width}x{shot.lens.height}, which is "
+            "another shape. Use the pictures that the poses were made for."
+        )
+    width, height = size = working_size(full, downscale)
+    if min(size) < SMALLEST_SIDE:
+        raise UnreadablePhoto(f"{shot.path} would be only {width}x{height} pixels; {SMALLEST_SIDE} is the least.")
+    picture = read_photo(shot.path, size, upright)
+    if shot.mask:
+        picture = with_alpha(picture, read_mask(shot.mask, size, upright) * np.uint8(255))
+    if not posed:
+        known = header.focal_over_diagonal
+        focal = known * math.hypot(*size) if known else USUAL_FOCAL * max(size)
+        shot = replace(
+            shot, lens=Lens("SIMPLE_RADIAL", *size, (focal, width / 2, height / 2, 0), header.device, bool(known))
+        )
+    return shot, picture, full
+
+
+def _same_shape(size: tuple[int, int], lens: Lens) -> bool:
+    """Up to the rounding of a reduced copy."""
+    return abs(size[0] * lens.height - size[1] * lens.width) <= 1.5 * max(*size, lens.width, lens.height)
+
+
+def companions(paths: list[Path], files: list[Path], what: str) -> list[Path | None]:
+    """For each picture, the file named after its stem or its whole name, such as a mask; the closest folder wins."""
+    named: dict[str, list[Path]] = {}
+    for file in files:
+        named.setdefault(file.stem.casefold(), []).append(file)
+    found = []
+    for path in paths:
+        options = named.get(path.name.casefold(), []) + named.get(path.stem.casefold(), [])
+        found.append(max(options, key=lambda file: file.parent.name == path.parent.name, default=None))
+    if not any(found):
+        raise SparsesplatError(
+            f"None of the {what} is named after a photo. For {paths[0].name}, the name is {paths[0].stem}.png."
+        )
+    if without := [path.name for path, file in zip(paths, found, strict=True) if not file]:
+        log.warning("There are no %s for %s.", what, listed(without))
+    return found
+
+
+def distinct(shots: list[Shot], pictures: list[np.ndarray]) -> list[int]:
+    """The positions of the shots that repeat no earlier one in both picture and pose."""
+    small = np.array(
+        [cv2.resize(p[..., :3], (48, 36), interpolation=cv2.INTER_AREA).ravel() for p in pictures], np.int16
+    )
+    kept: list[int] = []
+    for number, shot in enumerate(shots):
+        alike = (kept[n] for n in np.flatnonzero(np.abs(small[kept] - small[number]).max(1) <= 4))
+        twin = next((n for n in alike if np.allclose(shots[n].cam_from_world, shot.cam_from_world, 1e-9, 1e-6)), None)
+        if twin is None:
+            kept.append(number)
+        else:
+            log.warning("Left out %s, which is the same picture as %s.", shot.path.name, shots[twin].path.name)
+    return kept

@@ -1,0 +1,102 @@
+"""Scoring the current model against photos that it did not train on."""
+
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from sparsesplat.camera import View, are_cut_out
+from sparsesplat.colmap import Colmap
+from sparsesplat.errors import SparsesplatError
+from sparsesplat.formats.discover import list_photos
+from sparsesplat.formats.photos import read_mask
+from sparsesplat.formats.posed import named
+from sparsesplat.progress import listed, log, track
+from sparsesplat.scores import lpips, psnr, ssim
+from sparsesplat.settings import EvalSettings
+from sparsesplat.sfm.intake import NO_LENS, companions, take_in
+from sparsesplat.sfm.locate import locate
+from sparsesplat.stages.chain import recorded
+from sparsesplat.stages.store import Scene, read_entries, read_views
+from sparsesplat.survey import Lens, Shot
+from sparsesplat.version import VERSION
+
+POSES = {
+    "given": "given with the dataset",
+    "estimated": "estimated from all the photos, the held-out ones included",
+    "fitted": "fitted to the scored photos, with the scene frozen",
+}
+
+
+def evaluate(scene: Scene, settings: EvalSettings) -> dict[str, Any]:
+    workspace = scene.workspace
+    views = (
+        _new_views(scene, settings.photos, settings.seed)
+        if settings.photos
+        else read_views(workspace, scene.names("test"))
+    )
+    masks: list[Path | None] = [None] * len(views)
+    if settings.masks:
+        masks = companions(
+            [Path(f"{view.name}.png") for view in views], list_photos(settings.masks, deep=True), "masks"
+        )
+    cut_out, rows = are_cut_out(views), []
+    for view, mask in track("Scoring", zip(views, masks, strict=True), len(views)):
+        size = view.camera.width, view.camera.height
+        counted = (cut_out | (view.alpha > 127)) & (read_mask(mask, size) if mask else True)
+        if not counted.any():
+            raise SparsesplatError(f"The mask of {view.name} leaves nothing to score. White marks what counts.")
+        ours, photo = scene.model.render(view.camera).pixels() / np.float32(255), view.over(scene.model.background)
+        blanked = [np.where(counted[..., None], picture, np.float32(1)) for picture in (ours, photo)]
+        scores = {"psnr": psnr(ours[counted], photo[counted]), "ssim": ssim(*blanked)}
+        rows.append({"name": view.name, "size": size} | scores | ({"lpips": lpips(*blanked)} if settings.lpips else {}))
+    return {
+        **{
+            score: float(np.mean([row[score] for row in rows]))
+            for score in ("psnr", "ssim", "lpips")
+            if score in rows[0]
+        },
+        **({"lpips_backbone": "vgg16"} if settings.lpips else {}),
+        "views": rows,
+        "split": {"train": scene.names("train"), "test": [view.name for view in views]},
+        "poses": POSES["fitted" if settings.photos else scene.result("sfm")["poses"]],
+        "masked": bool(settings.masks),
+        "image_size": rows[0]["size"],
+        "seed": recorded(workspace, "train").seed,
+        "version": VERSION,
+    }
+
+
+def _new_views(scene: Scene, folder: Path, seed: int) -> list[View]:
+    given = named([Shot("", path, NO_LENS) for path in list_photos(folder)])
+    if not given:
+        raise SparsesplatError(f"{folder} has no photos. --photos takes a folder of photos of the same scene.")
+    shots, pictures = take_in(given, recorded(scene.workspace, "sfm").downscale)
+    if unread := sorted({shot.name for shot in given} - {shot.name for shot in shots}):
+        raise SparsesplatError(f"Cannot read {listed(unread)} in {folder}. Replace or remove them.")
+    entries, known = read_entries(scene.workspace), read_views(scene.workspace, scene.names("train"))
+    lenses = {Lens(**(lens := entries[view.name]["lens"]) | {"params": tuple(lens["params"])}) for view in known}
+    for number, shot in enumerate(shots):  # a photo from the same camera takes the lens that is already known
+        same = [
+            lens
+            for lens in lenses
+            if (lens.width, lens.height, lens.group) == (shot.lens.width, shot.lens.height, shot.lens.group)
+        ]
+        shots[number] = replace(shot, lens=same[0] if len(same) == 1 else replace(shot.lens, focal_known=False))
+    trained = {view.pixels.tobytes() for view in known}
+    if seen := [
+        shot.name
+        for shot, picture in zip(shots, pictures, strict=True)
+        if picture.tobytes() in trained or shot.name in scene.names("train")
+    ]:
+        log.warning("%s may be training photos, whose scores say nothing about new views.", listed(seen))
+    with Colmap() as colmap:
+        return locate(
+            colmap,
+            known,
+            lambda camera: (scene.model.render(camera).pixels(), scene.model.depths(camera)),
+            shots,
+            pictures,
+            seed,
+        )

@@ -1,0 +1,98 @@
+"""PU-EVA (Luo et al. 2021): a new point is an affine combination of a patch, plus a learned correction."""
+
+import math
+from dataclasses import dataclass, field
+from functools import partial
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from sparsesplat.upsampling.candidates import Candidates, even_spacings
+from sparsesplat.upsampling.cells import scattered
+from sparsesplat.upsampling.features import (
+    EDGE_CHANNELS,
+    Extractor,
+    Features,
+    FeatureSizes,
+    exactly,
+    gather,
+    in_chunks,
+    local_edges,
+    perceptron,
+)
+from sparsesplat.upsampling.patches import Patches, find_patches
+
+SURPLUS = 4
+_PLANE = 7  # the first channels of an edge: its vector, and the member's normal and offset
+
+
+@dataclass(frozen=True)
+class EvaSizes:
+    features: FeatureSizes = field(default_factory=FeatureSizes)
+    edge: int = 48  # the layer that the paper's h and l share here
+    similarity: int = 16  # D, of g and h
+    blended: int = 16  # D', of l
+    combinations: int = 3  # per anchor; several let the head see both faces of a crease
+    head: tuple[int, ...] = (96, 64)
+
+
+PAPER = EvaSizes(FeatureSizes(13, 4, 24, 24, 48), 480, 240, 480, 1, (256, 128, 64))
+
+
+class Eva(nn.Module):
+    def __init__(self, sizes: EvaSizes | None = None) -> None:
+        super().__init__()
+        self.sizes = sizes = sizes or EvaSizes()
+        self.extractor = Extractor(sizes.features)
+        channels = sizes.features.channels()
+        self.own, self.member = nn.Linear(channels, 2 * sizes.edge + sizes.head[0]), nn.Linear(channels, sizes.edge)
+        self.edge, self.anchor = nn.Linear(EDGE_CHANNELS, sizes.edge), nn.Linear(8, sizes.edge)
+        self.g = perceptron(sizes.edge, sizes.combinations * sizes.similarity)
+        self.h_and_l = perceptron(sizes.edge, sizes.similarity + sizes.blended)
+        self.mix = nn.Linear(sizes.combinations * (sizes.blended + _PLANE + 1) + 8, sizes.head[0])
+        self.head = perceptron(*sizes.head, 4)
+
+    def forward(
+        self, patches: Patches, features: Features, shared: Tensor, phases: Tensor, count: int, rows: slice
+    ) -> tuple[Tensor, ...]:
+        """`count` new points for each of the rows, their log doubts and their anchors, in the patches' frames.
+
+        `shared` is `self.member` of the features, and `phases` (N, 2) is uniform in 0-1.
+        """
+        sizes, edges = self.sizes, local_edges(patches, features.frames, rows)
+        flat = 1.1 * scattered(edges[:, :3], phases[rows], count)  # cells overlap, since the surface leaves the plane
+        # Anchors off the plane find the other side of a thin part.
+        heights = 0.3 * ((phases[rows, 1:] * 7 + torch.arange(count) * 2**0.5) % 1 - 0.5)
+        anchors = torch.cat([flat, heights[..., None]], 2)
+        terms = 3 * torch.cat([anchors, anchors * anchors, flat[..., :1] * flat[..., 1:], flat.norm(dim=2)[..., None]], 2)
+
+        for_edges, for_anchors, for_head = self.own(features.values[rows])[:, None].split(
+            [sizes.edge, sizes.edge, sizes.head[0]], 2
+        )
+        by_edge = edges.mT.contiguous()
+        hidden = self.edge(by_edge) + gather(shared, torch.from_numpy(patches.members[rows])) + for_edges
+        h, to_blend = self.h_and_l(hidden).float().split([sizes.similarity, sizes.blended], 2)
+        g = self.g(self.anchor(terms) + for_anchors).float().view(len(edges), -1, sizes.similarity)
+        with exactly():
+            # Similarity starts as nearness: -4 |anchor - edge|^2, less the term that a softmax ignores.
+            nearness = 8 * anchors @ edges[:, :3] - 4 * (edges[:, 7:8] + 1) ** 2
+            similarity = (g @ h.mT).unflatten(1, (count, -1)) + nearness[:, :, None]
+            weights = similarity.softmax(3).flatten(1, 2)
+            blends = (weights @ torch.cat([by_edge[..., :_PLANE], to_blend], 2)).unflatten(1, (count, -1))
+            above_planes = blends[..., 6] - (blends[..., 3:6] * anchors[:, :, None]).sum(3)
+            seen = torch.cat([blends.flatten(2), 4 * above_planes, terms], 2)
+        change = self.head(self.mix(seen) + for_head).float()
+        # Convex weights shrink a patch, so the combination gives the height and the anchor the place on the plane.
+        combined = torch.cat([flat, blends[:, :, 0, 2:3]], 2)
+        return combined + 0.2 * change[..., :3], change[..., 3] - 4, anchors
+
+    @torch.no_grad()
+    def upsample(self, points: np.ndarray, count: int, rng: np.random.Generator) -> np.ndarray:
+        patches = find_patches(points, self.sizes.features.neighbours)
+        features = self.extractor(patches)
+        each = math.ceil(SURPLUS * count / len(points))
+        phases = torch.from_numpy(rng.random((len(points), 2), np.float32))
+        propose = partial(self, patches, features, self.member(features.values), phases, each)
+        local, doubts = in_chunks(lambda rows: propose(rows)[:2], len(points), max(1, 4096 // each))
+        return Candidates.placed(patches, features.frames, local, doubts).thinned(count, even_spacings(patches))[0]

@@ -1,0 +1,1 @@
+"""Training the upsamplers: `python -m sparsesplat.upsampling.train`."""
