@@ -8,13 +8,13 @@ from collections.abc import Callable
 from typing import Annotated, Any
 
 import typer
-from sparsesplat_cli import show
-from sparsesplat_cli.options import JSON, QUIET, as_option
-from sparsesplat_cli.terminal import reporting
 
 from sparsesplat import api
 from sparsesplat.errors import SparsesplatError, UsageError
 from sparsesplat.version import VERSION
+from sparsesplat_cli import show
+from sparsesplat_cli.options import JSON, QUIET, as_option
+from sparsesplat_cli.terminal import reporting
 
 COMMANDS: dict[str, tuple[Callable[..., api.Result], str]] = {
     "demo": (api.demo, "-w demo"),

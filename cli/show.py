@@ -34,7 +34,8 @@ def _scores(result: Result) -> str:
         for view in (*result["views"], result | {"name": "mean"})
     ]
     header = ["view", *("LPIPS (VGG-16)" if score == "lpips" else score.upper() for score in shown)]
-    return f"{_table([header, *rows])}\nTrained on {len(result['split']['train'])} photos. The cameras were {result['poses']}."
+    method = f"Trained on {len(result['split']['train'])} photos. The cameras were {result['poses']}."
+    return f"{_table([header, *rows])}\n{method}"
 
 
 def _status(result: Result) -> str:

@@ -98,7 +98,7 @@ def upsample(
     from sparsesplat.upsampling import upsample_file
 
     with limit(threads):
-        return upsample_file(Path(cloud), Path(output), ratio, method, seed)
+        return upsample_file(Path(cloud), Path(output), settings)
 
 
 def train(

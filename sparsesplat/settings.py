@@ -9,14 +9,18 @@ from sparsesplat.errors import UsageError
 
 Device = Literal["auto", "cpu", "cuda"]
 DensifyMethod = Literal["stereo", "apa", "none"]
+UpsampleMethod = Literal["eva", "mpu"]
 ModelKind = Literal["splat"]
 PresetName = Literal["fast", "default", "best", "eap-gs"]
+SplitPart = Literal["test", "train"]
+Views = int | Literal["all"] | None
 Colour = tuple[float, float, float]
 
 WORKSPACE = Path("workspace")
 USUAL_PIXELS = 504 * 378
 MAX_PHOTOS = 1000
 MAX_POINTS = 50_000_000
+MAX_RENDER_PIXELS = 64_000_000
 
 
 def check_choice(option: str, value: Any, choices: Any) -> None:
@@ -81,7 +85,7 @@ class SfmSettings(Seeded):
 class SplitOptions:
     """Which photos train and which are held out. An option left at None stays as it was recorded."""
 
-    views: int | Literal["all"] | None = None
+    views: Views = None
     holdout: int | None = None
     train_list: Path | None = None
     test_list: Path | None = None
@@ -130,6 +134,17 @@ class DensifySettings(Seeded):
 
 
 @dataclass(frozen=True, kw_only=True)
+class UpsampleSettings(Seeded):
+    ratio: float = 4.0
+    method: UpsampleMethod = "eva"
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        check_at_least("ratio", self.ratio, 1)
+        check_choice("method", self.method, UpsampleMethod)
+
+
+@dataclass(frozen=True, kw_only=True)
 class TrainSettings(Seeded):
     model: ModelKind | None = None  # None leaves the choice to the preset, and so for the steps
     preset: PresetName = "default"
@@ -142,6 +157,13 @@ class TrainSettings(Seeded):
         check_choice("preset", self.preset, PresetName)
         check_at_least("steps", self.steps, 0)
         parse_colour(self.background)
+
+
+@dataclass(frozen=True, kw_only=True)
+class EvalSettings(Seeded):
+    photos: Path | None = None
+    masks: Path | None = None
+    lpips: bool = False
 
 
 def parse_colour(text: str | None) -> Colour | None:

@@ -35,7 +35,8 @@ def choose_split(roles: dict[str, str | None], options: SplitOptions) -> Split:
     if len(train) < (count or 2):
         wanted = f"--views {count} asks for more" if count else "at least 2 are needed"
         raise SparsesplatError(
-            f"The split leaves {len(train)} of {len(names)} photos to train on, and {wanted}. Hold out fewer, or add photos."
+            f"The split leaves {len(train)} of {len(names)} photos to train on, and {wanted}. "
+            "Hold out fewer, or add photos."
         )
     if count:  # `round` sends ties to even, as the papers' code does
         train = [train[round(n * (len(train) - 1) / (count - 1))] for n in range(count)]

@@ -15,8 +15,10 @@ from sparsesplat.version import VERSION
 
 FORMAT = 1
 # Paths from the workspace's root.
-CAMERAS, IMAGES, SPARSE, POINTS, MODELS = "cameras.json", "images", "sparse/0", "points.npz", "models"
-_OURS = (CAMERAS, IMAGES, "sparse", POINTS, MODELS, "sfm.json", "densify.json", "train.json", "eval.json")
+CAMERAS, IMAGES, SPARSE, MODELS = "cameras.json", "images", "sparse/0", "models"
+POINTS, UPSAMPLED = "points.npz", "upsampled.npz"
+_RECORDS = "sfm.json", "densify.json", "upsample.json", "train.json", "eval.json"
+_OURS = CAMERAS, IMAGES, "sparse", POINTS, UPSAMPLED, MODELS, *_RECORDS
 
 
 @dataclass(frozen=True)
@@ -82,7 +84,8 @@ class Workspace:
         if not self.exists:
             if taken := [name for name in _OURS if (self.root / name).exists()]:
                 raise SparsesplatError(
-                    f"{self.root} is not a workspace, and its {taken[0]} would be overwritten. Choose another folder with -w."
+                    f"{self.root} is not a workspace, and its {taken[0]} would be overwritten. "
+                    "Choose another folder with -w."
                 )
             write_json(self.root / WORKSPACE_MARKER, {"format": FORMAT, "version": VERSION})
             self.exists = True

@@ -27,7 +27,9 @@ class PointFile:
     header: Any = None  # of a LAS file, with its grid and coordinate system; or a PCD file's viewpoint
 
 
-def check_writable_suffix(path: Path) -> None:
+def check_writable(path: Path, source: Path) -> None:
+    if path.exists() and source.exists() and path.samefile(source):
+        raise UsageError(f"{path} is the input, which would be lost. Give -o another name.")
     if path.suffix.lower() not in CODECS:
         raise UsageError(f"Cannot write points to {path}: its name must end in one of {', '.join(CODECS)}.")
 
@@ -76,7 +78,6 @@ def _colours(columns: Columns) -> np.ndarray | None:
 
 
 def write_cloud(path: Path, cloud: PointFile) -> None:
-    check_writable_suffix(path)
     columns = dict(zip("xyz", cloud.points.astype(np.float32 if cloud.single else float, copy=False).T, strict=True))
     if cloud.contour and path.suffix.lower() == ".xyz" and cloud.colours is None and cloud.intensity is None:
         del columns["z"]

@@ -148,7 +148,7 @@ def next_row(strength: Lanes, ratio: Lanes, shrink: Lanes) -> Any:
 
 @inline
 def absorb(state: np.ndarray, at: int, strength: Lanes) -> Any:
-    """Pass eight pixels' light through a splat. A pixel that it would black out is finished: its light turns negative."""
+    """Pass a vector of light through a splat. A pixel that it would black out is finished: its light turns negative."""
     alpha, light = where(strength > MIN_ALPHA, lesser(strength, MAX_ALPHA), 0), load(state, at + LIGHT)
     weight = alpha * light
     lit = light - weight > MIN_LIGHT

@@ -10,5 +10,5 @@ TILE_WIDTH, TILE_HEIGHT = 64, 32
 # A splat is a projected Gaussian: log2(alpha) = PEAK + XX dx² + XY dx dy + YY dy², drawn inside a box of pixels.
 X, Y, XX, XY, YY, PEAK, RED, GREEN, BLUE, DEPTH, LEFT, RIGHT, TOP, BOTTOM = range(14)
 SPLAT_FIELDS = 14
-# Its gradient has the first ten slots. X to PEAK hold sums over pixels of dL/dln(alpha) times dx, dy, dx², dx dy, dy², 1.
+# Its gradient has the first ten slots. X to PEAK hold pixels' sums of dL/dln(alpha) times dx, dy, dx², dx dy, dy², 1.
 GRADIENT_FIELDS = 10

@@ -67,7 +67,8 @@ def _refuse_without_parallax(matches: Matches) -> None:
         )
     if turns:
         raise SparsesplatError(
-            "The camera only turned on the spot, so there is no parallax and depth cannot be found. Step sideways between shots."
+            "The camera only turned on the spot, so there is no parallax and depth cannot be found. "
+            "Step sideways between shots."
         )
 
 

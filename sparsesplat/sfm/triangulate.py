@@ -62,5 +62,5 @@ def _check_poses(views: list[View], matches: Matches) -> None:
     ]:
         raise SparsesplatError(
             f"The cameras of {listed(wrong)} do not fit the photos: features that match do not meet in space. Check "
-            "that the poses are camera-to-world with the format's axes, or give the photo folder alone to find new ones."
+            "that the poses are camera-to-world with the format's axes, or give the photo folder alone to find them."
         )

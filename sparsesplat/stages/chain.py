@@ -55,7 +55,7 @@ def recorded(workspace: Workspace, stage: str) -> Any:
 def build(
     workspace: Workspace, asked: Mapping[str, Seeded], compute: Compute, earlier: Mapping[str, Seeded] | None = None
 ) -> dict[str, Any]:
-    """Bring the `asked` stages up to date, after those before them, which keep their settings unless `earlier` has new ones."""
+    """Bring the `asked` stages up to date. Those before them keep their settings, unless `earlier` has new ones."""
     names = list(STAGES)[: max(map(list(STAGES).index, asked)) + 1]
     plan = {stage: asked.get(stage) or (earlier or {}).get(stage) or recorded(workspace, stage) for stage in names}
     if not plan["sfm"]:
@@ -138,9 +138,8 @@ def _as_options(settings: dict[str, Any]) -> str:
 
 
 def _no_reconstruction(workspace: Workspace) -> SparsesplatError:
-    return SparsesplatError(
-        f"There are no cameras in {workspace.root} yet. Run: sparsesplat run PHOTOS -w {shlex.quote(str(workspace.root))}"
-    )
+    command = f"sparsesplat run PHOTOS -w {shlex.quote(str(workspace.root))}"
+    return SparsesplatError(f"There are no cameras in {workspace.root} yet. Run: {command}")
 
 
 def _states(workspace: Workspace, last: str) -> dict[str, str]:

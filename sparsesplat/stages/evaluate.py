@@ -18,7 +18,8 @@ from sparsesplat.settings import EvalSettings
 from sparsesplat.sfm.intake import NO_LENS, companions, take_in
 from sparsesplat.sfm.locate import locate
 from sparsesplat.stages.chain import recorded
-from sparsesplat.stages.store import Scene, read_entries, read_views
+from sparsesplat.stages.scene import Scene
+from sparsesplat.stages.store import read_entries, read_views
 from sparsesplat.survey import Lens, Shot
 from sparsesplat.version import VERSION
 

@@ -5,7 +5,7 @@ from typing import Any
 
 from sparsesplat.files import replacing
 from sparsesplat.formats.splat_ply import write_ply
-from sparsesplat.stages.store import Scene
+from sparsesplat.stages.scene import Scene
 
 
 def export(scene: Scene, output: Path) -> dict[str, Any]:

@@ -16,7 +16,7 @@ from sparsesplat.formats.video import write_video
 from sparsesplat.model import Model
 from sparsesplat.progress import log, track
 from sparsesplat.settings import MAX_RENDER_PIXELS
-from sparsesplat.stages.store import Scene
+from sparsesplat.stages.scene import Scene
 from sparsesplat.workspace import IMAGES
 
 

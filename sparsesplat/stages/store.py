@@ -13,7 +13,7 @@ from sparsesplat.compute.threads import each
 from sparsesplat.formats.arrays import read_arrays
 from sparsesplat.formats.photos import read_photo, write_png
 from sparsesplat.split import Split
-from sparsesplat.workspace import CAMERAS, IMAGES, POINTS, Workspace
+from sparsesplat.workspace import CAMERAS, IMAGES, POINTS, UPSAMPLED, Workspace
 
 
 def write_views(root: Path, views: list[View], notes: list[dict[str, Any]]) -> None:
@@ -52,8 +52,8 @@ def write_start(path: Path, start: Start) -> None:
     np.savez(path, **vars(start.cloud), **vars(start.frame), **split, gains=start.gains)
 
 
-def read_start(workspace: Workspace) -> Start:
-    arrays = read_arrays(workspace.root / POINTS)
+def read_start(workspace: Workspace, upsampled: bool) -> Start:
+    arrays = read_arrays(workspace.root / (UPSAMPLED if upsampled else POINTS))
     cloud, frame = (
         Cloud(*(arrays[field.name] for field in fields(Cloud))),
         Frame(arrays["origin"], float(arrays["scale"])),

@@ -21,7 +21,7 @@ from sparsesplat.workspace import MODELS
 
 def build(job: Job, settings: TrainSettings) -> dict[str, Any]:
     preset, rng = PRESETS[settings.preset], np.random.default_rng(settings.seed)
-    cloud, frame, split, gains = read_start(job.workspace)
+    cloud, frame, split, gains = read_start(job.workspace, upsampled=bool(job.workspace.record("upsample")))
     views = [exposed(*pair) for pair in zip(read_views(job.workspace, split.train), gains, strict=True)]
     views = [replace(view, camera=frame.local_camera(view.camera)) for view in views]
     steps = preset.steps_for(len(views)) if settings.steps is None else settings.steps

@@ -117,7 +117,7 @@ def _gather_support(
 
 @inline
 def _fit(support: np.ndarray, weights: np.ndarray, count: int, ridge: float) -> Any:
-    """The least-squares plane. `ridge` (cells squared) holds it level along directions that the support does not span."""
+    """The least-squares plane. `ridge` (cells squared) holds it level in directions that the support lacks."""
     w = x = y = z = xx = xy = yy = xz = yz = 0.0
     for n in range(count):
         a, b, c, weight = support[n, 0], support[n, 1], support[n, 2], weights[n]

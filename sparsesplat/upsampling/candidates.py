@@ -1,32 +1,67 @@
 """Points that a network proposes, and the choice among them."""
 
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
+import torch
+from scipy.spatial import KDTree
 from torch import Tensor
 
+from sparsesplat.progress import track
+from sparsesplat.upsampling.features import Features
 from sparsesplat.upsampling.patches import Patches
 from sparsesplat.upsampling.thinning import farthest_points
 
-CAUTION = 1.0
+CAUTION = 1.0  # how much a candidate's doubt counts against it
+BLOCK = 32_768  # points whose features are held at once
+
+
+class Proposal(NamedTuple):
+    """R new points for each patch, in its own frame and scale."""
+
+    points: Tensor  # (N, R, 3)
+    log_doubts: Tensor  # (N, R) the network's estimate of their distance from the surface
+    anchors: Tensor  # (N, R, 3) where each started
+    features: Features
 
 
 class Candidates(NamedTuple):
-    points: np.ndarray  # (N, R, 3) float64, R for each patch
-    doubts: np.ndarray  # (N, R) the network's estimate of their distance from the surface
+    points: np.ndarray  # (N, R, 3) in the world
+    doubts: np.ndarray  # (N, R)
+    features: Tensor  # (N, channels), if they were kept
 
     @classmethod
-    def placed(cls, patches: Patches, frames: Tensor, local: Tensor, log_doubts: Tensor) -> "Candidates":
-        """From the patches' frames and scales to the world's."""
-        points = (local.detach() @ frames).numpy() * patches.scales[:, None, None]
-        points += patches.points[:, None]
-        return cls(points, log_doubts.detach().exp().numpy() * patches.scales[:, None])
+    def placed(cls, patches: Patches, proposal: Proposal) -> "Candidates":
+        points = (proposal.points.detach() @ proposal.features.frames).float().numpy() * patches.scales[:, None, None]
+        doubts = proposal.log_doubts.detach().exp().numpy() * patches.scales[:, None]
+        return cls(points + patches.points[:, None], doubts, proposal.features.values)
 
-    def thinned(self, count: int, spacings: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """`count` points spread in proportion to the patches' `spacings`, and the patch that each came from."""
-        points, each = self.points.reshape(-1, 3), self.points.shape[1]
-        chosen = np.sort(farthest_points(points, count, spacings.repeat(each), CAUTION * self.doubts.ravel()))
-        return points[chosen], chosen // each
+
+def in_blocks(
+    propose: Callable[[Patches, Tensor], Proposal], patches: Patches, rng: np.random.Generator, with_features: bool
+) -> Candidates:
+    """Run a network on one region at a time, with a margin of two neighbourhoods, so that memory stays bounded."""
+    order, phases = KDTree(patches.points, 256).indices, torch.from_numpy(rng.random((len(patches), 2), np.float32))
+    blocks, whole = np.array_split(order, 1 << ((len(order) - 1) // BLOCK).bit_length()), None
+    for core in track("Upsampling", blocks, len(blocks)):
+        chosen = core
+        for _ in range(2 if len(blocks) > 1 else 0):
+            chosen = np.r_[core, np.setdiff1d(patches.members[chosen], core)]
+        part = patches.part(chosen)
+        points, doubts, features = Candidates.placed(part, propose(part, phases[chosen]))
+        found = points, doubts, features.numpy()[:, : None if with_features else 0]
+        whole = whole or [np.empty((len(order), *values.shape[1:]), values.dtype) for values in found]
+        for kept, values in zip(whole, found, strict=True):
+            kept[core] = values[: len(core)]
+    assert whole
+    return Candidates(whole[0], whole[1], torch.from_numpy(whole[2]))
+
+
+def thinned(candidates: Candidates, patches: Patches, count: int) -> np.ndarray:
+    """`count` of the candidates, evenly spread."""
+    points, spacings = candidates.points.reshape(-1, 3), even_spacings(patches).repeat(candidates.points.shape[1])
+    return points[np.sort(farthest_points(points, count, spacings, CAUTION * candidates.doubts.ravel()))]
 
 
 def even_spacings(patches: Patches) -> np.ndarray:

@@ -17,16 +17,10 @@ def _directions(turns: Tensor) -> Tensor:
 
 
 def _radii(edges: Tensor, directions: Tensor) -> Tensor:
-    """(n, D): how far each of the directions (D, 2) or (n, D, 2) runs before it meets an edge's bisector."""
+    """(n, D): how far each of the directions (D, 2) runs before it meets an edge's bisector."""
     inverses = edges[:, :2] / (edges * edges).sum(1, keepdim=True).clamp(min=1e-12)
     with exactly():
         return 1 / (2 * (directions @ inverses).amax(2)).clamp(1 / _FARTHEST, 1 / _NEAREST)
-
-
-def spokes(edges: Tensor, phases: Tensor, count: int) -> Tensor:
-    """(n, count, 2) vectors to the rim of each cell, at equal angles. `edges` is (n, 3, K), `phases` (n,) in 0-1."""
-    directions = _directions(phases[:, None] + torch.arange(count) / count)
-    return directions * _radii(edges, directions)[..., None]
 
 
 def scattered(edges: Tensor, phases: Tensor, count: int) -> Tensor:
@@ -39,3 +33,8 @@ def scattered(edges: Tensor, phases: Tensor, count: int) -> Tensor:
     turns = (sectors + 1 - (ends.gather(1, sectors) - around) / shares.gather(1, sectors)) / _SECTORS
     outwards = ((torch.arange(count) + phases[:, 1:]) / count).sqrt()
     return _directions(turns) * (outwards * radii.gather(1, sectors))[..., None]
+
+
+def code_terms(places: Tensor) -> Tensor:
+    """(..., 5): places on the plane with their products, which a curved surface's height follows."""
+    return torch.cat([3 * places, 6 * places * places, 6 * places[..., :1] * places[..., 1:]], -1)

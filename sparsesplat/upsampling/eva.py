@@ -8,8 +8,8 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from sparsesplat.upsampling.candidates import Candidates, even_spacings
-from sparsesplat.upsampling.cells import scattered
+from sparsesplat.upsampling.candidates import Proposal, in_blocks, thinned
+from sparsesplat.upsampling.cells import code_terms, scattered
 from sparsesplat.upsampling.features import (
     EDGE_CHANNELS,
     Extractor,
@@ -24,6 +24,7 @@ from sparsesplat.upsampling.features import (
 from sparsesplat.upsampling.patches import Patches, find_patches
 
 SURPLUS = 4
+_TERMS = 7  # numbers that describe an anchor
 _PLANE = 7  # the first channels of an edge: its vector, and the member's normal and offset
 
 
@@ -47,25 +48,27 @@ class Eva(nn.Module):
         self.extractor = Extractor(sizes.features)
         channels = sizes.features.channels()
         self.own, self.member = nn.Linear(channels, 2 * sizes.edge + sizes.head[0]), nn.Linear(channels, sizes.edge)
-        self.edge, self.anchor = nn.Linear(EDGE_CHANNELS, sizes.edge), nn.Linear(8, sizes.edge)
+        self.edge, self.anchor = nn.Linear(EDGE_CHANNELS, sizes.edge), nn.Linear(_TERMS, sizes.edge)
         self.g = perceptron(sizes.edge, sizes.combinations * sizes.similarity)
         self.h_and_l = perceptron(sizes.edge, sizes.similarity + sizes.blended)
-        self.mix = nn.Linear(sizes.combinations * (sizes.blended + _PLANE + 1) + 8, sizes.head[0])
+        self.mix = nn.Linear(sizes.combinations * (sizes.blended + _PLANE + 1) + _TERMS, sizes.head[0])
         self.head = perceptron(*sizes.head, 4)
 
-    def forward(
+    def forward(self, patches: Patches, phases: Tensor, count: int) -> Proposal:
+        """`count` new points for each patch. `phases` (N, 2), uniform in 0-1, turn their pattern."""
+        features = self.extractor(patches)
+        blend = partial(self._blend, patches, features, self.member(features.values), phases, count)
+        return Proposal(*in_chunks(blend, len(patches), max(1, 4096 // count)), features)
+
+    def _blend(
         self, patches: Patches, features: Features, shared: Tensor, phases: Tensor, count: int, rows: slice
     ) -> tuple[Tensor, ...]:
-        """`count` new points for each of the rows, their log doubts and their anchors, in the patches' frames.
-
-        `shared` is `self.member` of the features, and `phases` (N, 2) is uniform in 0-1.
-        """
         sizes, edges = self.sizes, local_edges(patches, features.frames, rows)
         flat = 1.1 * scattered(edges[:, :3], phases[rows], count)  # cells overlap, since the surface leaves the plane
         # Anchors off the plane find the other side of a thin part.
         heights = 0.3 * ((phases[rows, 1:] * 7 + torch.arange(count) * 2**0.5) % 1 - 0.5)
         anchors = torch.cat([flat, heights[..., None]], 2)
-        terms = 3 * torch.cat([anchors, anchors * anchors, flat[..., :1] * flat[..., 1:], flat.norm(dim=2)[..., None]], 2)
+        terms = torch.cat([code_terms(flat), 3 * anchors[..., 2:], 3 * anchors[..., 2:] ** 2], 2)
 
         for_edges, for_anchors, for_head = self.own(features.values[rows])[:, None].split(
             [sizes.edge, sizes.edge, sizes.head[0]], 2
@@ -90,9 +93,5 @@ class Eva(nn.Module):
     @torch.no_grad()
     def upsample(self, points: np.ndarray, count: int, rng: np.random.Generator) -> np.ndarray:
         patches = find_patches(points, self.sizes.features.neighbours)
-        features = self.extractor(patches)
-        each = math.ceil(SURPLUS * count / len(points))
-        phases = torch.from_numpy(rng.random((len(points), 2), np.float32))
-        propose = partial(self, patches, features, self.member(features.values), phases, each)
-        local, doubts = in_chunks(lambda rows: propose(rows)[:2], len(points), max(1, 4096 // each))
-        return Candidates.placed(patches, features.frames, local, doubts).thinned(count, even_spacings(patches))[0]
+        propose = partial(self, count=math.ceil(SURPLUS * count / len(points)))
+        return thinned(in_blocks(propose, patches, rng, with_features=False), patches, count)

@@ -74,7 +74,9 @@ def example(rng: Generator, meshes: list[Trimesh], size: int) -> Example:
     tree = KDTree(truth, balanced_tree=False, compact_nodes=False)
     if kind == "rings":
         rays = sparse - origin
-        sparse = sparse + rays / np.linalg.norm(rays, axis=1)[:, None] * rng.normal(0, rng.uniform(0, 0.015), (len(rays), 1))
+        sparse = sparse + rays / np.linalg.norm(rays, axis=1)[:, None] * rng.normal(
+            0, rng.uniform(0, 0.015), (len(rays), 1)
+        )
     elif rng.random() < 0.3:
         scale = np.median(tree.query(sparse[:50], [_DENSITY])[0]) * np.sqrt(np.pi)  # the side of a point's square
         sparse = sparse + rng.normal(0, rng.uniform(0.02, 0.4) * scale, sparse.shape) * [1, 1, kind != "contour"]
@@ -88,7 +90,14 @@ def sample(rng: Generator, mesh: Trimesh, count: int) -> tuple[np.ndarray, np.nd
 
 
 def scan(
-    rng: Generator, mesh: Trimesh, origin: np.ndarray, pitch: float, step: float, columns: int, rows: int, aspect: float = 1
+    rng: Generator,
+    mesh: Trimesh,
+    origin: np.ndarray,
+    pitch: float,
+    step: float,
+    columns: int,
+    rows: int,
+    aspect: float = 1,
 ) -> tuple[np.ndarray, ...]:
     """MPU's virtual scanner, looking along x: the first hits of a grid of rays, then of many rays with their normals.
 

@@ -41,7 +41,9 @@ def uncovered(example: Example, part: Patches, points: Tensor, rng: np.random.Ge
     centre = part.points[0]
     radius = np.linalg.norm(part.points - centre, axis=1).max()
     some = example.truth.data[rng.integers(example.truth.n, size=4 * len(example.patches))]
-    some = np.vstack([some[np.linalg.norm(some - centre, axis=1) < radius], example.feet(centre[None], part.scales[:1])[0]])
+    some = np.vstack(
+        [some[np.linalg.norm(some - centre, axis=1) < radius], example.feet(centre[None], part.scales[:1])[0]]
+    )
     nearest = neighbours(points.detach().numpy(), 1, of=some)[1][:, 0]
     scales = part.scales[nearest // (len(points) // len(part))]
     return (((points[nearest] - torch.from_numpy(some)) / torch.from_numpy(scales)[:, None]) ** 2).sum(1)
