@@ -18,6 +18,7 @@ Colour = tuple[float, float, float]
 
 WORKSPACE = Path("workspace")
 USUAL_PIXELS = 504 * 378
+FEW_PHOTOS = 12  # up to here, cameras are found with more care and less freedom
 MAX_PHOTOS = 1000
 MAX_POINTS = 50_000_000
 MAX_RENDER_PIXELS = 64_000_000

@@ -66,7 +66,7 @@ def _largest(store: Any, number: int, count: int = 384) -> np.ndarray:
 
 def match(database: Path, shots: list[Shot], pairs: list[tuple[int, int]], effort: str, seed: int) -> None:
     listing = database.with_suffix(".pairs")
-    options = {"num_threads": THREADS, "guided_matching": effort != "usual"}
+    options = {"num_threads": THREADS, "guided_matching": effort == "paper"}
     checks = {
         "detect_watermark": False,
         "ransac": {"random_seed": seed, "max_error": 4.0 if effort == "paper" else 2.0},

@@ -8,6 +8,7 @@ import pycolmap
 
 from sparsesplat.colmap.models import build, to_camera, to_lens, unpack
 from sparsesplat.progress import advance
+from sparsesplat.settings import FEW_PHOTOS
 from sparsesplat.survey import Lens, Shot, Tracks
 
 
@@ -20,7 +21,7 @@ def _options(seed: int, two_view_tracks: bool = True) -> Any:
 
 def reconstruct(database: Path, shots: list[Shot], first_angle: float, seed: int) -> tuple[list[Shot], Tracks]:
     """The largest group of photos that can be placed together. `first_angle` is the first pair's least parallax."""
-    options, few = _options(seed, two_view_tracks=len(shots) <= 12), len(shots) <= 12
+    options = _options(seed, two_view_tracks=(few := len(shots) <= FEW_PHOTOS))
     options.min_model_size, options.ba_refine_extra_params = 2, not few
     options.ba_global_function_tolerance = options.ba_local_function_tolerance = 1e-4
     options.ba_global_frames_ratio = options.ba_global_points_ratio = 1.1 if few else 1.4
@@ -59,19 +60,18 @@ def triangulate(database: Path, shots: list[Shot], two_view_tracks: bool, effort
     return unpack(model, shots)[1]
 
 
-def adjust(
-    shots: list[Shot], tracks: Tracks, scale_px: float, focal: bool, distortion: bool
-) -> tuple[list[Shot], Tracks]:
-    """Bundle adjustment that discounts errors beyond `scale_px`."""
+def adjust(shots: list[Shot], tracks: Tracks, scale_px: float) -> tuple[list[Shot], Tracks, float]:
+    """Bundle adjustment that discounts errors beyond `scale_px`. Also the median error that is left."""
     model, config = build(shots, tracks), pycolmap.BundleAdjustmentConfig()
-    options = pycolmap.BundleAdjustmentOptions(refine_focal_length=focal, refine_extra_params=distortion)
+    options = pycolmap.BundleAdjustmentOptions(refine_extra_params=False)
     options.ceres.loss_function_type, options.ceres.loss_function_scale = pycolmap.LossFunctionType.CAUCHY, scale_px
     options.ceres.solver_options.mergedict({"num_threads": 1, "max_num_iterations": 40, "function_tolerance": 1e-5})
     for number in model.reg_image_ids():
         config.add_image(number)
     config.fix_gauge(pycolmap.BundleAdjustmentGauge.TWO_CAMS_FROM_WORLD)
     pycolmap.create_default_bundle_adjuster(options, config, model).solve()
-    return unpack(model, shots)
+    model.update_point_3d_errors()
+    return *unpack(model, shots), float(np.median([point.error for point in model.points3D.values()]))
 
 
 def locate(lens: Lens, pixels: np.ndarray, points: np.ndarray, seed: int) -> tuple[Lens, np.ndarray, int] | None:

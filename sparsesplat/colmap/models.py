@@ -23,7 +23,8 @@ def to_camera(lens: Lens, camera_id: int = 1) -> Any:
 
 
 def to_lens(camera: Any) -> Lens:
-    return Lens(camera.model_name, camera.width, camera.height, tuple(camera.params.tolist()), str(camera.camera_id))
+    params, group = tuple(camera.params.tolist()), str(camera.camera_id)
+    return Lens(camera.model_name, camera.width, camera.height, params, group, camera.has_prior_focal_length)
 
 
 def pose_of(image: Any) -> np.ndarray:

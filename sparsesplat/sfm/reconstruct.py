@@ -8,7 +8,9 @@ from scipy.spatial.transform import Rotation
 from sparsesplat.colmap import Colmap
 from sparsesplat.errors import SparsesplatError
 from sparsesplat.progress import log
+from sparsesplat.settings import FEW_PHOTOS
 from sparsesplat.sfm.matching import Matches, match
+from sparsesplat.sfm.refine import refined
 from sparsesplat.survey import Shot, Tracks
 
 FIRST_ANGLES = 8.0, 2.0  # degrees of parallax in the first pair; a wide one is safer, if there is one
@@ -38,8 +40,11 @@ def reconstruct(colmap: Colmap, shots: list[Shot], pictures: list[np.ndarray], s
             "they overlap too little, or the camera barely moved" if matches.pixels else "no two of them share a view"
         )
         raise SparsesplatError(f"Placed 0 of {len(shots)} photos: {cause}. {RESHOOT}")
-    originals = {shot.name: shot for shot in shots}
-    return _levelled([replace(shot, path=originals[shot.name].path) for shot in placed], tracks)
+    number = {shot.name: n for n, shot in enumerate(shots)}
+    placed = [replace(shot, path=shots[number[shot.name]].path) for shot in placed]
+    if len(placed) <= FEW_PHOTOS:
+        placed, tracks = refined(colmap, placed, [pictures[number[shot.name]] for shot in placed], tracks, seed)
+    return _levelled(placed, tracks)
 
 
 def _parallax(shots: list[Shot], tracks: Tracks) -> float:

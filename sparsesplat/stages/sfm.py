@@ -12,7 +12,6 @@ from sparsesplat.progress import listed, log
 from sparsesplat.settings import MAX_PHOTOS, SfmSettings
 from sparsesplat.sfm.intake import NO_LENS, companions, distinct, take_in
 from sparsesplat.sfm.matching import shot_of
-from sparsesplat.sfm.reconstruct import RESHOOT, reconstruct
 from sparsesplat.sfm.undistort import Undistorter
 from sparsesplat.stages.chain import Job
 from sparsesplat.stages.store import write_views
@@ -35,6 +34,8 @@ def build(job: Job, settings: SfmSettings) -> dict[str, Any]:
         shots, by_name = [shots[n] for n in kept], {shots[n].name: pictures[n] for n in kept}
         devices = {shot.name: shot.lens.group for shot in shots}
         if not source.poses:
+            from sparsesplat.sfm.reconstruct import RESHOOT, reconstruct  # slow, and posed data has no need of it
+
             if guessed := [shot.name for shot in shots if not shot.lens.focal_known]:
                 log.info("The focal length is estimated for %s, since no EXIF tag gives it.", listed(guessed, 4))
             shots, tracks = reconstruct(colmap, shots, list(by_name.values()), settings.seed)

@@ -20,7 +20,7 @@ from sparsesplat.upsampling.train.shapes import read_meshes
 from sparsesplat.upsampling.train.steps import MpuLoss, eva_loss
 from sparsesplat.upsampling.weights import SHIPPED, load
 
-STEPS = {"eva": 40_000, "mpu": 12_000}
+STEPS = {"eva": 14_000, "mpu": 5_000}
 RATE = 2e-3
 
 
