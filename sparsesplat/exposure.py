@@ -9,7 +9,7 @@ import numpy as np
 from sparsesplat.camera import View
 from sparsesplat.survey import Tracks
 
-PRIOR = 5.0  # each photo counts as this many sightings in favour of leaving it alone
+PRIOR = 1.0  # each photo counts as this many sightings in favour of leaving it alone
 
 
 def exposure_gains(views: list[View], tracks: Tracks) -> np.ndarray:

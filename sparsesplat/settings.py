@@ -18,7 +18,6 @@ Colour = tuple[float, float, float]
 
 WORKSPACE = Path("workspace")
 USUAL_PIXELS = 504 * 378
-FEW_PHOTOS = 12  # up to here, cameras are found with more care and less freedom
 MAX_PHOTOS = 1000
 MAX_POINTS = 50_000_000
 MAX_RENDER_PIXELS = 64_000_000
@@ -188,8 +187,8 @@ def parse_colour(text: str | None) -> Colour | None:
 class Preset:
     model: ModelKind = "splat"
     method: DensifyMethod = "stereo"
-    steps: int = 600  # for three photos
-    steps_per_photo: int = 60  # for each further one
+    steps: int = 450  # for three photos
+    steps_per_photo: int = 45  # for each further one
     paper: bool = False  # follow the model's paper in losses, rates and growth
     features: str = "usual"  # the effort of feature matching
     cells: int = 48_000  # depths that stereo finds in each photo of the usual size
@@ -202,7 +201,7 @@ class Preset:
         return self.cells * math.sqrt(pixels / USUAL_PIXELS)
 
     def gaussians_for(self, photos: int, pixels: int) -> int:
-        return round(self.gaussians * math.sqrt(photos / 3 * pixels / USUAL_PIXELS))
+        return round(self.gaussians * (photos / 3 * pixels / USUAL_PIXELS) ** 0.4)
 
 
 PRESETS: dict[PresetName, Preset] = {

@@ -16,9 +16,9 @@ from sparsesplat.version import VERSION
 FORMAT = 1
 # Paths from the workspace's root.
 CAMERAS, IMAGES, SPARSE, MODELS = "cameras.json", "images", "sparse/0", "models"
-POINTS, UPSAMPLED = "points.npz", "upsampled.npz"
+TRACKS, POINTS, UPSAMPLED = "tracks.npz", "points.npz", "upsampled.npz"
 _RECORDS = "sfm.json", "densify.json", "upsample.json", "train.json", "eval.json"
-_OURS = CAMERAS, IMAGES, "sparse", POINTS, UPSAMPLED, MODELS, *_RECORDS
+_OURS = CAMERAS, IMAGES, "sparse", TRACKS, POINTS, UPSAMPLED, MODELS, *_RECORDS
 
 
 @dataclass(frozen=True)

@@ -13,6 +13,7 @@ from sparsesplat import gaussians as rows
 from sparsesplat.camera import Camera
 from sparsesplat.compute import threads
 from sparsesplat.raster import cpu, cuda, render
+from sparsesplat.raster.options import Options
 
 STRAIGHT = Camera(75, 45, 60.0, 66.0, 35.0, 24.0, np.eye(4))
 CAMERA = STRAIGHT.placed(Rotation.from_rotvec([0.1, -0.2, 0.3]).as_matrix(), np.array([0.2, -0.1, -2]))
@@ -30,7 +31,12 @@ def random_table(seed, count, degree, size=0.08, logit=0):
 def picture_and_gradients(rasterise, table, keep):
     table = table.clone().requires_grad_()
     pose, screen = table.new_tensor(CAMERA.cam_from_world, requires_grad=True), []
-    planes = rasterise(table, pose, CAMERA, rows.sh_degree(table), (0.2, 0.5, 0.9), keep, True, screen.append)
+    planes = rasterise(
+        table,
+        pose,
+        CAMERA,
+        Options(rows.sh_degree(table), (0.2, 0.5, 0.9), keep, True, on_screen_gradient=screen.append),
+    )
     picture = torch.cat(planes)
     weights = torch.randn(picture.shape, generator=torch.Generator().manual_seed(1))
     (picture * weights.to(picture)).sum().backward()

@@ -12,6 +12,7 @@ from sparsesplat.progress import advance
 from sparsesplat.survey import Shot
 
 THREADS = int(os.environ.get("OMP_NUM_THREADS", 1))
+LARGE_PIXELS = 500_000
 # Few photos need every match they can get, so faint features count too.
 USUAL: dict[str, Any] = {"peak_threshold": 0.0025, "max_num_features": 4096}
 THOROUGH: dict[str, Any] = {"max_num_features": 32768, "estimate_affine_shape": True, "domain_size_pooling": True}
@@ -33,7 +34,10 @@ def extract(database: Path, shots: list[Shot], effort: str) -> None:
             frame.add_data_id(image.data_id)
             store.write_image(image, use_image_id=True)
             store.write_frame(frame, use_frame_id=True)
-    options = {"sift": EFFORTS[effort], "num_threads": min(THREADS, 8)}  # each thread holds a whole pyramid
+    # Doubling a large photo takes three quarters of the time, and finds features that the count's limit then drops.
+    is_large = effort != "paper" and min(shot.lens.width * shot.lens.height for shot in shots) > LARGE_PIXELS
+    sift = EFFORTS[effort] | {"first_octave": 0 if is_large else -1}
+    options = {"sift": sift, "num_threads": min(THREADS, 8)}  # each thread holds a whole pyramid
     for start in range(0, len(shots), 4 * THREADS):
         advance("Finding features", start, len(shots))
         names = [shot.path.name for shot in shots[start : start + 4 * THREADS]]

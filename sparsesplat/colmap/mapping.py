@@ -8,8 +8,9 @@ import pycolmap
 
 from sparsesplat.colmap.models import build, to_camera, to_lens, unpack
 from sparsesplat.progress import advance
-from sparsesplat.settings import FEW_PHOTOS
 from sparsesplat.survey import Lens, Shot, Tracks
+
+FEW_PHOTOS = 12  # so few need their two-view tracks, and cannot tell distortion from depth
 
 
 def _options(seed: int, two_view_tracks: bool = True) -> Any:

@@ -1,6 +1,5 @@
 """The CPU back end: the kernels, joined into one differentiable function."""
 
-from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -11,6 +10,7 @@ from sparsesplat.camera import Camera
 from sparsesplat.compute.threads import share
 from sparsesplat.raster.blend import blend, blend_backward
 from sparsesplat.raster.layout import CHUNK, GRADIENT_FIELDS, SPLAT_FIELDS, TILE_HEIGHT, TILE_WIDTH
+from sparsesplat.raster.options import Options
 from sparsesplat.raster.project import PITCH, project, project_backward
 from sparsesplat.raster.tiles import count_pairs, fill_pairs
 
@@ -21,19 +21,10 @@ def as_array(tensor: Tensor) -> np.ndarray:
 
 class _Rasterise(torch.autograd.Function):
     @staticmethod
-    def forward(
-        ctx: Any,
-        table: Tensor,
-        pose: Tensor,
-        camera: Camera,
-        degree: int,
-        background: tuple[float, float, float],
-        keep: Tensor | None,
-        with_depth: bool,
-        on_screen_gradient: Callable[[Tensor], None] | None,
-    ) -> tuple[Tensor, Tensor]:
+    def forward(ctx: Any, table: Tensor, pose: Tensor, camera: Camera, options: Options) -> tuple[Tensor, Tensor]:
+        degree, background, keep, with_depth, _, on_screen_gradient = options
         count, (rotation, translation) = table.shape[1], np.hsplit(as_array(pose)[:3], [3])
-        intrinsics = camera.fx, camera.fy, camera.cx, camera.cy, camera.width, camera.height
+        intrinsics = camera.fx, camera.fy, camera.cx, camera.cy, camera.width, camera.height, options.reach**2
         lens = np.concatenate([rotation, translation, -rotation.T @ translation, intrinsics], None, dtype=np.float32)
         chunks, rows, columns = -(-count // CHUNK), -(-camera.height // TILE_HEIGHT), -(-camera.width // TILE_WIDTH)
 
@@ -72,7 +63,7 @@ class _Rasterise(torch.autograd.Function):
         if on_screen_gradient:
             on_screen_gradient(torch.from_numpy(d_screen))
         d_pose = _pose_gradient(lens, d_lens.sum(0)) if ctx.needs_input_grad[1] else None
-        return torch.from_numpy(d_table), d_pose, *[None] * 6
+        return torch.from_numpy(d_table), d_pose, None, None
 
 
 def _pose_gradient(lens: np.ndarray, d_lens: np.ndarray) -> Tensor:

@@ -1,27 +1,18 @@
 """The CUDA back end: gsplat."""
 
-from collections.abc import Callable
-
 import torch
 from torch import Tensor
 
 from sparsesplat.camera import Camera
 from sparsesplat.gaussians import LOG_SCALES, LOGIT, MEANS, SH, WXYZS
 from sparsesplat.raster.layout import DILATION, NEAR
+from sparsesplat.raster.options import Options
 
 
-def rasterise(
-    table: Tensor,
-    pose: Tensor,
-    camera: Camera,
-    degree: int,
-    background: tuple[float, float, float],
-    keep: Tensor | None,
-    with_depth: bool,
-    on_screen_gradient: Callable[[Tensor], None] | None,
-) -> tuple[Tensor, Tensor]:
+def rasterise(table: Tensor, pose: Tensor, camera: Camera, options: Options) -> tuple[Tensor, Tensor]:
     import gsplat
 
+    degree, background, keep, with_depth, _, on_screen_gradient = options
     opacities = torch.sigmoid(table[LOGIT])
     pictures, alphas, meta = gsplat.rasterization(
         means=table[MEANS].T,

@@ -1,6 +1,7 @@
 """Gaussians to splats on the screen, and the gradient of that, eight at a time.
 
-`lens` holds the camera as float32: a row-major rotation, the translation, the centre, fx, fy, cx, cy, width, height.
+`lens` holds the camera as float32: a row-major rotation, the translation, the centre, fx, fy, cx, cy, width, height
+and the squared reach.
 Vectors are tuples of three, and matrices tuples of three rows.
 """
 
@@ -210,7 +211,7 @@ def project(
             axes, scales, _, _ = shape(block, i)
             xx, xy, yy, inverse = covariance(times(apply(axes, u), scales), times(apply(axes, v), scales))
             peak = neg(log2(1 + exp(neg(load(block, (LOGIT, i))))))
-            reach = (peak - CUTOFF) * (2 / LOG2_E)  # squared deviations at which alpha falls below the cut-off
+            reach = lesser(lens[21], (peak - CUTOFF) * (2 / LOG2_E))  # squared deviations; alpha is too faint past it
             x, y, half_x, half_y = x * lens[15] + lens[17], y * lens[16] + lens[18], sqrt(reach * xx), sqrt(reach * yy)
             left, right = greater(0, floor(x - half_x + 0.5)), lesser(floor(x + half_x + 0.5), lens[19])
             top, bottom = greater(0, floor(y - half_y + 0.5)), lesser(floor(y + half_y + 0.5), lens[20])

@@ -8,13 +8,13 @@ from scipy.spatial.transform import Rotation
 from sparsesplat.colmap import Colmap
 from sparsesplat.errors import SparsesplatError
 from sparsesplat.progress import log
-from sparsesplat.settings import FEW_PHOTOS
 from sparsesplat.sfm.matching import Matches, match
 from sparsesplat.sfm.refine import refined
 from sparsesplat.survey import Shot, Tracks
 
 FIRST_ANGLES = 8.0, 2.0  # degrees of parallax in the first pair; a wide one is safer, if there is one
 LEAST_PARALLAX = 1.0  # degrees, at the median point
+MANY_PHOTOS = 25  # from here on, features alone are enough, and one lost photo is no reason to start again
 DISTANCE = 3.0  # from the cameras to the scene, in the units of the result
 RESHOOT = "Take photos that each share over half their view with the next, and step sideways between them."
 
@@ -31,7 +31,7 @@ def reconstruct(colmap: Colmap, shots: list[Shot], pictures: list[np.ndarray], s
                 placed, tracks = found
             if len(placed) >= len({n for pair in matches.pixels for n in pair}):
                 break
-        if len(placed) > 0.9 * len(shots):
+        if len(shots) - len(placed) <= len(shots) // MANY_PHOTOS:
             break
         if effort == "usual":
             log.info("The first try placed %d of %d photos. Trying harder.", len(placed), len(shots))
@@ -42,7 +42,7 @@ def reconstruct(colmap: Colmap, shots: list[Shot], pictures: list[np.ndarray], s
         raise SparsesplatError(f"Placed 0 of {len(shots)} photos: {cause}. {RESHOOT}")
     number = {shot.name: n for n, shot in enumerate(shots)}
     placed = [replace(shot, path=shots[number[shot.name]].path) for shot in placed]
-    if len(placed) <= FEW_PHOTOS:
+    if len(placed) < MANY_PHOTOS:
         placed, tracks = refined(colmap, placed, [pictures[number[shot.name]] for shot in placed], tracks, seed)
     return _levelled(placed, tracks)
 

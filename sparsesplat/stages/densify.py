@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from sparsesplat import apa, stereo
 from sparsesplat.camera import Frame, View
 from sparsesplat.cloud import Cloud, track_colours
 from sparsesplat.colmap import Colmap
@@ -16,7 +17,8 @@ from sparsesplat.settings import PRESETS, DensifySettings
 from sparsesplat.sfm.triangulate import sparse_points
 from sparsesplat.split import choose_split
 from sparsesplat.stages.chain import Job
-from sparsesplat.stages.store import Start, read_entries, read_views, write_start
+from sparsesplat.stages.store import Start, read_entries, read_tracks, read_views, write_start
+from sparsesplat.survey import Tracks
 from sparsesplat.workspace import POINTS
 
 FEWEST_POINTS = 8
@@ -25,15 +27,14 @@ FEWEST_POINTS = 8
 def build(job: Job, settings: DensifySettings) -> dict[str, Any]:
     preset, rng = PRESETS[settings.preset], np.random.default_rng(settings.seed)
     method = "points" if settings.points else settings.method or preset.method
-    split = choose_split({name: entry["role"] for name, entry in read_entries(job.workspace).items()}, settings.split)
+    entries = read_entries(job.workspace)
+    split = choose_split({name: entry["role"] for name, entry in entries.items()}, settings.split)
     log.info("Training photos: %s. Held out: %s.", listed(split.train), listed(split.test) or "none")
-    with Colmap(job.workspace.log_file("densify")) as colmap:
-        from sparsesplat import apa, stereo  # slow imports, made while COLMAP starts
-
-        views = read_views(job.workspace, split.train)
-        loose, coarse = sparse_points(
-            colmap, views, preset.features, settings.seed, with_coarse=method in ("apa", "none")
-        )
+    views, with_coarse = read_views(job.workspace, split.train), method in ("apa", "none")
+    loose, coarse = read_tracks(job.workspace), Tracks()
+    if with_coarse or split.train != list(entries) or not len(loose.points):  # no other photo may shape the points
+        with Colmap(job.workspace.log_file("densify")) as colmap:
+            loose, coarse = sparse_points(colmap, views, preset.features, settings.seed, with_coarse)
     given = _read_points(settings.points, views) if settings.points else None
     if not given and len(loose.points) < FEWEST_POINTS:
         raise SparsesplatError(
@@ -41,26 +42,26 @@ def build(job: Job, settings: DensifySettings) -> dict[str, Any]:
             "photos, or on ones that are closer together, or give your own cloud with densify --points."
         )
     frame = Frame.around(given[0] if given else loose.points, [view.camera for view in views])
-    gains = np.ones((len(views), 3)) if preset.paper else exposure_gains(views, loose)
-    views = [
-        replace(exposed(view, gain), camera=frame.local_camera(view.camera))
-        for view, gain in zip(views, gains, strict=True)
-    ]
+    views = [replace(view, camera=frame.local_camera(view.camera)) for view in views]
     loose, coarse = (replace(tracks, points=frame.local(tracks.points)) for tracks in (loose, coarse))
+    gains = np.ones((len(views), 3)) if preset.paper else exposure_gains(views, loose)
+    evened = list(map(exposed, views, gains))
     pixels = int(np.median([view.alpha.size for view in views]))
     budget, result = preset.gaussians_for(len(views), pixels), {}
     if given:
         cloud = _thinned(frame.local(given[0]), given[1], budget, rng)
     elif method == "stereo":
-        cloud = stereo.dense_cloud(views, loose, preset.cells_for(pixels), budget, rng)
+        maps, searches = stereo.measure(evened, loose, preset.cells_for(pixels), rng)
+        gains = exposure_gains(views, stereo.sightings(views, maps, searches))  # features miss the even surfaces
+        cloud = stereo.dense_cloud(list(map(exposed, views, gains)), maps, searches, budget, rng)
     elif method == "apa":
         cloud, result = (
-            apa.augment(views, coarse, loose, preset.cells_for(pixels), rng),
+            apa.augment(evened, coarse, loose, preset.cells_for(pixels), rng),
             {"coarse_points": len(coarse.points)},
         )
     else:
         tracks = coarse if len(coarse.points) >= FEWEST_POINTS else loose  # two photos have no three-view tracks
-        cloud = Cloud.of(tracks.points, track_colours(tracks, views))
+        cloud = Cloud.of(tracks.points, track_colours(tracks, evened))
     write_start(job.draft / POINTS, Start(cloud, frame, split, gains))
     return {"method": method, "points": len(cloud), **result, **split._asdict()}
 

@@ -13,15 +13,22 @@ from sparsesplat.compute.threads import each
 from sparsesplat.formats.arrays import read_arrays
 from sparsesplat.formats.photos import read_photo, write_png
 from sparsesplat.split import Split
-from sparsesplat.workspace import CAMERAS, IMAGES, POINTS, UPSAMPLED, Workspace
+from sparsesplat.survey import Tracks
+from sparsesplat.workspace import CAMERAS, IMAGES, POINTS, TRACKS, UPSAMPLED, Workspace
 
 
-def write_views(root: Path, views: list[View], notes: list[dict[str, Any]]) -> None:
+def write_views(root: Path, views: list[View], notes: list[dict[str, Any]], tracks: Tracks) -> None:
     """`notes` are kept beside each view's camera."""
     (root / IMAGES).mkdir()
     list(each(lambda view: write_png(root / IMAGES / f"{view.name}.png", view.pixels), views))
     entries = {view.name: {"camera": view.camera.to_json()} | note for view, note in zip(views, notes, strict=True)}
     (root / CAMERAS).write_text(json.dumps(entries, indent=1))
+    np.savez(root / TRACKS, **vars(tracks))
+
+
+def read_tracks(workspace: Workspace) -> Tracks:
+    """What `sfm` triangulated from all the photos; nothing if the poses were given."""
+    return Tracks(**read_arrays(workspace.root / TRACKS))
 
 
 def read_entries(workspace: Workspace) -> dict[str, dict[str, Any]]:

@@ -11,7 +11,7 @@ from sparsesplat.errors import SparsesplatError
 from sparsesplat.progress import listed, log, track
 from sparsesplat.stereo.depth import estimate_depths
 from sparsesplat.stereo.fill import fill
-from sparsesplat.stereo.fuse import Sheet, fuse
+from sparsesplat.stereo.fuse import AGREE, Sheet, fuse
 from sparsesplat.stereo.maps import DepthMap
 from sparsesplat.stereo.pairs import Search, plan_search
 from sparsesplat.survey import Tracks
@@ -27,9 +27,21 @@ def measure(
     return estimate_depths(views, searches, side, rng), searches
 
 
-def dense_cloud(views: list[View], tracks: Tracks, cells: float, budget: int, rng: np.random.Generator) -> Cloud:
+def sightings(views: list[View], maps: list[DepthMap], searches: list[Search]) -> Tracks:
+    """A sample of the trusted depths, each with the views that confirm it."""
+    found = Tracks()
+    for own, (depth, search) in enumerate(zip(maps, searches, strict=True)):
+        points, numbers = depth.points()[::7, ::7][depth.trusted[::7, ::7]], np.array([own, *search.neighbours])
+        pixels = np.array([views[n].camera.project(points)[0] for n in numbers])
+        seer, point = np.nonzero([np.abs(maps[n].look_up(points)[0]) < AGREE for n in numbers])
+        found += Tracks(points, point, numbers[seer], pixels[seer, point])
+    return found
+
+
+def dense_cloud(
+    views: list[View], maps: list[DepthMap], searches: list[Search], budget: int, rng: np.random.Generator
+) -> Cloud:
     """At most `budget` points that cover all that the views show, and a little more."""
-    maps, searches = measure(views, tracks, cells, rng)
     pictures, alphas = (
         [m.sample(v.pixels[..., :3]) for m, v in zip(maps, views, strict=True)],
         [m.sample(v.alpha) for m, v in zip(maps, views, strict=True)],

@@ -20,6 +20,8 @@ MIN_PULL, MIN_OPACITY = 2e-4, 0.005
 
 
 class PaperSplats:
+    coarse_share = 0.0
+
     def __init__(
         self, cloud: Cloud, cameras: list[Camera], steps: int, device: torch.device, rng: np.random.Generator
     ) -> None:

@@ -16,6 +16,7 @@ from sparsesplat.training.adam import Adam
 from sparsesplat.training.density import Pull, refine
 
 DROPOUT = 0.2
+REACH, ROUGH = 2.0, 0.9  # for this share of the steps, splats are cut off at this many deviations
 OPACITY, SIZE = 0.45, 0.55  # at the start; the size is in spacings
 BACKDROP_OPACITY, BACKDROP_SIZE = 0.8, 0.7
 DOUBT = 0.03  # a filled point starts as a streak along its ray, this share of its distance long
@@ -28,6 +29,8 @@ ROUNDS = 10  # of pruning, and of growth from a sparse start
 
 
 class Splats:
+    coarse_share = 0.6
+
     def __init__(
         self, cloud: Cloud, photos: int, budget: int, steps: int, device: torch.device, rng: np.random.Generator
     ) -> None:
@@ -44,7 +47,8 @@ class Splats:
         table = self._adam.values
         keep = torch.from_numpy(self._rng.random(table.shape[1], np.float32) >= DROPOUT).to(table.device)
         watch = partial(self._pull.add, camera) if table.shape[1] < self._goal else None
-        return render(table, camera, background=background, keep=keep, on_screen_gradient=watch)
+        reach = REACH if step < ROUGH * self._steps else math.inf
+        return render(table, camera, background=background, keep=keep, reach=reach, on_screen_gradient=watch)
 
     def learn(self, step: int) -> None:
         done, (reach, fades, largest) = step / self._steps, self._traits

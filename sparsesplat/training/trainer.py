@@ -2,6 +2,7 @@
 
 from typing import Protocol
 
+import cv2
 import numpy as np
 import torch
 from torch import Tensor
@@ -9,13 +10,15 @@ from torch import Tensor
 from sparsesplat.camera import Camera, View, are_cut_out
 from sparsesplat.progress import track
 from sparsesplat.raster import Picture
-from sparsesplat.settings import Colour
+from sparsesplat.settings import USUAL_PIXELS, Colour
 from sparsesplat.training.loss import photometric
 
 SSIM_SHARE = 0.2
 
 
 class SceneModel(Protocol):
+    coarse_share: float  # of the steps, in which large photos are halved
+
     def draw(self, camera: Camera, background: Colour, step: int) -> Picture:
         """A picture that gradients flow back through."""
 
@@ -30,21 +33,28 @@ def fit(
     scene: SceneModel, views: list[View], background: Colour, steps: int, device: torch.device, rng: np.random.Generator
 ) -> None:
     """One photo to a step, in shuffled rounds."""
-    photos, cut_out = (
-        [torch.tensor(view.pixels).permute(2, 0, 1).contiguous().to(device) for view in views],
-        are_cut_out(views),
-    )
+    cut_out, switch = are_cut_out(views), round(scene.coarse_share * steps)
     order = np.concatenate([rng.permutation(len(views)) for _ in range(steps // len(views) + 1)])
     for step in track("Training", range(steps), steps):
-        photo = photos[order[step]] * (1 / 255)
+        if step in (0, switch):
+            shown = views if step >= switch else [_halved(view) for view in views]
+            photos = [torch.tensor(view.pixels).permute(2, 0, 1).contiguous().to(device) for view in shown]
+        photo, camera = photos[order[step]] * (1 / 255), shown[order[step]].camera
         if cut_out:  # no Gaussian can match a colour that keeps changing, so empty space stays empty
             background = tuple(rng.random(3).tolist())
-        colour = scene.draw(views[order[step]].camera, background, step).colour
+        colour = scene.draw(camera, background, step).colour
         if len(photo) == 4:
             behind = photo.new_tensor(background)[:, None, None] if cut_out else colour.detach()
             photo = torch.lerp(behind, photo[:3], photo[3])
         colour.backward(photometric(colour, photo, SSIM_SHARE)[1])
         scene.learn(step)
+
+
+def _halved(view: View) -> View:
+    if view.alpha.size < 2 * USUAL_PIXELS:
+        return view
+    size = view.camera.width // 2, view.camera.height // 2
+    return View(view.name, view.camera.resized(*size), cv2.resize(view.pixels, size, interpolation=cv2.INTER_AREA))
 
 
 def natural_background(views: list[View]) -> Colour:
