@@ -8,11 +8,14 @@ import typer
 
 # A name alone serves every command; "command.name" serves one.
 HELP = {
-    "source": "A folder of photos, or a posed dataset.",
+    "source": "A folder of photos, a video, a posed dataset or an endoscope clip.",
     "cloud": "A PLY, XYZ, PCD, LAS, LAZ or KITTI .bin file.",
     "images": "The dataset's picture folder, such as images_4.",
     "masks": "A folder of masks named after the photos. White marks what to use.",
     "eval.masks": "A folder of masks named after the photos. Only white pixels are scored.",
+    "depths": "A folder of depth maps named after the photos, as PNG or NPY: metric, relative or inverse.",
+    "frames": "How many frames to take from a video. By default the camera's motion decides.",
+    "baseline": "The distance between a stereo clip's eyes, which sets the unit of length. By default 4.3.",
     "downscale": "Divide the photos' sides by this. By default the longer side becomes at most 1024.",
     "method": "How to make the starting points. By default, stereo.",
     "points": "Start from your own point cloud, in the cameras' frame.",

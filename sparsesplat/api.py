@@ -38,20 +38,39 @@ def _path(where: Where | None) -> Path | None:
     return None if where is None else Path(where)
 
 
+def _sfm_settings(
+    source: Where,
+    images: str | None,
+    masks: Where | None,
+    depths: Where | None,
+    downscale: float | None,
+    frames: int | None,
+    baseline: float | None,
+    seed: int,
+) -> SfmSettings:
+    paths = {"masks": _path(masks), "depths": _path(depths)}
+    return SfmSettings(
+        source=Path(source), images=images, downscale=downscale, frames=frames, baseline=baseline, seed=seed, **paths
+    )
+
+
 def sfm(
     source: Where,
     *,
     images: str | None = None,
     masks: Where | None = None,
+    depths: Where | None = None,
     downscale: float | None = None,
+    frames: int | None = None,
+    baseline: float | None = None,
     workspace: Where = WORKSPACE,
     device: Device = "auto",
     threads: int | None = None,
     seed: int = 0,
     force: bool = False,
 ) -> Result:
-    """Find the cameras of photos, or import a posed dataset."""
-    settings = SfmSettings(source=Path(source), images=images, masks=_path(masks), downscale=downscale, seed=seed)
+    """Find the cameras of photos or a video, or import a posed dataset."""
+    settings = _sfm_settings(source, images, masks, depths, downscale, frames, baseline, seed)
     return chain.build(Workspace(workspace), {"sfm": settings}, Compute(device, threads, force))["sfm"]
 
 
@@ -129,7 +148,10 @@ def run(
     *,
     images: str | None = None,
     masks: Where | None = None,
+    depths: Where | None = None,
     downscale: float | None = None,
+    frames: int | None = None,
+    baseline: float | None = None,
     method: DensifyMethod | None = None,
     points: Where | None = None,
     model: ModelKind | None = None,
@@ -150,7 +172,7 @@ def run(
     space, split = Workspace(workspace), SplitOptions(views, holdout, _path(train_list), _path(test_list))
     last = (chain.recorded(space, "densify") or DensifySettings()).with_split(split)
     asked = {
-        "sfm": SfmSettings(source=Path(source), images=images, masks=_path(masks), downscale=downscale, seed=seed),
+        "sfm": _sfm_settings(source, images, masks, depths, downscale, frames, baseline, seed),
         "densify": replace(last, method=method, points=_path(points), preset=preset, seed=seed),
         "train": TrainSettings(model=model, preset=preset, steps=steps, background=background, seed=seed),
     }

@@ -1,6 +1,7 @@
 """The one camera type: a pinhole looking along +z, with x right and y down. Pixel centres are at +0.5."""
 
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any, Self
 
 import numpy as np
@@ -17,6 +18,7 @@ class Camera:
     cx: float
     cy: float
     cam_from_world: np.ndarray  # (4, 4) float64, rigid
+    time: float | None = None  # in a clip, from 0 to 1
 
     @property
     def matrix(self) -> np.ndarray:
@@ -82,6 +84,12 @@ class View:
     name: str
     camera: Camera
     pixels: np.ndarray  # (height, width, 3) uint8, or 4 channels with straight alpha
+    depth: np.ndarray | None = None  # (height, width) float32 along the optical axis, if supplied; 0 is unknown
+
+    @cached_property
+    def planes(self) -> np.ndarray:
+        """(channels, height, width) uint8."""
+        return np.ascontiguousarray(self.pixels.transpose(2, 0, 1))
 
     @property
     def alpha(self) -> np.ndarray:
@@ -98,7 +106,8 @@ class View:
 
 def are_cut_out(views: list[View]) -> bool:
     """Whether transparency means empty space round an object. If not, it hides things that are to be ignored."""
-    return all(np.r_[view.alpha[[0, -1]].ravel(), view.alpha[:, [0, -1]].ravel()].mean() < 128 for view in views)
+    borders = (np.r_[view.alpha[[0, -1]].ravel(), view.alpha[:, [0, -1]].ravel()] for view in views)
+    return views[0].camera.time is None and all(border.mean() < 128 for border in borders)
 
 
 @dataclass(frozen=True, eq=False)

@@ -35,6 +35,8 @@ def _log_colours(view: View, pixels: np.ndarray) -> np.ndarray:
 
 def exposed(view: View, gains: np.ndarray) -> View:
     """Clipped highlights stay white: how bright they really were is unknown."""
+    if (gains == 1).all():
+        return view
     levels = np.arange(256)[:, None]
     scaled = np.minimum(levels * np.r_[gains, 1][: view.pixels.shape[2]], 255)
     curve = scaled + (levels - scaled) * np.clip((levels - 240) / 15, 0, 1)

@@ -43,6 +43,16 @@ def row_rates(degree: int, position: float, scale: float, rotation: float, opaci
     )
 
 
+def turned(wxyz: Any, vectors: Any) -> Any:
+    """Vectors (3, N) turned by unit quaternions (4, N). Both are arrays, or both tensors."""
+
+    def cross(b: Any) -> Any:
+        return wxyz[[2, 3, 1]] * b[[2, 0, 1]] - wxyz[[3, 1, 2]] * b[[1, 2, 0]]
+
+    twice = 2 * cross(vectors)
+    return vectors + wxyz[0] * twice + cross(twice)
+
+
 def drawable(table: np.ndarray) -> np.ndarray:
     """(N,) bool: finite, with a rotation, and opaque enough to change a pixel."""
     return np.isfinite(table).all(0) & table[WXYZS].any(0) & (table[LOGIT] > -math.log(254))

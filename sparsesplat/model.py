@@ -1,8 +1,9 @@
 """A trained scene, and the one file that holds it. See docs/workspace.md."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 import torch
@@ -11,56 +12,72 @@ from torch import Tensor
 from sparsesplat.camera import Camera, Frame
 from sparsesplat.errors import SparsesplatError
 from sparsesplat.formats.arrays import read_arrays
-from sparsesplat.gaussians import LOG_SCALES, MEANS
+from sparsesplat.gaussians import LOG_SCALES, MEANS, drawable
+from sparsesplat.gvkf.decoder import unpack
 from sparsesplat.raster import Picture, render
 from sparsesplat.settings import Colour
+from sparsesplat.surface.field import Field
+from sparsesplat.surface.maps import Sight
 
 FORMAT = 1
+STILL, MOVING = ("splat", "gvkf"), ("curves", "network")
 
 
 @dataclass(frozen=True, eq=False)
 class Model:
-    table: Tensor  # the Gaussians, in the local frame
+    arrays: dict[str, Any]  # "kind", and what that kind is made of, in the local frame
     frame: Frame
     background: Colour
+    device: torch.device = torch.device("cpu")  # noqa: RUF009
 
-    def to(self, device: torch.device) -> Self:
-        return replace(self, table=self.table.to(device))
+    @cached_property
+    def _tensors(self) -> dict[str, Tensor]:
+        tensors = {name: torch.as_tensor(x, device=self.device) for name, x in self.arrays.items() if name != "kind"}
+        return {"table": unpack(tensors)} if self.arrays["kind"] == "gvkf" else tensors
 
-    def render(self, camera: Camera, with_depth: bool = False) -> Picture:
-        """`camera` is in the world; depths are in the local frame's units."""
-        return render(self.table, self.frame.local_camera(camera), background=self.background, with_depth=with_depth)
+    @property
+    def moves(self) -> bool:
+        return self.arrays["kind"] in MOVING
+
+    def table(self, time: float | None = None) -> Tensor:
+        """The Gaussians, in the local frame. A clip runs from time 0 to 1."""
+        if not self.moves:
+            return self._tensors["table"]
+        from sparsesplat.deform.motion import curves_at, network_at
+
+        return (curves_at if self.arrays["kind"] == "curves" else network_at)(self._tensors, time or 0)
+
+    def render(self, camera: Camera) -> Picture:
+        """`camera` is in the world, and gives the time."""
+        return render(self.table(camera.time), self.frame.local_camera(camera), background=self.background)
+
+    def sight(self, camera: Camera) -> Sight:
+        """The surface that a camera in the world sees, in the local frame."""
+        local = self.frame.local_camera(camera)
+        return Sight(local, Field(self.table(camera.time).cpu().numpy(), local).median_depth())
 
     def depths(self, camera: Camera) -> np.ndarray:
         """(height, width) along the optical axis, in the world's units; NaN where there is little to see."""
-        picture = self.render(camera, with_depth=True)
-        return (
-            torch.where(picture.alpha > 0.5, picture.depth / picture.alpha, torch.nan).cpu().numpy() * self.frame.scale
-        )
+        return self.sight(camera).depth * np.float32(self.frame.scale)
 
-    def world_table(self, offset: np.ndarray) -> np.ndarray:
-        """The Gaussians in the world's units, minus `offset`."""
-        table = self.table.cpu().numpy().copy()
-        table[MEANS] = (self.frame.world(table[MEANS].T) - offset).T
-        table[LOG_SCALES] += np.log(self.frame.scale)
+    def placed_table(self, frame: Frame, time: float | None = None) -> np.ndarray:
+        """The Gaussians that can be drawn, as they are if the local frame lies in the world as `frame` says."""
+        table = self.table(time).cpu().numpy()
+        table = table[:, drawable(table)]
+        table[MEANS] = frame.world(table[MEANS].T).T
+        table[LOG_SCALES] += np.log(frame.scale)
         return table
 
     def save(self, path: Path) -> None:
-        np.savez(
-            path,
-            format=FORMAT,
-            kind="splat",
-            table=self.table.cpu().numpy(),
-            background=self.background,
-            **vars(self.frame),
-        )
+        write = np.savez_compressed if self.arrays["kind"] == "gvkf" else np.savez
+        write(path, format=FORMAT, background=self.background, **vars(self.frame), **self.arrays)
 
     @classmethod
-    def load(cls, path: Path) -> Self:
+    def load(cls, path: Path, device: torch.device) -> Self:
         arrays = read_arrays(path)
-        if arrays.get("format") != FORMAT or arrays.get("kind") != "splat":
+        if arrays.pop("format", None) != FORMAT or arrays.get("kind") not in (*STILL, *MOVING):
             raise SparsesplatError(
                 f"{path} is not a model of format {FORMAT}. If a newer sparsesplat wrote it, upgrade."
             )
-        frame = Frame(arrays["origin"], float(arrays["scale"]))
-        return cls(torch.from_numpy(arrays["table"]), frame, tuple(arrays["background"].tolist()))
+        frame, background = Frame(arrays.pop("origin"), float(arrays.pop("scale"))), arrays.pop("background")
+        return cls(arrays | {"kind": str(arrays["kind"])}, frame, tuple(background.tolist()), device)

@@ -8,10 +8,11 @@ from typing import Any, Literal, Self, get_args
 from sparsesplat.errors import UsageError
 
 Device = Literal["auto", "cpu", "cuda"]
-DensifyMethod = Literal["stereo", "apa", "none"]
+DensifyMethod = Literal["stereo", "apa", "depth", "none"]
+MeshMethod = Literal["fusion", "field"]
 UpsampleMethod = Literal["eva", "mpu"]
-ModelKind = Literal["splat"]
-PresetName = Literal["fast", "default", "best", "eap-gs"]
+ModelKind = Literal["splat", "gvkf", "deformable"]
+PresetName = Literal["fast", "default", "best", "eap-gs", "gvkf", "surgical-gaussian"]
 SplitPart = Literal["test", "train"]
 Views = int | Literal["all"] | None
 Colour = tuple[float, float, float]
@@ -20,6 +21,9 @@ WORKSPACE = Path("workspace")
 USUAL_PIXELS = 504 * 378
 MAX_PHOTOS = 1000
 MAX_POINTS = 50_000_000
+MAX_GAUSSIANS = 30_000_000
+MAX_GRID_SAMPLES = 60_000_000
+BASELINE = 4.3  # between a stereo endoscope's eyes: the da Vinci's, in millimetres
 MAX_RENDER_PIXELS = 64_000_000
 
 
@@ -74,11 +78,16 @@ class SfmSettings(Seeded):
     source: Path
     images: str | None = None
     masks: Path | None = None
+    depths: Path | None = None
     downscale: float | None = None
+    frames: int | None = None
+    baseline: float | None = None
 
     def __post_init__(self) -> None:
         super().__post_init__()
         check_at_least("downscale", self.downscale, 1)
+        check_at_least("frames", self.frames, 2)
+        check_at_least("baseline", self.baseline, 1e-9)
 
 
 @dataclass(frozen=True)
@@ -117,7 +126,7 @@ class DensifySettings(Seeded):
     def shaping(self) -> dict[str, Any]:
         preset = PRESETS[self.preset]
         method = None if self.points else self.method or preset.method
-        plain = (preset.features, preset.cells, preset.gaussians) == (Preset.features, Preset.cells, Preset.gaussians)
+        plain = preset.start() == Preset().start()
         return vars(self) | {"method": method, "preset": None if plain else self.preset}
 
     def with_split(self, split: SplitOptions) -> Self:
@@ -184,18 +193,38 @@ def parse_colour(text: str | None) -> Colour | None:
 
 
 @dataclass(frozen=True)
+class MeshSettings:
+    method: MeshMethod = "fusion"
+    resolution: int | None = None  # cells across a photo's longer side, at the scene's distance
+    faces: int | None = None
+
+    def __post_init__(self) -> None:
+        check_choice("method", self.method, MeshMethod)
+        check_at_least("resolution", self.resolution, 8)
+        check_at_least("faces", self.faces, 4)
+
+
+@dataclass(frozen=True)
 class Preset:
-    model: ModelKind = "splat"
+    model: ModelKind | None = None  # set where the preset follows that model's paper in losses and schedule
     method: DensifyMethod = "stereo"
+    features: str = "usual"  # the effort of feature matching
+    evens_exposure: bool = True
+    cells: int = 48_000  # depths that stereo finds in each photo of the usual size
+    copies: int = 1  # independent runs of stereo, whose errors then average out
+    gaussians: int = 90_000  # the budget for three such photos
     steps: int = 450  # for three photos
     steps_per_photo: int = 45  # for each further one
-    paper: bool = False  # follow the model's paper in losses, rates and growth
-    features: str = "usual"  # the effort of feature matching
-    cells: int = 48_000  # depths that stereo finds in each photo of the usual size
-    gaussians: int = 90_000  # the budget for three such photos
+    steps_per_frame: int = 24  # of a clip; 0 where the steps do not depend on its length
+    dropout: float = 0.2
+    background: Colour | None = None
 
-    def steps_for(self, photos: int) -> int:
-        return self.steps + self.steps_per_photo * max(photos - 3, 0)
+    def start(self) -> tuple[Any, ...]:
+        """All that shapes the starting points, beside the method."""
+        return self.features, self.evens_exposure, self.cells, self.copies, self.gaussians, self.model == "deformable"
+
+    def steps_for(self, photos: int, is_clip: bool) -> int:
+        return (is_clip and self.steps_per_frame * photos) or self.steps + self.steps_per_photo * max(photos - 3, 0)
 
     def cells_for(self, pixels: int) -> float:
         return self.cells * math.sqrt(pixels / USUAL_PIXELS)
@@ -204,9 +233,14 @@ class Preset:
         return round(self.gaussians * (photos / 3 * pixels / USUAL_PIXELS) ** 0.4)
 
 
+_PAPER = Preset(steps_per_photo=0, steps_per_frame=0, dropout=0)
 PRESETS: dict[PresetName, Preset] = {
-    "fast": Preset(steps=120, steps_per_photo=25, cells=30_000, gaussians=50_000),
+    "fast": Preset(cells=24_000, gaussians=40_000, steps=60, steps_per_photo=15, steps_per_frame=6),
     "default": Preset(),
-    "best": Preset(steps=2000, steps_per_photo=200, gaussians=150_000),
-    "eap-gs": Preset(method="apa", steps=5000, steps_per_photo=0, paper=True, features="paper"),
+    "best": Preset(copies=3, gaussians=270_000, steps=1500, steps_per_photo=150, steps_per_frame=72, dropout=0.7),
+    "eap-gs": replace(
+        _PAPER, model="splat", steps=5000, method="apa", features="paper", evens_exposure=False, background=(0, 0, 0)
+    ),
+    "gvkf": replace(_PAPER, model="gvkf", steps=30_000),
+    "surgical-gaussian": replace(_PAPER, model="deformable", steps=40_000, background=(1, 1, 1)),
 }

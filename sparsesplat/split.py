@@ -15,8 +15,8 @@ class Split(NamedTuple):
     test: list[str]
 
 
-def choose_split(roles: dict[str, str | None], options: SplitOptions) -> Split:
-    """`roles` gives each photo's part in the dataset's own split, or None."""
+def choose_split(roles: dict[str, str | None], options: SplitOptions, first: int = 0) -> Split:
+    """`roles` gives each photo's part in the dataset's own split, or None. Holding out starts at `first`."""
     names, count = sorted(roles), None if options.views == "all" else options.views
     chosen = _read_list(options.train_list, names) if options.train_list else None
     pool = names
@@ -25,11 +25,12 @@ def choose_split(roles: dict[str, str | None], options: SplitOptions) -> Split:
         if both := sorted(set(test) & set(chosen or [])):
             raise SparsesplatError(f"{listed(both)} cannot both train and be held out. Remove them from one list.")
     elif options.holdout is not None:
-        test = names[:: options.holdout] if options.holdout else []
+        test = names[first :: options.holdout] if options.holdout else []
     elif any(roles.values()):
         test, pool = ([name for name in names if roles[name] == role] for role in ("test", "train"))
     else:
-        test = names[::PAPERS_HOLDOUT] if count and len(names) - len(names[::PAPERS_HOLDOUT]) >= count else []
+        test = names[first::PAPERS_HOLDOUT]
+        test = test if count and len(names) - len(test) >= count else []
     train = [name for name in pool if name not in test] if chosen is None else chosen
     test = [name for name in test if name not in train]
     if len(train) < (count or 2):

@@ -1,6 +1,8 @@
 """The workspace's files, and the record that each finished stage leaves. See docs/workspace.md."""
 
 import json
+import os
+import platform
 import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -15,10 +17,13 @@ from sparsesplat.version import VERSION
 
 FORMAT = 1
 # Paths from the workspace's root.
-CAMERAS, IMAGES, SPARSE, MODELS = "cameras.json", "images", "sparse/0", "models"
+CAMERAS, IMAGES, DEPTHS, SPARSE, MODELS = "cameras.json", "images", "depths", "sparse/0", "models"
 TRACKS, POINTS, UPSAMPLED = "tracks.npz", "points.npz", "upsampled.npz"
-_RECORDS = "sfm.json", "densify.json", "upsample.json", "train.json", "eval.json"
-_OURS = CAMERAS, IMAGES, "sparse", TRACKS, POINTS, UPSAMPLED, MODELS, *_RECORDS
+REPORT = "report.html"
+# Names in a model's folder. The last two exist only until its training ends.
+MODEL, LOSSES, CHECKPOINT, LIVE = "model.npz", "losses.npy", "checkpoint.npz", "live.npz"
+_RECORDS = "sfm.json", "densify.json", "upsample.json", "train.json", "eval.json", "report.json"
+_OURS = CAMERAS, IMAGES, DEPTHS, "sparse", REPORT, TRACKS, POINTS, UPSAMPLED, MODELS, *_RECORDS
 
 
 @dataclass(frozen=True)
@@ -89,12 +94,18 @@ class Workspace:
                 )
             write_json(self.root / WORKSPACE_MARKER, {"format": FORMAT, "version": VERSION})
             self.exists = True
+        writer = self.root / ".writer"
         try:
             with FileLock(self.root / ".lock", timeout=0):
+                writer.write_text(f"process {os.getpid()} on {platform.node()}", "utf-8")
+                for left in self.root.glob(f"{MODELS}/*/.*.partial.*"):  # by a writer that was killed
+                    left.unlink()
                 yield
+                writer.unlink()
         except Timeout:
+            who = f" ({writer.read_text('utf-8')})" if writer.exists() else ""
             raise SparsesplatError(
-                f"Another command is writing to {self.root}. Wait for it, or choose another workspace with -w."
+                f"Another command{who} is writing to {self.root}. Wait for it, or choose another workspace with -w."
             ) from None
 
     @contextmanager

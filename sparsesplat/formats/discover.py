@@ -12,19 +12,23 @@ from sparsesplat.errors import SparsesplatError
 
 PHOTO_SUFFIXES = {".jpg", ".jpeg", ".jfif", ".png", ".webp", ".tif", ".tiff", ".bmp", ".heic", ".heif", ".avif"}
 RAW_SUFFIXES = {".dng", ".cr2", ".cr3", ".nef", ".arw", ".raf", ".orf", ".rw2", ".pef", ".srw"}
+VIDEO_SUFFIXES = {".mp4", ".mov", ".m4v", ".mkv", ".avi", ".webm", ".mts", ".3gp", ".mpg", ".wmv"}
+CLIP_FOLDERS = "gt_masks", "masks", "depth", "images_right"
 WORKSPACE_MARKER = "workspace.json"
 _NOT_PHOTOS = re.compile(r"(gt_)?masks?(_\d+)?|depths?(_\d+)?|__MACOSX|@eaDir")
 
 
 @dataclass(frozen=True)
 class Source:
-    kind: str  # "photos", "transforms", "colmap" or "llff"
+    kind: str  # "photos", "video", "transforms", "colmap" or "llff"
     root: Path
     poses: tuple[Path, ...]  # JSON files, COLMAP model folders or poses_bounds.npy
-    photo_folder: Path
+    photo_folder: Path  # or the video
 
     def files(self) -> list[Path]:
         """Every file whose content shapes the result."""
+        if self.kind == "video":
+            return [self.photo_folder]
         if self.kind == "transforms":
             frames = [(path, frame) for path in self.poses for frame in read_frames(path)[1]]
             keys = "file_path", "mask_path", "depth_file_path"
@@ -36,7 +40,10 @@ class Source:
             ]
             return [*self.poses, *filter(None, named)]
         poses = [file for path in self.poses for file in (sorted(path.iterdir()) if path.is_dir() else [path])]
-        return [*filter(Path.is_file, poses), *list_photos(self.photo_folder, deep=self.kind == "colmap")]
+        beside = [
+            file for name in CLIP_FOLDERS if self.kind == "llff" for file in list_photos(self.root / name, also=".npy")
+        ]
+        return [*filter(Path.is_file, poses), *list_photos(self.photo_folder, deep=self.kind == "colmap"), *beside]
 
     def resolve(self, listing: Path, written: str, is_photo: bool = True) -> Path | None:
         """The file that a dataset means by a name: as written, else the lone one that differs in case or suffix."""
@@ -57,9 +64,13 @@ class Source:
 
 def discover(path: Path, images: str | None = None) -> Source:
     if not path.exists():
-        raise SparsesplatError(f"{path} does not exist. Give a folder of photos or a posed dataset.")
+        raise SparsesplatError(f"{path} does not exist. Give a folder of photos, a video or a posed dataset.")
+    if path.is_file() and path.suffix.lower() in VIDEO_SUFFIXES:
+        return Source("video", path.parent, (), path)
     if path.is_file() and path.suffix.lower() != ".json":
-        raise SparsesplatError(f"{path} is a single file. Give a folder with at least 2 photos of the scene.")
+        raise SparsesplatError(
+            f"{path} is a single file. Give a folder with at least 2 photos of the scene, or a video."
+        )
     root = path.parent if path.is_file() else path
     folder = _photo_folder(root, images)
     if path.is_file() or (root / "transforms.json").is_file():
@@ -90,14 +101,15 @@ def _photo_folder(root: Path, images: str | None) -> Path:
     return next((p for p in (root / "images", *(p for _, p in reduced)) if list_photos(p)), root)
 
 
-def _photos_in(folder: Path) -> list[Path]:
+def _photos_in(folder: Path, also: str = "") -> list[Path]:
     entries = sorted(folder.iterdir()) if folder.is_dir() else []
-    return [p for p in entries if p.suffix.lower() in PHOTO_SUFFIXES and not p.name.startswith(".") and not p.is_dir()]
+    suffixes = (PHOTO_SUFFIXES | {also}) - {""}
+    return [p for p in entries if p.suffix.lower() in suffixes and not p.name.startswith(".") and not p.is_dir()]
 
 
-def list_photos(folder: Path, deep: bool = False) -> list[Path]:
-    """The photos in a folder. Its subfolders count if it has none itself, or if `deep`."""
-    if (found := _photos_in(folder)) and not deep:
+def list_photos(folder: Path, deep: bool = False, also: str = "") -> list[Path]:
+    """The photos in a folder, and the files whose suffix is `also`. Its subfolders count if it has none itself, or if `deep`."""
+    if (found := _photos_in(folder, also)) and not deep:
         return found
     found = []
     for parent, children, _ in os.walk(folder):
@@ -108,7 +120,7 @@ def list_photos(folder: Path, deep: bool = False) -> list[Path]:
                 name.startswith(".") or _NOT_PHOTOS.fullmatch(name) or Path(parent, name, WORKSPACE_MARKER).exists()
             )
         )
-        found += _photos_in(Path(parent))
+        found += _photos_in(Path(parent), also)
     return found
 
 

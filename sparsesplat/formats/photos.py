@@ -31,6 +31,8 @@ class Header:
     upright_size: tuple[int, int]
     device: str  # equal for photos from one camera at one zoom
     focal_over_diagonal: float | None
+    profile: bytes | None
+    is_panorama: bool  # by its tags: a sphere, or a lens too wide to be straight
 
 
 @contextmanager
@@ -57,7 +59,15 @@ def read_header(path: Path) -> Header:
         zoom = tags.get(tag.FocalLengthIn35mmFilm)
         device = [tags.get(key) for key in (tag.Make, tag.Model, tag.FocalLength, tag.DigitalZoomRatio)]
         focal = zoom / math.hypot(36, 24) if isinstance(zoom, int) and zoom > 0 else None
-        return Header(image.size, image.size[::-1] if turned else image.size, str([*device, zoom]), focal)
+        bent = b"equirectangular" in image.info.get("xmp", b"") or (focal or 1) < 0.25
+        return Header(
+            image.size,
+            image.size[::-1] if turned else image.size,
+            str([*device, zoom]),
+            focal,
+            image.info.get("icc_profile"),
+            bent,
+        )
 
 
 def working_size(size: tuple[int, int], downscale: float | None) -> tuple[int, int]:
@@ -65,10 +75,12 @@ def working_size(size: tuple[int, int], downscale: float | None) -> tuple[int, i
     return max(1, round(size[0] / factor)), max(1, round(size[1] / factor))
 
 
-def read_photo(path: Path, size: tuple[int, int] | None = None, upright: bool = False) -> np.ndarray:
-    """(height, width, 3) uint8 in sRGB, with a fourth channel if anything is transparent."""
+def read_photo(
+    path: Path, size: tuple[int, int] | None = None, upright: bool = False, to_srgb: bool = True
+) -> np.ndarray:
+    """(height, width, 3) uint8, with a fourth channel if anything is transparent."""
     with _opened(path) as image:
-        profile = image.info.get("icc_profile")
+        profile = image.info.get("icc_profile") if to_srgb or image.mode == "CMYK" else None
         if size and image.width % 8 == image.height % 8 == 0:  # otherwise JPEG's own reduction shifts the pixels
             image.draft(
                 None,

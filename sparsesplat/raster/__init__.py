@@ -45,3 +45,8 @@ def render(table: Tensor, camera: Camera, *, cam_from_world: Tensor | None = Non
     pose = table.new_tensor(camera.cam_from_world) if cam_from_world is None else cam_from_world.to(table)
     back_end = cuda.rasterise if table.is_cuda else cpu.rasterise
     return Picture(*back_end(table, pose, camera, options._replace(sh_degree=min(max(options.sh_degree, 0), most))))
+
+
+def render_values(table: Tensor, camera: Camera, values: Tensor, **choices: Any) -> Picture:
+    """Blend `values` (3, N), none negative, in place of the colours."""
+    return render(torch.cat([table[: gaussians.SH], (values - 0.5) / gaussians.SH_C0]), camera, **choices)

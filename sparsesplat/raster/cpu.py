@@ -9,7 +9,7 @@ from torch import Tensor
 from sparsesplat.camera import Camera
 from sparsesplat.compute.threads import share
 from sparsesplat.raster.blend import blend, blend_backward
-from sparsesplat.raster.layout import CHUNK, GRADIENT_FIELDS, SPLAT_FIELDS, TILE_HEIGHT, TILE_WIDTH
+from sparsesplat.raster.layout import BOTTOM, CHUNK, GRADIENT_FIELDS, LEFT, SPLAT_FIELDS, TILE_HEIGHT, TILE_WIDTH
 from sparsesplat.raster.options import Options
 from sparsesplat.raster.project import PITCH, project, project_backward
 from sparsesplat.raster.tiles import count_pairs, fill_pairs
@@ -19,17 +19,31 @@ def as_array(tensor: Tensor) -> np.ndarray:
     return tensor.detach().contiguous().numpy()
 
 
+def _projected(table: np.ndarray, pose: np.ndarray, camera: Camera, options: Options) -> tuple[np.ndarray, np.ndarray]:
+    """The camera as the kernels take it, and the splats."""
+    count, (rotation, translation) = table.shape[1], np.hsplit(pose[:3], [3])
+    intrinsics = camera.fx, camera.fy, camera.cx, camera.cy, camera.width, camera.height, options.reach**2
+    lens = np.concatenate([rotation, translation, -rotation.T @ translation, intrinsics], None, dtype=np.float32)
+    splats = np.empty((-(-count // CHUNK), SPLAT_FIELDS, PITCH), np.float32)
+    keep = np.ones(count, bool) if options.keep is None else as_array(options.keep)
+    share(project, table, keep, lens, options.sh_degree, splats)
+    return lens, splats
+
+
+def boxes(table: np.ndarray, camera: Camera) -> np.ndarray:
+    """(4, N): the left, right, top and bottom of the pixels that each Gaussian touches; all 0 if it touches none."""
+    splats = _projected(np.ascontiguousarray(table), camera.cam_from_world, camera, Options(sh_degree=0))[1]
+    spans = splats[:, LEFT : BOTTOM + 1, :CHUNK].transpose(1, 0, 2).reshape(4, -1)[:, : table.shape[1]]
+    return np.where(spans[1] > 0, spans, 0).astype(np.int64)
+
+
 class _Rasterise(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, table: Tensor, pose: Tensor, camera: Camera, options: Options) -> tuple[Tensor, Tensor]:
-        degree, background, keep, with_depth, _, on_screen_gradient = options
-        count, (rotation, translation) = table.shape[1], np.hsplit(as_array(pose)[:3], [3])
-        intrinsics = camera.fx, camera.fy, camera.cx, camera.cy, camera.width, camera.height, options.reach**2
-        lens = np.concatenate([rotation, translation, -rotation.T @ translation, intrinsics], None, dtype=np.float32)
-        chunks, rows, columns = -(-count // CHUNK), -(-camera.height // TILE_HEIGHT), -(-camera.width // TILE_WIDTH)
-
-        splats = np.empty((chunks, SPLAT_FIELDS, PITCH), np.float32)
-        share(project, as_array(table), np.ones(count, bool) if keep is None else as_array(keep), lens, degree, splats)
+        degree, background, _, with_depth, _, on_screen_gradient = options
+        lens, splats = _projected(as_array(table), as_array(pose), camera, options)
+        count, chunks = table.shape[1], len(splats)
+        rows, columns = -(-camera.height // TILE_HEIGHT), -(-camera.width // TILE_WIDTH)
         counts = np.zeros((chunks, rows, columns), np.int32)
         share(count_pairs, splats, count, counts)
         starts = np.zeros(counts.size + 1, np.int64)

@@ -1,6 +1,7 @@
 """Reading the user's pictures at their working size, and leaving out those that cannot help."""
 
 import math
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
@@ -18,12 +19,21 @@ SMALLEST_SIDE = 32
 NO_LENS = Lens("", 0, 0, ())
 
 
-def take_in(shots: list[Shot], downscale: float | None) -> tuple[list[Shot], list[np.ndarray]]:
+def share_a_profile(shots: list[Shot]) -> bool:
+    """Whether all the pictures that can be read have one and the same colour profile."""
+    profiles = set()
+    for shot in shots:
+        with suppress(UnreadablePhoto):
+            profiles.add(read_header(shot.path).profile)
+    return len(profiles) == 1 and None not in profiles
+
+
+def take_in(shots: list[Shot], downscale: float | None, to_srgb: bool) -> tuple[list[Shot], list[np.ndarray]]:
     """The shots that can be read, and their pictures. Those with `NO_LENS` are turned upright and get a first guess."""
 
     def attempt(shot: Shot) -> tuple[Shot, np.ndarray, tuple[int, int]] | UnreadablePhoto:
         try:
-            return _read(shot, downscale)
+            return _read(shot, downscale, to_srgb)
         except UnreadablePhoto as error:
             return error
 
@@ -36,12 +46,14 @@ def take_in(shots: list[Shot], downscale: float | None) -> tuple[list[Shot], lis
         read.append((shot, picture))
         if picture.shape[:2] != (height, width):
             reduced.add(f"{width}x{height} to {picture.shape[1]}x{picture.shape[0]}")
+    if resized := [shot.name for shot, picture in read if picture.shape[1] != shot.lens.width]:
+        log.info("Rescaled the cameras of %s to the size of their pictures.", listed(resized, 4))
     if reduced and not downscale:
         log.info("Reduced the photos from %s. --downscale 1 keeps their size.", listed(sorted(reduced), 4))
     return [shot for shot, _ in read], [picture for _, picture in read]
 
 
-def _read(shot: Shot, downscale: float | None) -> tuple[Shot, np.ndarray, tuple[int, int]]:
+def _read(shot: Shot, downscale: float | None, to_srgb: bool) -> tuple[Shot, np.ndarray, tuple[int, int]]:
     header, posed = read_header(shot.path), shot.lens != NO_LENS
     upright = not posed or not _same_shape(header.size, shot.lens)  # poses normally refer to the stored pixels
     full = header.upright_size if upright else header.size
@@ -53,9 +65,13 @@ def _read(shot: Shot, downscale: float | None) -> tuple[Shot, np.ndarray, tuple[
     width, height = size = working_size(full, downscale)
     if min(size) < SMALLEST_SIDE:
         raise UnreadablePhoto(f"{shot.path} would be only {width}x{height} pixels; {SMALLEST_SIDE} is the least.")
-    picture = read_photo(shot.path, size, upright)
+    picture = read_photo(shot.path, size, upright, to_srgb)
     if shot.mask:
         picture = with_alpha(picture, read_mask(shot.mask, size, upright) * np.uint8(255))
+    if not posed and header.is_panorama:
+        raise UnreadablePhoto(
+            f"{shot.path} is a 360-degree or fisheye picture, which needs a posed dataset with its lens."
+        )
     if not posed:
         known = header.focal_over_diagonal
         focal = known * math.hypot(*size) if known else USUAL_FOCAL * max(size)

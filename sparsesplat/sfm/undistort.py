@@ -7,6 +7,7 @@ import numpy as np
 
 from sparsesplat.camera import Camera, View
 from sparsesplat.colmap import Colmap
+from sparsesplat.formats.depths import read_depth
 from sparsesplat.survey import Lens, Shot, Tracks
 
 
@@ -30,7 +31,8 @@ class Undistorter:
     def view(self, shot: Shot, picture: np.ndarray) -> View:
         (fx, _, cx), (_, fy, cy), _ = self._plan(shot.lens, picture)[0].tolist()
         camera = Camera(picture.shape[1], picture.shape[0], fx, fy, cx, cy, shot.cam_from_world)
-        return View(shot.name, camera, self.picture(shot.lens, picture))
+        depth = shot.depth and self.picture(shot.lens, read_depth(shot.depth, picture.shape[1::-1]), cv2.INTER_NEAREST)
+        return View(shot.name, camera, self.picture(shot.lens, picture), depth)
 
     def tracks(self, tracks: Tracks, shots: list[Shot], views: list[View], back: bool = False) -> Tracks:
         """Move sightings from the shots' pixels to the views', or `back`."""

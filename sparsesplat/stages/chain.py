@@ -5,7 +5,7 @@ import shlex
 import time
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -44,6 +44,7 @@ class Job:
     draft: Path
     compute: Compute
     key: str  # a digest of the stage's inputs
+    scratch: list[Path] = field(default_factory=list)  # files to delete once the stage is done
 
 
 def recorded(workspace: Workspace, stage: str) -> Any:
@@ -113,9 +114,11 @@ def _ensure(
         work = importlib.import_module(f"sparsesplat.stages.{stage}").build
         with workspace.drafting() as draft, threads.limit(compute.threads):
             start = time.perf_counter()
-            result = work(Job(workspace, draft, compute, digest(inputs)), settings)
+            result = work(job := Job(workspace, draft, compute, digest(inputs)), settings)
             result = {"seconds": round(time.perf_counter() - start, 3)} | result
             record = workspace.commit(name, draft, settings.to_json(), inputs, result)
+        for path in job.scratch:
+            path.unlink(missing_ok=True)
     if record != workspace.record(stage):
         workspace.write_record(stage, record)
     elif asked:
@@ -200,7 +203,7 @@ def opened(workspace: Workspace, compute: Compute) -> Iterator["Scene"]:
     from sparsesplat.stages.scene import Scene
 
     with threads.limit(compute.threads), device.using(compute.device) as chosen:
-        yield Scene(workspace, Model.load(path).to(chosen))
+        yield Scene(workspace, Model.load(path, chosen))
 
 
 def scored(workspace: Workspace, settings: EvalSettings, compute: Compute) -> dict[str, Any]:

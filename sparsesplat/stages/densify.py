@@ -8,16 +8,20 @@ import numpy as np
 
 from sparsesplat import apa, stereo
 from sparsesplat.camera import Frame, View
-from sparsesplat.cloud import Cloud, track_colours
+from sparsesplat.cloud import MEASURED, Cloud, track_colours
 from sparsesplat.colmap import Colmap
+from sparsesplat.deform import sheet
 from sparsesplat.errors import SparsesplatError
 from sparsesplat.exposure import exposed, exposure_gains
+from sparsesplat.formats.clouds import cleaned, read_cloud
+from sparsesplat.formats.depths import with_fitted_depth
 from sparsesplat.progress import listed, log
 from sparsesplat.settings import PRESETS, DensifySettings
 from sparsesplat.sfm.triangulate import sparse_points
-from sparsesplat.split import choose_split
+from sparsesplat.split import Split, choose_split
 from sparsesplat.stages.chain import Job
 from sparsesplat.stages.store import Start, read_entries, read_tracks, read_views, write_start
+from sparsesplat.stereo import supplied
 from sparsesplat.survey import Tracks
 from sparsesplat.workspace import POINTS
 
@@ -25,16 +29,49 @@ FEWEST_POINTS = 8
 
 
 def build(job: Job, settings: DensifySettings) -> dict[str, Any]:
-    preset, rng = PRESETS[settings.preset], np.random.default_rng(settings.seed)
-    method = "points" if settings.points else settings.method or preset.method
     entries = read_entries(job.workspace)
-    split = choose_split({name: entry["role"] for name, entry in entries.items()}, settings.split)
+    is_clip = any(entry["camera"]["time"] is not None for entry in entries.values())
+    method = (
+        "points" if settings.points else settings.method or ("depth" if is_clip else PRESETS[settings.preset].method)
+    )
+    split = choose_split({name: entry["role"] for name, entry in entries.items()}, settings.split, first=int(is_clip))
     log.info("Training photos: %s. Held out: %s.", listed(split.train), listed(split.test) or "none")
-    views, with_coarse = read_views(job.workspace, split.train), method in ("apa", "none")
-    loose, coarse = read_tracks(job.workspace), Tracks()
-    if with_coarse or split.train != list(entries) or not len(loose.points):  # no other photo may shape the points
-        with Colmap(job.workspace.log_file("densify")) as colmap:
-            loose, coarse = sparse_points(colmap, views, preset.features, settings.seed, with_coarse)
+    views, result = read_views(job.workspace, split.train, with_depth=method == "depth"), {}
+    if is_clip and method != "depth":
+        raise SparsesplatError(
+            "A clip's camera never moves, so its points come from depth. Leave out --method and --points."
+        )
+    if is_clip:
+        start = _tissue(views, split, as_published=PRESETS[settings.preset].model == "deformable")
+    else:
+        with_coarse, loose, coarse = method in ("apa", "none"), read_tracks(job.workspace), Tracks()
+        if with_coarse or split.train != list(entries) or not len(loose.points):  # no other photo may shape the points
+            with Colmap(job.workspace.log_file("densify")) as colmap:
+                loose, coarse = sparse_points(
+                    colmap, views, PRESETS[settings.preset].features, settings.seed, with_coarse
+                )
+        start, result = (
+            _still(views, split, loose, coarse, method, settings),
+            {"coarse_points": len(coarse.points)} if with_coarse else {},
+        )
+    write_start(job.draft / POINTS, start)
+    return {"method": method, "points": len(start.cloud), **result, **split._asdict()}
+
+
+def _tissue(views: list[View], split: Split, as_published: bool) -> Start:
+    """The paper does not follow the tissue, takes about every third pixel, and seeds nothing that it never saw."""
+    paths = sheet.follow(views, moving=not as_published)
+    scale = float(np.exp(np.median(paths[..., 2])))
+    paths[..., 2] -= np.log(scale)
+    cloud = sheet.composite(views, paths, 3 if as_published else 4)
+    cloud, fits = cloud[cloud.kinds == MEASURED] if as_published else cloud, np.tile([1 / scale, 0, 1], (len(views), 1))
+    return Start(cloud, Frame(np.zeros(3), scale), split, np.ones((len(views), 3)), fits, paths)
+
+
+def _still(
+    views: list[View], split: Split, loose: Tracks, coarse: Tracks, method: str, settings: DensifySettings
+) -> Start:
+    preset, rng = PRESETS[settings.preset], np.random.default_rng(settings.seed)
     given = _read_points(settings.points, views) if settings.points else None
     if not given and len(loose.points) < FEWEST_POINTS:
         raise SparsesplatError(
@@ -44,31 +81,34 @@ def build(job: Job, settings: DensifySettings) -> dict[str, Any]:
     frame = Frame.around(given[0] if given else loose.points, [view.camera for view in views])
     views = [replace(view, camera=frame.local_camera(view.camera)) for view in views]
     loose, coarse = (replace(tracks, points=frame.local(tracks.points)) for tracks in (loose, coarse))
-    gains = np.ones((len(views), 3)) if preset.paper else exposure_gains(views, loose)
-    evened = list(map(exposed, views, gains))
-    pixels = int(np.median([view.alpha.size for view in views]))
-    budget, result = preset.gaussians_for(len(views), pixels), {}
+    gains = exposure_gains(views, loose) if preset.evens_exposure else np.ones((len(views), 3))
+    fits = supplied.fit_depths(views, loose, 1 / frame.scale) if method == "depth" else np.empty((0, 3))
+    evened, pixels = list(map(exposed, views, gains)), int(np.median([view.alpha.size for view in views]))
+    cells, budget = preset.cells_for(pixels), preset.gaussians_for(len(views), pixels)
     if given:
         cloud = _thinned(frame.local(given[0]), given[1], budget, rng)
-    elif method == "stereo":
-        maps, searches = stereo.measure(evened, loose, preset.cells_for(pixels), rng)
-        gains = exposure_gains(views, stereo.sightings(views, maps, searches))  # features miss the even surfaces
-        cloud = stereo.dense_cloud(list(map(exposed, views, gains)), maps, searches, budget, rng)
+    elif method in ("stereo", "depth"):
+        clouds = []
+        for _ in range(preset.copies):
+            maps, searches = stereo.measure(evened, loose, cells, rng)
+            if method == "depth":
+                maps = list(map(supplied.over, maps, map(with_fitted_depth, views, fits)))
+            if preset.evens_exposure:  # again, since features miss the even surfaces
+                gains = exposure_gains(views, stereo.sightings(views, maps, searches))
+            clouds.append(
+                stereo.dense_cloud(list(map(exposed, views, gains)), maps, searches, budget // preset.copies, rng)
+            )
+        cloud = Cloud.join(clouds)
     elif method == "apa":
-        cloud, result = (
-            apa.augment(evened, coarse, loose, preset.cells_for(pixels), rng),
-            {"coarse_points": len(coarse.points)},
-        )
+        cloud = apa.augment(evened, coarse, loose, cells, rng)
     else:
         tracks = coarse if len(coarse.points) >= FEWEST_POINTS else loose  # two photos have no three-view tracks
         cloud = Cloud.of(tracks.points, track_colours(tracks, evened))
-    write_start(job.draft / POINTS, Start(cloud, frame, split, gains))
-    return {"method": method, "points": len(cloud), **result, **split._asdict()}
+    return Start(cloud, frame, split, gains, fits)
 
 
 def _read_points(path: Path, views: list[View]) -> tuple[np.ndarray, np.ndarray]:
     """The user's points that a training photo shows, and their colours."""
-    from sparsesplat.formats.clouds import cleaned, read_cloud
 
     given = cleaned(read_cloud(path))
     seen, colours = np.zeros(len(given.points), bool), np.zeros(given.points.shape, np.uint8)

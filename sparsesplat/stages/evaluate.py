@@ -73,7 +73,9 @@ def _new_views(scene: Scene, folder: Path, seed: int) -> list[View]:
     given = named([Shot("", path, NO_LENS) for path in list_photos(folder)])
     if not given:
         raise SparsesplatError(f"{folder} has no photos. --photos takes a folder of photos of the same scene.")
-    shots, pictures = take_in(given, recorded(scene.workspace, "sfm").downscale)
+    shots, pictures = take_in(
+        given, recorded(scene.workspace, "sfm").downscale, scene.result("sfm")["colours"] == "sRGB"
+    )
     if unread := sorted({shot.name for shot in given} - {shot.name for shot in shots}):
         raise SparsesplatError(f"Cannot read {listed(unread)} in {folder}. Replace or remove them.")
     entries, known = read_entries(scene.workspace), read_views(scene.workspace, scene.names("train"))

@@ -1,16 +1,20 @@
-"""Photos, or a posed dataset, to undistorted views with cameras."""
+"""Photos, a video or a posed dataset, to undistorted views with cameras."""
 
 from dataclasses import asdict, replace
 from typing import Any
 
+import numpy as np
+
+from sparsesplat.camera import View
 from sparsesplat.cloud import track_colours
 from sparsesplat.colmap import Colmap
 from sparsesplat.errors import SparsesplatError
 from sparsesplat.formats.discover import RAW_SUFFIXES, Source, discover, list_photos
 from sparsesplat.formats.posed import named, read_dataset
 from sparsesplat.progress import listed, log
-from sparsesplat.settings import MAX_PHOTOS, SfmSettings
-from sparsesplat.sfm.intake import NO_LENS, companions, distinct, take_in
+from sparsesplat.settings import BASELINE, MAX_PHOTOS, SfmSettings
+from sparsesplat.sfm.clip import clip_views, is_clip
+from sparsesplat.sfm.intake import NO_LENS, companions, distinct, share_a_profile, take_in
 from sparsesplat.sfm.matching import shot_of
 from sparsesplat.sfm.undistort import Undistorter
 from sparsesplat.stages.chain import Job
@@ -20,32 +24,20 @@ from sparsesplat.workspace import SPARSE
 
 
 def build(job: Job, settings: SfmSettings) -> dict[str, Any]:
-    source = discover(settings.source, settings.images)
+    source, tracks = discover(settings.source, settings.images), Tracks()
     with Colmap(job.workspace.log_file("sfm")) as colmap:
-        given = read_dataset(source, colmap) if source.poses else _photos(source)
-        _check_count(len(given), f"{source.photo_folder} has {len(given)}")
-        if settings.masks:
-            masks = companions([shot.path for shot in given], list_photos(settings.masks, deep=True), "masks")
-            given = [replace(shot, mask=mask) for shot, mask in zip(given, masks, strict=True)]
-        shots, pictures = take_in(given, settings.downscale)
+        given = _given(source, settings, colmap)
+        # Scores against a dataset are taken on its stored values, and with one profile its cameras agree already.
+        as_stored = bool(source.poses) and share_a_profile(given)
+        if as_stored:
+            log.info("The dataset's pictures share one colour profile, so their values are used as stored.")
+        shots, pictures = take_in(given, settings.downscale, to_srgb=not as_stored)
         _check_count(len(shots), f"Only {len(shots)} of the {len(given)} in {source.photo_folder} can be read")
-        kept, tracks = distinct(shots, pictures), Tracks()
-        _check_count(len(kept), "These are all the same picture, so there is no parallax")
-        shots, by_name = [shots[n] for n in kept], {shots[n].name: pictures[n] for n in kept}
         devices = {shot.name: shot.lens.group for shot in shots}
-        if not source.poses:
-            from sparsesplat.sfm.reconstruct import RESHOOT, reconstruct  # slow, and posed data has no need of it
-
-            if guessed := [shot.name for shot in shots if not shot.lens.focal_known]:
-                log.info("The focal length is estimated for %s, since no EXIF tag gives it.", listed(guessed, 4))
-            shots, tracks = reconstruct(colmap, shots, list(by_name.values()), settings.seed)
-            if lost := sorted(set(by_name) - {shot.name for shot in shots}):
-                log.warning(
-                    "Could not place %s: too little of their view is shared with the rest. %s", listed(lost), RESHOOT
-                )
-        undistorter = Undistorter(colmap)
-        views = [undistorter.view(shot, by_name.pop(shot.name)) for shot in shots]
-        tracks = undistorter.tracks(tracks, shots, views) if len(tracks.points) else tracks
+        if is_clip(source, shots):
+            views = clip_views(source, shots, pictures, settings.baseline or BASELINE, settings.seed)
+        else:
+            shots, views, tracks = _still_views(colmap, shots, pictures, bool(source.poses), settings.seed)
         colmap(
             "models.write", job.draft / SPARSE, [shot_of(view) for view in views], tracks, track_colours(tracks, views)
         )
@@ -56,8 +48,55 @@ def build(job: Job, settings: SfmSettings) -> dict[str, Any]:
         "placed": len(views),
         "left_out": sorted({shot.name for shot in given} - {view.name for view in views}),
         "poses": "given" if source.poses else "estimated",
+        "colours": "as stored" if as_stored else "sRGB",
         "points": len(tracks.points),
     }
+
+
+def _given(source: Source, settings: SfmSettings, colmap: Colmap) -> list[Shot]:
+    if source.kind == "video":
+        from sparsesplat.sfm.keyframes import extract_keyframes
+
+        shots = named(
+            [
+                Shot("", path, NO_LENS)
+                for path in extract_keyframes(source.photo_folder, colmap.scratch, settings.frames)
+            ]
+        )
+    else:
+        shots = read_dataset(source, colmap) if source.poses else _photos(source)
+    _check_count(len(shots), f"{source.photo_folder} has {len(shots)}")
+    paths = [shot.path for shot in shots]
+    if settings.masks:
+        masks = companions(paths, list_photos(settings.masks, deep=True), "masks")
+        shots = [replace(shot, mask=mask) for shot, mask in zip(shots, masks, strict=True)]
+    elif any(shot.mask for shot in shots) and (bare := [shot.name for shot in shots if not shot.mask]):
+        log.warning("There are no masks for %s.", listed(bare))
+    if settings.depths:
+        depths = companions(paths, list_photos(settings.depths, deep=True, also=".npy"), "depth maps")
+        shots = [replace(shot, depth=depth) for shot, depth in zip(shots, depths, strict=True)]
+    return shots
+
+
+def _still_views(
+    colmap: Colmap, shots: list[Shot], pictures: list[np.ndarray], posed: bool, seed: int
+) -> tuple[list[Shot], list[View], Tracks]:
+    kept, tracks = distinct(shots, pictures), Tracks()
+    _check_count(len(kept), "These are all the same picture, so there is no parallax")
+    shots, by_name = [shots[n] for n in kept], {shots[n].name: pictures[n] for n in kept}
+    if not posed:
+        from sparsesplat.sfm.reconstruct import RESHOOT, reconstruct  # slow, and posed data has no need of it
+
+        if guessed := [shot.name for shot in shots if not shot.lens.focal_known]:
+            log.info("The focal length is estimated for %s, since no EXIF tag gives it.", listed(guessed, 4))
+        shots, tracks = reconstruct(colmap, shots, list(by_name.values()), seed)
+        if lost := sorted(set(by_name) - {shot.name for shot in shots}):
+            log.warning(
+                "Could not place %s: too little of their view is shared with the rest. %s", listed(lost), RESHOOT
+            )
+    undistorter = Undistorter(colmap)
+    views = [undistorter.view(shot, by_name.pop(shot.name)) for shot in shots]
+    return shots, views, undistorter.tracks(tracks, shots, views) if len(tracks.points) else tracks
 
 
 def _photos(source: Source) -> list[Shot]:

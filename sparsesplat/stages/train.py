@@ -1,44 +1,104 @@
-"""Optimising the scene."""
+"""Optimising the scene, with checkpoints from which the same command carries on."""
 
+import time
+from collections.abc import Callable
 from dataclasses import replace
+from pathlib import Path
 from typing import Any
 
 import numpy as np
+import torch
 
 from sparsesplat.compute.device import using
 from sparsesplat.errors import SparsesplatError
-from sparsesplat.exposure import exposed
-from sparsesplat.gaussians import drawable
+from sparsesplat.files import replacing
+from sparsesplat.formats.arrays import read_arrays
 from sparsesplat.model import Model
+from sparsesplat.progress import advance, log
 from sparsesplat.settings import PRESETS, TrainSettings, parse_colour
 from sparsesplat.stages.chain import Job
-from sparsesplat.stages.store import read_start, read_views
+from sparsesplat.stages.store import Start, read_start, training_views
+from sparsesplat.training.checkpoint import uninterrupted
 from sparsesplat.training.eap_gs import PaperSplats
+from sparsesplat.training.plan import Plan
 from sparsesplat.training.splats import Splats
-from sparsesplat.training.trainer import SceneModel, fit, natural_background
-from sparsesplat.workspace import MODELS
+from sparsesplat.training.trainer import SceneModel, Trainer, natural_background
+from sparsesplat.version import VERSION
+from sparsesplat.workspace import CHECKPOINT, LIVE, LOSSES, MODEL, MODELS
+
+CHECKPOINT_SECONDS, CHECKPOINT_SHARE = 4.0, 0.02  # the least time between two, and the most that they may take of it
 
 
 def build(job: Job, settings: TrainSettings) -> dict[str, Any]:
-    preset, rng = PRESETS[settings.preset], np.random.default_rng(settings.seed)
-    cloud, frame, split, gains = read_start(job.workspace, upsampled=bool(job.workspace.record("upsample")))
-    views = [exposed(*pair) for pair in zip(read_views(job.workspace, split.train), gains, strict=True)]
-    views = [replace(view, camera=frame.local_camera(view.camera)) for view in views]
-    steps = preset.steps_for(len(views)) if settings.steps is None else settings.steps
-    background = parse_colour(settings.background) or ((0.0, 0.0, 0.0) if preset.paper else natural_background(views))
-    budget = preset.gaussians_for(len(views), int(np.median([view.alpha.size for view in views])))
+    preset, folder = PRESETS[settings.preset], f"{MODELS}/{job.key}"
+    start = read_start(job.workspace, upsampled=bool(job.workspace.record("upsample")))
+    views = training_views(job.workspace, start)
+    steps = preset.steps_for(len(views), start.is_clip) if settings.steps is None else settings.steps
+    background = parse_colour(settings.background) or preset.background or natural_background(views)
     with using(job.compute.device) as device:
-        scene: SceneModel
-        if preset.paper:
-            scene = PaperSplats(cloud, [view.camera for view in views], steps, device, rng)
-        else:
-            scene = Splats(cloud, len(views), budget, steps, device, rng)
-        fit(scene, views, background, steps, device, rng)
-        table = scene.gaussians().cpu()
-    table = table[:, drawable(table.numpy())]
-    if not table.shape[1]:
+        plan = Plan(views, preset, steps, device, np.random.default_rng(settings.seed))
+        scene = _scene_model(settings.model or preset.model, start, plan)
+        trainer = Trainer(scene, views, background, steps, plan.rng)
+
+        def model() -> Model:
+            return Model(scene.arrays(), start.frame, background)
+
+        _fit(trainer, device, job.workspace.root / folder, model)
+        finished = model()
+    if not (count := finished.placed_table(replace(start.frame, origin=np.zeros(3))).shape[1]):
         raise SparsesplatError("Training left no Gaussians. Check that the masks are white where the scene is.")
-    path = f"{MODELS}/{job.key}/model.npz"
-    (job.draft / path).parent.mkdir(parents=True)
-    Model(table, frame, background).save(job.draft / path)
-    return {"gaussians": table.shape[1], "steps": steps, "device": device.type, "model": path}
+    (job.draft / folder).mkdir(parents=True)
+    finished.save(job.draft / folder / MODEL)
+    np.save(job.draft / folder / LOSSES, trainer.losses.numpy())
+    job.scratch.extend(job.workspace.root / folder / name for name in (CHECKPOINT, LIVE))
+    return {"gaussians": count, "steps": steps, "device": device.type, "model": f"{folder}/{MODEL}"}
+
+
+def _scene_model(kind: str | None, start: Start, plan: Plan) -> SceneModel:
+    if kind == "deformable" or (kind is None and start.is_clip):
+        from sparsesplat.deform.curves import CurvedTissue
+        from sparsesplat.deform.network import NetworkTissue
+
+        if not start.is_clip:
+            raise SparsesplatError(
+                "The deformable model needs a clip: one pose repeated, with tool masks, as in EndoNeRF's layout."
+            )
+        return (
+            NetworkTissue(start.cloud, plan)
+            if plan.preset.model == "deformable"
+            else CurvedTissue(start.cloud, start.paths, plan)
+        )
+    if kind == "gvkf":
+        from sparsesplat.gvkf.voxels import PaperVoxels, Voxels
+
+        return (PaperVoxels if plan.preset.model == "gvkf" else Voxels)(start.cloud, plan)
+    return (PaperSplats if plan.preset.model == "splat" and not start.is_clip else Splats)(start.cloud, plan)
+
+
+def _fit(trainer: Trainer, device: torch.device, folder: Path, model: Callable[[], Model]) -> None:
+    steps = len(trainer.losses)
+    if (folder / CHECKPOINT).exists() and (state := read_arrays(folder / CHECKPOINT))["version"] == VERSION:
+        trainer.restore(state)
+        log.info("Carrying on from step %d of %d.", trainer.done, steps)
+
+    def save() -> None:
+        with uninterrupted(), replacing(folder / CHECKPOINT) as draft:
+            np.savez(draft, version=VERSION, **trainer.state())
+
+    due, dice = time.monotonic() + CHECKPOINT_SECONDS, (trainer.done, trainer.rng.bit_generator.state)
+    try:
+        while trainer.done < steps:
+            dice = trainer.done, trainer.rng.bit_generator.state
+            trainer.step(device)
+            advance("Training", trainer.done, steps)
+            if (now := time.monotonic()) > due and trainer.done < steps:
+                save()
+                with replacing(folder / LIVE) as draft:
+                    model().save(draft)
+                due = now + max(CHECKPOINT_SECONDS, (time.monotonic() - now) / CHECKPOINT_SHARE)
+    except (KeyboardInterrupt, SystemExit):
+        if dice[0] == trainer.done:  # the step that was cut short is taken again
+            trainer.rng.bit_generator.state = dice[1]
+        save()
+        log.warning("Stopped at step %d of %d. The same command carries on from there.", trainer.done, steps)
+        raise

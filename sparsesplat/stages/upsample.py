@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 
 from sparsesplat.cloud import Cloud, neighbours
+from sparsesplat.errors import SparsesplatError
 from sparsesplat.formats.clouds import distinct
 from sparsesplat.settings import UpsampleSettings
 from sparsesplat.stages.chain import Job
@@ -16,6 +17,10 @@ from sparsesplat.workspace import UPSAMPLED
 def build(job: Job, settings: UpsampleSettings) -> dict[str, Any]:
     start = read_start(job.workspace, upsampled=False)
     cloud = start.cloud
+    if start.is_clip:
+        raise SparsesplatError(
+            "A clip's points are a lattice with one for every second pixel, and cannot be upsampled."
+        )
     if settings.ratio > 1:
         cloud = cloud[distinct(cloud.points)]
         points = upsample_points(cloud.points, settings)

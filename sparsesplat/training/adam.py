@@ -6,12 +6,13 @@ from torch import Tensor
 
 from sparsesplat.compute.jit import kernel, tasks
 from sparsesplat.compute.threads import share
+from sparsesplat.training.checkpoint import Saved
 
 BETA1, BETA2, EPSILON = 0.9, 0.999, 1e-15
 SPAN = 16384  # columns to a task
 
 
-class Adam:
+class Adam(Saved):
     """Optimises one (rows, columns) tensor."""
 
     def __init__(self, values: Tensor) -> None:

@@ -10,9 +10,10 @@ from torch import Tensor
 from sparsesplat.camera import Camera
 from sparsesplat.gaussians import LOG_SCALES, MEANS, WXYZS
 from sparsesplat.training.adam import Adam
+from sparsesplat.training.checkpoint import Saved
 
 
-class Pull:
+class Pull(Saved):
     """How hard the loss has pulled each Gaussian across the screen, per unit of normalised device coordinates."""
 
     def __init__(self) -> None:
@@ -20,7 +21,7 @@ class Pull:
 
     def add(self, camera: Camera, gradient: Tensor) -> None:
         size = torch.hypot(gradient[0] * (camera.width / 2), gradient[1] * (camera.height / 2))
-        self._sum, self._count = self._sum + size, self._count + (size > 0)
+        self._sum, self._count = self._sum.to(size.device) + size, self._count.to(size.device) + (size > 0)
 
     def take_mean(self) -> Tensor:
         """Over the steps in which each was drawn, since the last call."""

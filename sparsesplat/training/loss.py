@@ -1,4 +1,4 @@
-"""The photometric loss."""
+"""The losses on colour and on supplied depth."""
 
 import numpy as np
 import torch
@@ -34,3 +34,11 @@ def _with_torch(render: Tensor, photo: Tensor, ssim_share: float) -> tuple[float
     scores = (2 * a * b + C1) * (2 * (product - a * b) + C2) / ((a * a + b * b + C1) * (squares - a * a - b * b + C2))
     loss = (1 - ssim_share) * (ours - photo).abs().mean() + ssim_share * (1 - scores.mean())
     return loss.item(), torch.autograd.grad(loss, ours)[0]
+
+
+def depth_gradient(extras: Tensor, depth: np.ndarray, weight: float) -> Tensor:
+    """Of the mean relative L1 error, to a picture's depth and alpha. Where `depth` is 0 it is unknown."""
+    wanted = torch.from_numpy(depth).to(extras.device)
+    drawn, alpha = extras.detach()
+    signs = torch.addcmul(drawn, alpha, wanted, value=-1).sign_().mul_(wanted.sign()).mul_(weight / depth.size)
+    return torch.stack([signs / wanted.clamp(min=1e-6), -signs])

@@ -2,6 +2,7 @@
 
 import math
 from functools import partial
+from typing import Any
 
 import numpy as np
 import torch
@@ -9,13 +10,13 @@ from torch import Tensor
 
 from sparsesplat.camera import Camera
 from sparsesplat.cloud import BACKDROP, FILLED, MEASURED, Cloud
-from sparsesplat.gaussians import LOG_SCALES, LOGIT, make_table, row_rates
+from sparsesplat.gaussians import LOG_SCALES, LOGIT, drawable, make_table, row_rates
 from sparsesplat.raster import Picture, render
-from sparsesplat.settings import Colour
 from sparsesplat.training.adam import Adam
 from sparsesplat.training.density import Pull, refine
+from sparsesplat.training.plan import Plan
+from sparsesplat.training.trainer import SceneModel
 
-DROPOUT = 0.2
 REACH, ROUGH = 2.0, 0.9  # for this share of the steps, splats are cut off at this many deviations
 OPACITY, SIZE = 0.45, 0.55  # at the start; the size is in spacings
 BACKDROP_OPACITY, BACKDROP_SIZE = 0.8, 0.7
@@ -28,52 +29,68 @@ MAX_GROWTH = 3.0  # of a Gaussian's size; wider ones cost time and gain nothing
 ROUNDS = 10  # of pruning, and of growth from a sparse start
 
 
-class Splats:
+class FewView(SceneModel):
+    """The schedule that plain splats and GVKF's voxels share."""
+
     coarse_share = 0.6
 
-    def __init__(
-        self, cloud: Cloud, photos: int, budget: int, steps: int, device: torch.device, rng: np.random.Generator
-    ) -> None:
-        self._degree = int(photos >= 8)  # fewer photos cannot tell view-dependent colour from wrong geometry
-        self._adam = Adam(torch.from_numpy(_first_table(cloud, self._degree)).to(device))
-        reach = cloud.spacings * np.where(cloud.kinds == MEASURED, 1, GUESS_FREEDOM)
-        largest = self._adam.values.detach()[LOG_SCALES].amax(0).cpu().numpy() + math.log(MAX_GROWTH)
-        self._traits = self._adam.values.new_tensor(np.array([reach, cloud.kinds != BACKDROP, largest]))
-        self._steps, self._rng, self._pull = steps, rng, Pull()
-        self._rounds = sorted({steps * n // (ROUNDS + 1) for n in range(1, ROUNDS + 1)})
-        self._goal = budget // 3 if not cloud.rays.any() else 0  # depth maps leave no gaps to grow into
+    def __init__(self, cloud: Cloud, plan: Plan) -> None:
+        self._plan, self._pull, self._dropout = plan, Pull(), plan.preset.dropout
+        self._degree = int(len(plan.views) >= 8)  # fewer photos cannot tell view-dependent colour from wrong geometry
+        self._rounds = sorted({plan.steps * n // (ROUNDS + 1) for n in range(1, ROUNDS + 1)})
+        self._goal = plan.budget // 3 if not cloud.rays.any() else 0  # depth maps leave no gaps to grow into
 
-    def draw(self, camera: Camera, background: Colour, step: int) -> Picture:
-        table = self._adam.values
-        keep = torch.from_numpy(self._rng.random(table.shape[1], np.float32) >= DROPOUT).to(table.device)
+    def _start(self, cloud: Cloud) -> tuple[np.ndarray, np.ndarray]:
+        """The first table, and each Gaussian's traits: how far it may step, whether it fades, its largest log size."""
+        table = _first_table(cloud, self._degree)
+        reach = cloud.spacings * np.where(cloud.kinds == MEASURED, 1, GUESS_FREEDOM)
+        return table, np.array([reach, cloud.kinds != BACKDROP, table[LOG_SCALES].max(0) + math.log(MAX_GROWTH)])
+
+    def _render(self, table: Tensor, camera: Camera, step: int, **choices: Any) -> Picture:
+        keep = torch.from_numpy(self._plan.rng.random(table.shape[1], np.float32) >= self._dropout).to(table.device)
         watch = partial(self._pull.add, camera) if table.shape[1] < self._goal else None
-        reach = REACH if step < ROUGH * self._steps else math.inf
-        return render(table, camera, background=background, keep=keep, reach=reach, on_screen_gradient=watch)
+        reach = REACH if step < ROUGH * self._plan.steps else math.inf
+        return render(table, camera, keep=keep, reach=reach, on_screen_gradient=watch, **choices)
+
+    def _rates(self, step: int) -> np.ndarray:
+        done = step / max(self._plan.steps, 1)
+        return row_rates(self._degree, POSITION_RATE * (1 / 3) ** done, **RATES) * 0.3**done
+
+    def _growth(self, count: int, step: int) -> float:
+        """The share to add in this round, so as to reach the goal three rounds before the end."""
+        rounds_left = sum(later > step for later in self._rounds) - 3
+        return (
+            min((self._goal / count) ** (1 / rounds_left) - 1, 1) if 0 < count < self._goal and rounds_left > 0 else 0
+        )
+
+
+class Splats(FewView):
+    def __init__(self, cloud: Cloud, plan: Plan) -> None:
+        super().__init__(cloud, plan)
+        table, self._traits = map(plan.tensor, self._start(cloud))
+        self._adam = Adam(table)
+
+    def draw(self, camera: Camera, step: int, **choices: Any) -> Picture:
+        return self._render(self._adam.values, camera, step, **choices)
 
     def learn(self, step: int) -> None:
-        done, (reach, fades, largest) = step / self._steps, self._traits
-        rates = row_rates(self._degree, POSITION_RATE * (1 / 3) ** done, **RATES) * 0.3**done
+        rates, (reach, fades, largest) = self._rates(step), self._traits
         self._adam.step(rates, reach, 3)
         table = self._adam.values.detach()
         table[LOGIT].sub_(fades, alpha=DECAY * rates[LOGIT])
         table[LOG_SCALES].clamp_(max=largest)
         if step + 1 in self._rounds:
-            self._refine(table, sum(later > step for later in self._rounds) - 3)
+            split, pull = torch.zeros_like(table[LOGIT], dtype=torch.bool), self._pull.take_mean()
+            if count := round(self._growth(len(split), step) * len(split)):
+                split[pull.topk(count).indices] = True
+            reach[split] /= 1.6
+            faint = table[LOGIT].sigmoid() < MIN_OPACITY
+            self._traits = self._traits[:, refine(self._adam, torch.zeros_like(split), split, faint, self._plan.rng)]
 
-    def _refine(self, table: Tensor, rounds_left: int) -> None:
-        count, split = table.shape[1], torch.zeros_like(table[LOGIT], dtype=torch.bool)
-        if count < self._goal and rounds_left > 0:
-            share = min((self._goal / count) ** (1 / rounds_left) - 1, 1)
-            split[self._pull.take_mean().topk(round(share * count)).indices] = True
-        self._pull = Pull()
-        self._traits[0, split] /= 1.6
-        ancestors = refine(self._adam, torch.zeros_like(split), split, table[LOGIT].sigmoid() < MIN_OPACITY, self._rng)
-        self._traits = self._traits[:, ancestors]
-
-    def gaussians(self) -> Tensor:
-        table = self._adam.values.detach().clone()
-        table[LOGIT] = torch.logit(table[LOGIT].sigmoid() * (1 - DROPOUT))  # all are drawn from now on
-        return table
+    def arrays(self) -> dict[str, Any]:
+        table = self._adam.values.detach().cpu().clone()
+        table[LOGIT] = torch.logit(table[LOGIT].sigmoid() * (1 - self._dropout))  # all are drawn from now on
+        return {"kind": "splat", "table": table.numpy()[:, drawable(table.numpy())]}
 
 
 def _first_table(cloud: Cloud, degree: int) -> np.ndarray:
@@ -83,6 +100,5 @@ def _first_table(cloud: Cloud, degree: int) -> np.ndarray:
     x, y, z = (cloud.rays * np.where(cloud.rays[:, 2:] < 0, -1, 1)).T
     wxyz = np.c_[np.where(distances > 0, distances + z, 1), -y, x, np.zeros_like(x)]  # turns the z axis onto the ray
     wxyz /= np.linalg.norm(wxyz, axis=1, keepdims=True)
-    return make_table(
-        cloud.points, scales, wxyz, np.where(behind, BACKDROP_OPACITY, OPACITY), cloud.colours / 255, degree
-    )
+    opacities = np.where(behind, BACKDROP_OPACITY, OPACITY)
+    return make_table(cloud.points, scales, wxyz, opacities, cloud.colours / 255, degree)

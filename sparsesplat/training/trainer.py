@@ -1,6 +1,8 @@
-"""The training loop. A scene model draws, and owns its optimiser, its extra losses and its growth."""
+"""The one training loop. A scene model draws, and owns its optimiser, its extra losses and its growth."""
 
-from typing import Protocol
+from abc import abstractmethod
+from dataclasses import replace
+from typing import Any
 
 import cv2
 import numpy as np
@@ -8,53 +10,76 @@ import torch
 from torch import Tensor
 
 from sparsesplat.camera import Camera, View, are_cut_out
-from sparsesplat.progress import track
 from sparsesplat.raster import Picture
 from sparsesplat.settings import USUAL_PIXELS, Colour
-from sparsesplat.training.loss import photometric
+from sparsesplat.training.checkpoint import Saved, uninterrupted
+from sparsesplat.training.loss import depth_gradient, photometric
 
 SSIM_SHARE = 0.2
 
 
-class SceneModel(Protocol):
-    coarse_share: float  # of the steps, in which large photos are halved
+class SceneModel(Saved):
+    coarse_share = 0.0  # of the steps, in which large photos are halved
+    depth_weight = 1.0  # of the loss on supplied depth
 
-    def draw(self, camera: Camera, background: Colour, step: int) -> Picture:
-        """A picture that gradients flow back through."""
+    @abstractmethod
+    def draw(self, camera: Camera, step: int, **choices: Any) -> Picture:
+        """A picture that gradients flow back through. `choices` are for the rasteriser."""
 
+    def penalty(self, picture: Picture, photo: Tensor, camera: Camera, step: int) -> Tensor | None:
+        """The model's own losses, for the picture that it has just drawn."""
+        return None
+
+    @abstractmethod
     def learn(self, step: int) -> None:
         """Use the gradients."""
 
-    def gaussians(self) -> Tensor:
-        """The finished table."""
+    @abstractmethod
+    def arrays(self) -> dict[str, Any]:
+        """What the model's file holds; see `sparsesplat.model`."""
 
 
-def fit(
-    scene: SceneModel, views: list[View], background: Colour, steps: int, device: torch.device, rng: np.random.Generator
-) -> None:
+class Trainer(Saved):
     """One photo to a step, in shuffled rounds."""
-    cut_out, switch = are_cut_out(views), round(scene.coarse_share * steps)
-    order = np.concatenate([rng.permutation(len(views)) for _ in range(steps // len(views) + 1)])
-    for step in track("Training", range(steps), steps):
-        if step in (0, switch):
-            shown = views if step >= switch else [_halved(view) for view in views]
-            photos = [torch.tensor(view.pixels).permute(2, 0, 1).contiguous().to(device) for view in shown]
-        photo, camera = photos[order[step]] * (1 / 255), shown[order[step]].camera
-        if cut_out:  # no Gaussian can match a colour that keeps changing, so empty space stays empty
-            background = tuple(rng.random(3).tolist())
-        colour = scene.draw(camera, background, step).colour
-        if len(photo) == 4:
-            behind = photo.new_tensor(background)[:, None, None] if cut_out else colour.detach()
-            photo = torch.lerp(behind, photo[:3], photo[3])
-        colour.backward(photometric(colour, photo, SSIM_SHARE)[1])
-        scene.learn(step)
+
+    def __init__(
+        self, scene: SceneModel, views: list[View], background: Colour, steps: int, rng: np.random.Generator
+    ) -> None:
+        self.scene, self.rng, self.done, self.losses = scene, rng, 0, torch.zeros(steps)
+        self._background, self._cut_out, self._switch = background, are_cut_out(views), scene.coarse_share * steps
+        self._order = np.concatenate([rng.permutation(len(views)) for _ in range(steps // len(views) + 1)])
+        self._views = tuple((_halved(view) if self._switch else view, view) for view in views)
+
+    def step(self, device: torch.device) -> None:
+        step, scene, background = self.done, self.scene, self._background
+        view = self._views[self._order[step]][step >= self._switch]
+        planes = torch.from_numpy(view.planes).to(device) * (1 / 255)
+        if self._cut_out:  # no Gaussian can match a colour that keeps changing, so empty space stays empty
+            background = tuple(self.rng.random(3).tolist())
+        picture = scene.draw(view.camera, step, background=background, with_depth=view.depth is not None)
+        photo = planes[:3]
+        if len(planes) == 4:
+            behind = photo.new_tensor(background)[:, None, None] if self._cut_out else picture.colour.detach()
+            photo = torch.lerp(behind, photo, planes[3])
+        loss, gradient = photometric(picture.colour, photo, SSIM_SHARE)
+        terms = [(picture.colour, gradient)]
+        if view.depth is not None:
+            terms.append((picture.extras, depth_gradient(picture.extras, view.depth, scene.depth_weight)))
+        if (penalty := scene.penalty(picture, photo, view.camera, step)) is not None:
+            terms.append((penalty, torch.ones_like(penalty)))
+        torch.autograd.backward(*zip(*terms, strict=True))
+        with uninterrupted():
+            scene.learn(step)
+            self.losses[step], self.done = loss, step + 1
 
 
 def _halved(view: View) -> View:
     if view.alpha.size < 2 * USUAL_PIXELS:
         return view
     size = view.camera.width // 2, view.camera.height // 2
-    return View(view.name, view.camera.resized(*size), cv2.resize(view.pixels, size, interpolation=cv2.INTER_AREA))
+    pixels = cv2.resize(view.pixels, size, interpolation=cv2.INTER_AREA)
+    depth = None if view.depth is None else cv2.resize(view.depth, size, interpolation=cv2.INTER_NEAREST_EXACT)
+    return replace(view, camera=view.camera.resized(*size), pixels=pixels, depth=depth)
 
 
 def natural_background(views: list[View]) -> Colour:

@@ -1,0 +1,82 @@
+"""A clip in EndoNeRF's layout: one fixed camera, tool masks, and depth maps or a right eye."""
+
+from dataclasses import replace
+from pathlib import Path
+
+import cv2
+import numpy as np
+
+from sparsesplat.camera import Camera, View
+from sparsesplat.compute.threads import each
+from sparsesplat.errors import SparsesplatError
+from sparsesplat.formats.depths import read_depth, without_strays
+from sparsesplat.formats.discover import CLIP_FOLDERS, Source, list_photos
+from sparsesplat.formats.photos import read_mask, read_photo, with_alpha
+from sparsesplat.progress import log, track
+from sparsesplat.survey import Shot
+
+LEAST_TISSUE = 0.05  # of the clip's pixels
+STEREO_CELLS, SHIFTS = 20_000, (2, 0.3)  # disparity is searched from this many pixels to this share of the width
+
+
+def is_clip(source: Source, shots: list[Shot]) -> bool:
+    still = all(np.allclose(shot.cam_from_world, shots[0].cam_from_world, atol=1e-6) for shot in shots)
+    return source.kind == "llff" and still and any((source.root / name).is_dir() for name in ("gt_masks", "masks"))
+
+
+def clip_views(source: Source, shots: list[Shot], pictures: list[np.ndarray], baseline: float, seed: int) -> list[View]:
+    """Tools become transparent. The camera's axes are the world's, and time runs from 0 to 1."""
+    files = {
+        name: list_photos(source.root / name, also=".npy") for name in CLIP_FOLDERS if (source.root / name).is_dir()
+    }
+    if any(len(paths) != len(shots) for paths in files.values()):
+        counts = ", ".join(f"{name} has {len(paths)}" for name, paths in files.items())
+        raise SparsesplatError(
+            f"{source.root} has {len(shots)} readable frames, but {counts}. They pair up by order, so each needs one file for each frame."
+        )
+    if "depth" not in files and "images_right" not in files:
+        raise SparsesplatError(f"{source.root} has neither depth nor images_right. A fixed camera needs one of them.")
+    lens, size = shots[0].lens, pictures[0].shape[1::-1]
+    camera = Camera(lens.width, lens.height, *lens.params[:4], np.eye(4)).resized(*size)
+    tools = files.get("gt_masks") or files["masks"]
+
+    def read(n: int) -> View:
+        tissue = ~read_mask(tools[n], size)
+        if "masks" in files:  # whole rows that it adds are the robot's on-screen overlay
+            tissue &= ~read_mask(files["masks"][n], size).all(1, keepdims=True)
+        depth = without_strays(read_depth(files["depth"][n], size) * tissue) if "depth" in files else None
+        return View(
+            shots[n].name,
+            replace(camera, time=n / (len(shots) - 1)),
+            with_alpha(pictures[n], tissue * np.uint8(255)),
+            depth,
+        )
+
+    views = list(track("Reading masks", each(read, range(len(shots))), len(shots)))
+    shown = np.mean([view.alpha.mean() / 255 for view in views])
+    if shown < LEAST_TISSUE or ("depth" in files and not any(np.any(view.depth) for view in views)):
+        raise SparsesplatError(
+            f"The masks in {tools[0].parent} leave no tissue with a depth. White must mark the tools, and black the tissue: invert them."
+        )
+    if "depth" in files:
+        return views
+    log.info("Finding depth from images_right, with --baseline %g.", baseline)
+    rng, pairs = np.random.default_rng(seed), zip(views, files["images_right"], strict=True)
+    return [replace(view, depth=_stereo_depth(view, path, baseline, rng)) for view, path in pairs]
+
+
+def _stereo_depth(left: View, path: Path, baseline: float, rng: np.random.Generator) -> np.ndarray:
+    from sparsesplat.stereo.depth import estimate_depths
+    from sparsesplat.stereo.pairs import Search
+
+    camera, size = left.camera, (left.camera.width, left.camera.height)
+    pixels = read_photo(path, size)[..., :3]
+    greens = [np.ascontiguousarray(picture[..., 1]) for picture in (left.pixels, pixels)]
+    rise = cv2.DISOpticalFlow.create(cv2.DISOPTICAL_FLOW_PRESET_FAST).calc(*greens, None)[..., 1][left.alpha > 127]
+    other = replace(camera, cy=camera.cy + (np.median(rise) if len(rise) else 0))  # rectification is seldom exact
+    right = View("", other.placed(np.eye(3), np.array([baseline, 0, 0])), pixels)
+    limits = SHIFTS[0] / (camera.fx * baseline), SHIFTS[1] * camera.width / (camera.fx * baseline)
+    searches = [Search(np.empty((0, 3)), limits, [n], [n]) for n in (1, 0)]
+    found = estimate_depths([left, right], searches, max(1, np.sqrt(left.alpha.size / STEREO_CELLS)), rng)[0]
+    depth = cv2.resize(found.trusted / found.inverse, size, interpolation=cv2.INTER_NEAREST_EXACT)
+    return without_strays(depth * (left.alpha > 127))

@@ -1,0 +1,106 @@
+"""A coloured mesh of what the cameras saw. All lengths are in the local frame."""
+
+import numpy as np
+from scipy import sparse
+from trimesh import Trimesh
+
+from sparsesplat.camera import Camera
+from sparsesplat.errors import SparsesplatError
+from sparsesplat.progress import track
+from sparsesplat.settings import MeshSettings
+from sparsesplat.surface.field import Field, signed_distance
+from sparsesplat.surface.grid import Grid
+from sparsesplat.surface.maps import Sight
+
+PIXELS_A_CELL, FINEST = 1.5, 600  # for the default resolution
+BAND = 3.0  # cells on each side of the surface in which distance is measured
+SEEN = 1.5  # cells from a camera's surface
+SMALL_PIECE, FEWEST_FACES = 2e-4, 40  # a share of all the faces, and a number
+_NOTHING = "No surface was found. Try a higher --resolution or another --method, or train for more --steps."
+
+
+def extract(table: np.ndarray, cameras: list[Camera], pictures: list[np.ndarray], settings: MeshSettings) -> Trimesh:
+    """`pictures` give the colours; a fourth channel marks what is to be left out."""
+    sights = []
+    for camera, picture in track("Finding depths", zip(cameras, pictures, strict=True), len(cameras)):
+        depth = Field(table, camera).median_depth()
+        sights.append(Sight(camera, depth if picture.shape[2] == 3 else np.where(picture[..., 3] > 127, depth, np.nan)))
+    side = float(np.median([max(camera.width, camera.height) for camera in cameras]))
+    resolution = settings.resolution or min(side / PIXELS_A_CELL, FINEST)
+    if resolution > 4 * side:
+        raise SparsesplatError(
+            f"Photos {side:.0f} pixels wide hold no more detail than --resolution {4 * side:.0f}. Lower it."
+        )
+    surfaces = [_surface_points(sight, int(np.ceil(resolution / side))) for sight in sights]
+    distance = np.median([np.median(s.depth[np.isfinite(s.depth)]) for s in sights if np.isfinite(s.depth).any()] or 1)
+    grid = Grid(surfaces, float(distance * side / np.median([camera.fx for camera in cameras]) / resolution))
+    points, sizes = grid.samples()
+    distances = (
+        _fused(sights, points, sizes) if settings.method == "fusion" else _from_field(table, sights, points, sizes)
+    )
+    vertices, sizes, faces = grid.zero_level(distances)
+    seen = np.any([np.abs(sight.gaps(vertices)[0]) < SEEN * sizes for sight in sights], axis=0)
+    faces = _large_pieces(faces[seen[faces].all(1)], len(vertices))
+    used, faces = np.unique(faces, return_inverse=True)
+    mesh = Trimesh(vertices[used], faces.reshape(-1, 3), process=False)
+    if settings.faces and len(mesh.faces) > settings.faces:
+        mesh = _decimated(mesh, settings.faces)
+    if not len(mesh.faces):
+        raise SparsesplatError(_NOTHING)
+    return Trimesh(mesh.vertices, mesh.faces, vertex_colors=_colours(mesh.vertices, sights, pictures), process=False)
+
+
+def _surface_points(sight: Sight, factor: int) -> np.ndarray:
+    depth = sight.depth.repeat(factor, 0).repeat(factor, 1)
+    camera = sight.camera.resized(*depth.shape[::-1])
+    return camera.unproject(camera.pixel_grid(), depth)[np.isfinite(depth)]
+
+
+def _fused(sights: list[Sight], points: np.ndarray, sizes: np.ndarray) -> np.ndarray:
+    """The mean of the cameras' truncated distances."""
+    total, weights = np.zeros((2, len(points)), np.float32)
+    for sight in track("Fusing", sights, len(sights)):
+        gaps, facing = sight.gaps(points)
+        gaps /= BAND * sizes
+        weight = facing * (gaps > -1) * (gaps < np.inf)
+        total, weights = total + np.fmin(gaps, 1) * weight, weights + weight
+    return total / np.where(weights > 0, weights, np.nan)
+
+
+def _from_field(table: np.ndarray, sights: list[Sight], points: np.ndarray, sizes: np.ndarray) -> np.ndarray:
+    """GVKF's rule: one camera that sees a point empty makes it empty."""
+    distances = np.full(len(points), np.nan, np.float32)
+    for sight in track("Measuring opacity", sights, len(sights)):
+        gaps = sight.gaps(points)[0] / sizes
+        opacity, near = np.where(gaps < np.inf, gaps < 0, np.nan).astype(np.float32), np.abs(gaps) < 3 * BAND
+        opacity[near] = Field(table, sight.camera).opacity(points[near])
+        distances = np.fmax(distances, signed_distance(opacity))
+    return distances
+
+
+def _large_pieces(faces: np.ndarray, vertices: int) -> np.ndarray:
+    links = sparse.coo_array(
+        (np.ones(2 * len(faces), bool), (faces[:, :2].ravel(), faces[:, 1:].ravel())), (vertices,) * 2
+    )
+    pieces = sparse.csgraph.connected_components(links, directed=False)[1][faces[:, 0]] if len(faces) else faces[:, 0]
+    return faces[np.bincount(pieces)[pieces] >= max(SMALL_PIECE * len(faces), FEWEST_FACES)]
+
+
+def _decimated(mesh: Trimesh, budget: int) -> Trimesh:
+    """Open borders resist the collapse of edges, so the smallest faces go if the budget is still not met."""
+    mesh = mesh.simplify_quadric_decimation(face_count=budget)
+    mesh.update_faces(np.sort(np.argsort(-mesh.area_faces)[:budget]))
+    mesh.remove_unreferenced_vertices()
+    return mesh
+
+
+def _colours(vertices: np.ndarray, sights: list[Sight], pictures: list[np.ndarray]) -> np.ndarray:
+    """Mostly from the cameras that see a vertex, and see it squarely."""
+    total = np.zeros((len(vertices), 4))
+    for sight, picture in zip(sights, pictures, strict=True):
+        (gaps, facing), (pixels, depths) = sight.gaps(vertices), sight.camera.project(vertices)
+        shown = np.flatnonzero(np.isfinite(gaps))
+        x, y = np.minimum(pixels[shown].astype(int), np.array(picture.shape[1::-1]) - 1).T
+        weights = facing[shown] ** 2 / (1 + (200 * gaps[shown] / depths[shown]) ** 4)
+        total[shown] += np.c_[picture[y, x, :3], np.ones(len(shown))] * weights[:, None]
+    return np.where(total[:, 3:] > 0, total[:, :3] / np.maximum(total[:, 3:], 1e-300), 128).round().astype(np.uint8)
