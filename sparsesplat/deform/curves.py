@@ -7,11 +7,11 @@ import torch
 from scipy.interpolate import make_interp_spline
 from torch import Tensor
 
-from sparsesplat.camera import Camera
+from sparsesplat.camera import Camera, View
 from sparsesplat.cloud import MEASURED, Cloud
 from sparsesplat.deform.losses import never_seen, smoothing, stretch
 from sparsesplat.deform.motion import TINT_STEP, basis, curve_at, on_sheet
-from sparsesplat.deform.sheet import CELL, spread, through_gaps, tissue_colours
+from sparsesplat.deform.sheet import CELL, morphed, through_gaps, tissue_colours
 from sparsesplat.gaussians import SH_C0, make_table, row_rates
 from sparsesplat.raster import Picture, render
 from sparsesplat.training.adam import Adam
@@ -19,12 +19,12 @@ from sparsesplat.training.checkpoint import Saved
 from sparsesplat.training.plan import Plan
 from sparsesplat.training.trainer import SceneModel
 
-TINT_FRAMES, TINT_DEGREE = 2.0, 2  # frames between the colours' knots
 OPACITY, SIZE = 0.8, 0.6  # at the start; the size is in spacings
 OFFSET_RATE, NODE_RATE, DEPTH_RATE, SIZE_RATE = 0.01, 0.05, 1e-4, 0.002  # the first two in pixels
-RATES, TINT_RATE = {"scale": 0.003, "rotation": 0.003, "opacity": 0.01, "colour": 0.002}, 0.012
+RATES, TINT_RATE = {"scale": 0.003, "rotation": 0.003, "opacity": 0.01, "colour": 0.002}, 0.06
 SLOWING = 0.2  # of the rates, by the end
 RIGIDITY = 1.0
+SQUARES = 200.0  # the weight of the squared error, without which highlights are fitted too slowly
 
 
 class Curve(Saved):
@@ -45,7 +45,7 @@ class Curve(Saved):
         self._steps += 1
         self._power.lerp_(gradient.square(), max(1 / self._steps, 0.02))
         # Hidden parts feel only the regularisers, whose faint pull must not be scaled up to a full step.
-        change = gradient.div_(self._power.add(0.1 * self._power.mean((-2, -1), keepdim=True) + 1e-30).sqrt_()).mul_(
+        change = gradient.div_(self._power.add(2 * self._power.mean((-2, -1), keepdim=True) + 1e-30).sqrt_()).mul_(
             rates
         )
         active, weights = basis(self.knots, len(self.coefficients), time)
@@ -61,7 +61,7 @@ class CurvedTissue(SceneModel):
         camera, times = plan.views[0].camera, np.array([view.camera.time for view in plan.views])
         factor, self._frame = round((len(cloud) / paths[0, ..., 0].size) ** 0.5), float(np.median(np.diff(times)))
         spline = make_interp_spline(times, _nodes(paths, camera, factor), min(3, len(times) - 1))
-        knots, colours = _colour_curves(paths, factor, times, self._frame, plan)
+        knots, colours = np.pad(times, 1, "edge"), _colours(plan.views, paths, factor)
         mean, count = colours.mean(0), len(cloud)
         colours -= mean
         colours /= 255 * SH_C0
@@ -88,7 +88,7 @@ class CurvedTissue(SceneModel):
         around = (self._nodes.at(time - self._frame) + self._nodes.at(time + self._frame)).flatten(1) / 2
         places = [torch.cat([x[:2], torch.ones_like(x[:1])]) * x[2].exp() for x in (around, nodes)]
         rigidity = stretch(*places, self._pairs) + stretch(around[3:].exp(), nodes[3:].exp(), self._pairs)
-        return RIGIDITY * rigidity + smoothing(picture.colour, self._hidden)
+        return SQUARES * (picture.colour - photo).square().mean() + RIGIDITY * rigidity + smoothing(picture.colour, self._hidden)
 
     def learn(self, step: int) -> None:
         (time, nodes, tints), pace = self._drawn, SLOWING ** (step / self._plan.steps)
@@ -122,21 +122,14 @@ def _nodes(paths: np.ndarray, camera: Camera, factor: int) -> np.ndarray:
     return np.stack([*slopes, log_depths, log_depths + np.log(spacings / camera.fx)], 1)
 
 
-def _colour_curves(
-    paths: np.ndarray, factor: int, times: np.ndarray, frame: float, plan: Plan
-) -> tuple[np.ndarray, np.ndarray]:
-    """Knots, and coefficients (K, 3, N): the frames' colours along each path, continued while it is hidden."""
-    inner = np.linspace(times[0], times[-1], max(2, round(np.ptp(times) / frame / TINT_FRAMES) + 1))
-    knots, count = np.pad(inner, TINT_DEGREE, "edge"), len(inner) + TINT_DEGREE - 1
-    grid = paths.shape[1] * factor, paths.shape[2] * factor
-    colours, weights = np.zeros((count, 3, *grid), np.float32), np.zeros((count, *grid), np.float32)
-    for time, seen in zip(times, tissue_colours(plan.views, paths, factor), strict=True):
-        active, shares = basis(knots, count, time)
-        for n, share in enumerate(shares, active.start):
-            colours[n] += share * seen[:3]
-            weights[n] += share * seen[3]
-    colours /= weights[:, None] + 1e-9
-    colours, ever = through_gaps(colours, weights > 0.1, np.arange(count, dtype=np.float32))
-    for planes in colours:
-        planes[:] = spread(planes.transpose(1, 2, 0), ever).transpose(2, 0, 1)
-    return knots, colours.reshape(count, 3, -1)
+def _colours(views: list[View], paths: np.ndarray, factor: int) -> np.ndarray:
+    """(frames, 3, N): the frames' colours along each path, continued while it is hidden."""
+    shape = len(views), paths.shape[1] * factor, paths.shape[2] * factor
+    colours, known = np.empty((*shape, 3), np.float32), np.empty(shape, bool)
+    for n, seen in enumerate(tissue_colours(views, paths, factor)):
+        colours[n], known[n] = seen
+    through_gaps(colours, known, morphed)
+    planes = colours.reshape(len(views), 3, -1)
+    for n in range(len(views)):  # in place, since a long clip's are large
+        planes[n] = colours[n].reshape(-1, 3).T.copy()
+    return planes

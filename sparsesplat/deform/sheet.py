@@ -3,12 +3,12 @@
 The sheet is a lattice of nodes, CELL pixels apart in the first frame and reaching past its borders.
 """
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from itertools import pairwise
 
 import cv2
 import numpy as np
-from scipy.ndimage import gaussian_filter1d
+from scipy.ndimage import gaussian_filter
 
 from sparsesplat.camera import Camera, View
 from sparsesplat.cloud import FILLED, MEASURED, Cloud
@@ -52,14 +52,9 @@ def follow(views: list[View], moving: bool) -> np.ndarray:
     depths = np.array(list(each(lambda n: _log_depths(views[n], paths[n]), range(len(views)))))
     if not (depths[..., 1] > 0.5).any():
         raise SparsesplatError("The clip's depth maps are 0, which means unknown, on all the tissue. Check them.")
-    values, ever = through_gaps(np.moveaxis(depths[..., :1], 3, 1), depths[..., 1] > 0.5, _times(views))
-    smooth = gaussian_filter1d(values[:, 0], DEPTH_BLUR, axis=0, mode="nearest")
-    filled = [cv2.GaussianBlur(spread(logs[..., None].repeat(2, 2), ever)[..., 0], (0, 0), 0.8) for logs in smooth]
-    return np.concatenate([paths, np.array(filled)[..., None]], 3)
-
-
-def _times(views: list[View]) -> np.ndarray:
-    return np.array([view.camera.time for view in views], np.float32)
+    through_gaps(depths, depths[..., 1] > 0.5, _straight)
+    smooth = gaussian_filter(depths[..., :1], (DEPTH_BLUR, 0.8, 0.8, 0), mode="nearest")
+    return np.concatenate([paths, smooth], 3)
 
 
 def _flow(pair: tuple[View, View]) -> np.ndarray:
@@ -86,43 +81,59 @@ def _log_depths(view: View, pixels: np.ndarray) -> np.ndarray:
     return sums
 
 
-def through_gaps(values: np.ndarray, known: np.ndarray, times: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Fill `values` (times, channels, ...) in place where not `known` (times, ...), along straight lines in time.
+def through_gaps(values: np.ndarray, known: np.ndarray, mix: Callable[..., np.ndarray]) -> None:
+    """Fill `values` (frames, rows, columns, channels) in place where not `known` (frames, rows, columns).
 
-    Also returns where anything was ever known.
+    `mix` is given the last values known before, the first after, and how many frames away each is; infinitely many if
+    there is none. What was never known is continued from around it.
     """
     last, sources = np.full(known.shape[1:], -1, np.int16), np.empty(known.shape, np.int16)
-    for n in range(len(times)):
+    for n in range(len(known)):
         sources[n] = last = np.where(known[n], n, last)
-    after, when = np.zeros_like(values[0]), np.full(known.shape[1:], np.inf, np.float32)
-    for n in reversed(range(len(times))):
-        after, when = np.where(known[n], values[n], after), np.where(known[n], times[n], when)
-        before = np.take_along_axis(values, sources[n][None, None], 0)[0]
-        share = np.where(sources[n] < 0, 1, (times[n] - times[sources[n]]) / (when - times[sources[n]] + 1e-9))
-        values[n] = before + share * (after - before)
-    return values, last >= 0
+    after, when = np.zeros_like(values[0]), np.full((*known.shape[1:], 1), np.inf, np.float32)
+    for n in reversed(range(len(known))):
+        here, source = known[n, ..., None], sources[n, ..., None]
+        after, when = np.where(here, values[n], after), np.where(here, n, when)
+        before = np.where(source < 0, after, np.take_along_axis(values, source[None], 0)[0])
+        ends = (spread(end, last >= 0) for end in (before, np.where(np.isinf(when), before, after)))
+        values[n] = np.where(here, values[n], mix(*ends, np.where(source < 0, np.float32(np.inf), n - source), when - n))
 
 
-def tissue_colours(views: Iterable[View], paths: np.ndarray, factor: int) -> Iterable[np.ndarray]:
-    """For each frame, (4, rows, columns) on the finer lattice: red, green, blue, and 1 where tissue shows, else 0s."""
+def _share(since: np.ndarray, until: np.ndarray) -> np.ndarray:
+    since, until = np.minimum(since, 1e6), np.minimum(until, 1e6)
+    return since / np.maximum(since + until, 1)
 
-    def read(pair: tuple[View, np.ndarray]) -> np.ndarray:
-        view, pixels = pair[0], finer(np.ascontiguousarray(pair[1][..., :2]), factor)
-        known = sample(cv2.erode(view.alpha, np.ones((3, 3), np.uint8)), pixels, outside=False) == 255
-        colours = sample(np.ascontiguousarray(view.pixels[..., :3]), pixels).astype(np.float32)
-        return np.concatenate([colours.transpose(2, 0, 1), np.ones((1, *known.shape), np.float32)]) * known
 
-    return each(read, zip(views, paths, strict=True))
+def _straight(before: np.ndarray, after: np.ndarray, since: np.ndarray, until: np.ndarray) -> np.ndarray:
+    return before + _share(since, until) * (after - before)
+
+
+def morphed(before: np.ndarray, after: np.ndarray, since: np.ndarray, until: np.ndarray) -> np.ndarray:
+    """The lattice drifts while it is hidden, so colours slide from one sighting to the next, less sure in between."""
+    greys = [cv2.cvtColor(end, cv2.COLOR_RGB2GRAY).clip(0, 255).astype(np.uint8) for end in (before, after)]
+    flow = cv2.DISOpticalFlow.create(cv2.DISOPTICAL_FLOW_PRESET_MEDIUM).calc(*greys, None)
+    grid, share = np.indices(flow.shape[:2], np.float32)[::-1].transpose(1, 2, 0) + 0.5, _share(since, until)
+    mixed = _straight(sample(before, grid - share * flow), sample(after, grid + (1 - share) * flow), since, until)
+    doubt = ((np.minimum(since, until) - 1) / 5).clip(0, 1)
+    return mixed + doubt * (cv2.GaussianBlur(mixed, (0, 0), 1.2) - mixed)
+
+
+def tissue_colours(views: list[View], paths: np.ndarray, factor: int) -> Iterable[tuple[np.ndarray, np.ndarray]]:
+    """For each frame, on the finer lattice: the colours, and whether tissue shows there."""
+
+    def read(n: int) -> tuple[np.ndarray, np.ndarray]:
+        pixels = finer(np.ascontiguousarray(paths[n, ..., :2]), factor)
+        known = sample(views[n].alpha, pixels, outside=False) > 250
+        return sample(np.ascontiguousarray(views[n].pixels[..., :3]), pixels), known
+
+    return each(read, range(len(views)))
 
 
 def composite(views: list[View], paths: np.ndarray, factor: int) -> Cloud:
     """GIDM: the first frame, with its holes filled from the earliest frame that shows them."""
-    first = np.zeros(1, np.float32)
-    for colours in tissue_colours(views, paths, factor):
-        first = np.where(first[-1:] > 0, first, colours)
-    colours, nodes = (
-        spread(first[:3].transpose(1, 2, 0), first[3]).reshape(-1, 3),
-        finer(paths[0], factor).reshape(-1, 3),
-    )
-    kinds = np.where(first[3].ravel() > 0, MEASURED, FILLED)
+    first, seen = np.zeros(1), np.zeros(1, bool)
+    for colours, known in tissue_colours(views, paths, factor):
+        first, seen = np.where(seen[..., None], first, colours), seen | known
+    colours, nodes = spread(first, seen).reshape(-1, 3), finer(paths[0], factor).reshape(-1, 3)
+    kinds = np.where(seen.ravel(), MEASURED, FILLED)
     return Cloud.seen(views[0].camera, nodes[:, :2], np.exp(nodes[:, 2]), CELL / factor, colours, kinds)

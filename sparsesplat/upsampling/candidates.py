@@ -13,7 +13,8 @@ from sparsesplat.upsampling.features import Features
 from sparsesplat.upsampling.patches import Patches
 from sparsesplat.upsampling.thinning import farthest_points
 
-CAUTION = 1.0  # how much a candidate's doubt counts against it
+CAUTION = 10.0  # how much a candidate's doubt counts against it
+USUAL, SURE = 2.0, 0.05  # doubt counts above this many times what is usual nearby, and this share of the scale
 BLOCK = 32_768  # points whose features are held at once
 
 
@@ -43,6 +44,7 @@ def in_blocks(
 ) -> Candidates:
     """Run a network on one region at a time, with a margin of two neighbourhoods, so that memory stays bounded."""
     order, phases = KDTree(patches.points, 256).indices, torch.from_numpy(rng.random((len(patches), 2), np.float32))
+    patches = patches.narrowed()
     blocks, whole = np.array_split(order, 1 << ((len(order) - 1) // BLOCK).bit_length()), None
     for core in track("Upsampling", blocks, len(blocks)):
         chosen = core
@@ -61,7 +63,9 @@ def in_blocks(
 def thinned(candidates: Candidates, patches: Patches, count: int) -> np.ndarray:
     """`count` of the candidates, evenly spread."""
     points, spacings = candidates.points.reshape(-1, 3), even_spacings(patches).repeat(candidates.points.shape[1])
-    return points[np.sort(farthest_points(points, count, spacings, CAUTION * candidates.doubts.ravel()))]
+    # Only doubt beyond what is usual nearby counts, or else hard regions would get too few points.
+    doubts = CAUTION * np.maximum(candidates.doubts - np.maximum(USUAL * candidates.doubts.mean(1)[patches.members].mean(1), SURE * patches.scales)[:, None], 0)
+    return points[np.sort(farthest_points(points, count, spacings, doubts.ravel()))]
 
 
 def even_spacings(patches: Patches) -> np.ndarray:

@@ -2,13 +2,14 @@
 
 import math
 
+import numpy as np
 import torch
 from torch import Tensor
 
 from sparsesplat.upsampling.features import exactly
 
 _SECTORS = 24
-_NEAREST, _FARTHEST = 0.3, 1.1  # limits of a cell's radius, in patch scales; an even cloud's is about 0.33
+_NEAREST = 0.3  # the least radius of a cell, in patch scales; an even cloud's is about 0.33
 
 
 def _directions(turns: Tensor) -> Tensor:
@@ -16,16 +17,16 @@ def _directions(turns: Tensor) -> Tensor:
     return torch.stack([angles.cos(), angles.sin()], -1)
 
 
-def _radii(edges: Tensor, directions: Tensor) -> Tensor:
+def _radii(edges: Tensor, directions: Tensor, reaches: Tensor) -> Tensor:
     """(n, D): how far each of the directions (D, 2) runs before it meets an edge's bisector."""
     inverses = edges[:, :2] / (edges * edges).sum(1, keepdim=True).clamp(min=1e-12)
     with exactly():
-        return 1 / (2 * (directions @ inverses).amax(2)).clamp(1 / _FARTHEST, 1 / _NEAREST)
+        return 1 / (2 * (directions @ inverses).amax(2)).clamp(max=1 / _NEAREST).maximum(1 / reaches[:, None])
 
 
-def scattered(edges: Tensor, phases: Tensor, count: int) -> Tensor:
+def scattered(edges: Tensor, reaches: np.ndarray, phases: Tensor, count: int) -> Tensor:
     """(n, count, 2) positions that fill each cell evenly: a sunflower, stretched to its shape. `phases` is (n, 2)."""
-    radii = _radii(edges, _directions((torch.arange(_SECTORS) + 0.5) / _SECTORS))
+    radii = _radii(edges, _directions((torch.arange(_SECTORS) + 0.5) / _SECTORS), torch.from_numpy(reaches))
     shares = radii * radii / (radii * radii).sum(1, keepdim=True)
     ends = shares.cumsum(1)
     around = (phases[:, :1] + torch.arange(count) * (math.sqrt(5) - 1) / 2) % 1

@@ -23,7 +23,7 @@ from sparsesplat.upsampling.features import (
 )
 from sparsesplat.upsampling.patches import Patches, find_patches
 
-SURPLUS = 4
+SURPLUS, CANDIDATES = (3, 8), 6_000_000  # for each new point: as many as keep to about this total
 _TERMS = 7  # numbers that describe an anchor
 _PLANE = 7  # the first channels of an edge: its vector, and the member's normal and offset
 
@@ -64,7 +64,7 @@ class Eva(nn.Module):
         self, patches: Patches, features: Features, shared: Tensor, phases: Tensor, count: int, rows: slice
     ) -> tuple[Tensor, ...]:
         sizes, edges = self.sizes, local_edges(patches, features.frames, rows)
-        flat = 1.1 * scattered(edges[:, :3], phases[rows], count)  # cells overlap, since the surface leaves the plane
+        flat = 1.1 * scattered(edges[:, :3], patches.reaches[rows], phases[rows], count)  # cells overlap, since the surface leaves the plane
         # Anchors off the plane find the other side of a thin part.
         heights = 0.3 * ((phases[rows, 1:] * 7 + torch.arange(count) * 2**0.5) % 1 - 0.5)
         anchors = torch.cat([flat, heights[..., None]], 2)
@@ -93,5 +93,5 @@ class Eva(nn.Module):
     @torch.no_grad()
     def upsample(self, points: np.ndarray, count: int, rng: np.random.Generator) -> np.ndarray:
         patches = find_patches(points, self.sizes.features.neighbours)
-        propose = partial(self, count=math.ceil(SURPLUS * count / len(points)))
+        propose = partial(self, count=math.ceil(np.clip(CANDIDATES / count, *SURPLUS) * count / len(points)))
         return thinned(in_blocks(propose, patches, rng, with_features=False), patches, count)

@@ -1,6 +1,6 @@
 """Each point's patch: its neighbours, and a frame and scale that make the networks blind to pose and units."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -8,6 +8,7 @@ from sparsesplat.cloud import neighbours
 from sparsesplat.compute import threads
 from sparsesplat.compute.jit import kernel, tasks
 
+_REACH, _EVEN_REACH = 1.1, 0.42
 _WIDEST = 128  # neighbours searched for the next scan ring
 _BLOCK = 8192  # points worked on at once, to bound memory
 
@@ -21,6 +22,8 @@ class Patches:
     frames: np.ndarray  # (N, 3, 3) float32, rows: two tangents and the normal
     spreads: np.ndarray  # (N, 3) float32, the edges' deviation along the frame's axes
     spacings: np.ndarray  # (N,) the side of the square of surface that the point stands for
+    gaps: np.ndarray  # (N,) to the nearest other point
+    reaches: np.ndarray  # (N,) float32, how far from the point its new ones may lie, in units of `scales`
 
     def __len__(self) -> int:
         return len(self.points)
@@ -32,6 +35,11 @@ class Patches:
         fields = {name: values[chosen] for name, values in vars(self).items()}
         members = position[fields["members"]]
         return Patches(**fields | {"members": np.where(members < 0, members[:, :1], members)})
+
+    def narrowed(self) -> "Patches":
+        """Where points are evenly spread there are no holes, so an empty side is the surface's end: stay close."""
+        evenness = (self.gaps / self.scales)[self.members].mean(1)[self.members].mean(1)
+        return replace(self, reaches=np.interp(evenness, (0.28, 0.41), (0.75, _EVEN_REACH)).astype(np.float32))
 
     @staticmethod
     def join(parts: list["Patches"]) -> "Patches":
@@ -54,7 +62,7 @@ def find_patches(points: np.ndarray, size: int) -> Patches:
         rings, members_across, spacings_across = _across_rings(points, lines, frames[lines, 0], radii[lines], size)
         members[rings], spacings[rings] = members_across, spacings_across
         edges[rings], scales[rings], frames[rings], spreads[rings] = _shapes(points, members_across)
-    return Patches(points, members, edges, scales, frames, spreads, spacings)
+    return Patches(points, members, edges, scales, frames, spreads, spacings, distances[:, 1].copy(), np.full(len(points), _REACH, np.float32))
 
 
 def _shapes(points: np.ndarray, members: np.ndarray) -> tuple[np.ndarray, ...]:

@@ -46,7 +46,7 @@ class MpuLoss:
         if newest > self._newest:
             self._units[newest].load_state_dict(self._units[self._newest].state_dict())
             self._newest = newest
-        last = newest if frozen else rng.integers(newest + 1)
+        last = newest if frozen else int(rng.integers(newest + 1))
         parts, before = [_crop(each.patches, rng.choice(each.patches.points)) for each in batch], None
         for level in range(last + 1):
             patches, sizes = Patches.join(parts), [len(part) for part in parts]
