@@ -9,7 +9,7 @@ from sparsesplat.errors import UsageError
 
 Device = Literal["auto", "cpu", "cuda"]
 DensifyMethod = Literal["stereo", "apa", "depth", "none"]
-MeshMethod = Literal["fusion", "field"]
+MeshMethod = Literal["stereo", "fusion", "field"]
 UpsampleMethod = Literal["eva", "mpu"]
 ModelKind = Literal["splat", "gvkf", "deformable"]
 PresetName = Literal["fast", "default", "best", "eap-gs", "gvkf", "surgical-gaussian"]
@@ -194,7 +194,7 @@ def parse_colour(text: str | None) -> Colour | None:
 
 @dataclass(frozen=True)
 class MeshSettings:
-    method: MeshMethod = "fusion"
+    method: MeshMethod = "stereo"
     resolution: int | None = None  # cells across a photo's longer side, at the scene's distance
     faces: int | None = None
 

@@ -88,7 +88,11 @@ class CurvedTissue(SceneModel):
         around = (self._nodes.at(time - self._frame) + self._nodes.at(time + self._frame)).flatten(1) / 2
         places = [torch.cat([x[:2], torch.ones_like(x[:1])]) * x[2].exp() for x in (around, nodes)]
         rigidity = stretch(*places, self._pairs) + stretch(around[3:].exp(), nodes[3:].exp(), self._pairs)
-        return SQUARES * (picture.colour - photo).square().mean() + RIGIDITY * rigidity + smoothing(picture.colour, self._hidden)
+        return (
+            SQUARES * (picture.colour - photo).square().mean()
+            + RIGIDITY * rigidity
+            + smoothing(picture.colour, self._hidden)
+        )
 
     def learn(self, step: int) -> None:
         (time, nodes, tints), pace = self._drawn, SLOWING ** (step / self._plan.steps)

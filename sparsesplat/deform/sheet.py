@@ -96,7 +96,9 @@ def through_gaps(values: np.ndarray, known: np.ndarray, mix: Callable[..., np.nd
         after, when = np.where(here, values[n], after), np.where(here, n, when)
         before = np.where(source < 0, after, np.take_along_axis(values, source[None], 0)[0])
         ends = (spread(end, last >= 0) for end in (before, np.where(np.isinf(when), before, after)))
-        values[n] = np.where(here, values[n], mix(*ends, np.where(source < 0, np.float32(np.inf), n - source), when - n))
+        values[n] = np.where(
+            here, values[n], mix(*ends, np.where(source < 0, np.float32(np.inf), n - source), when - n)
+        )
 
 
 def _share(since: np.ndarray, until: np.ndarray) -> np.ndarray:

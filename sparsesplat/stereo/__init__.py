@@ -9,7 +9,7 @@ from sparsesplat.cloud import Cloud
 from sparsesplat.compute.threads import each
 from sparsesplat.errors import SparsesplatError
 from sparsesplat.progress import listed, log, track
-from sparsesplat.stereo.depth import estimate_depths
+from sparsesplat.stereo.depth import START, Tuning, estimate_depths
 from sparsesplat.stereo.fill import fill
 from sparsesplat.stereo.fuse import AGREE, Sheet, fuse
 from sparsesplat.stereo.maps import DepthMap
@@ -18,13 +18,13 @@ from sparsesplat.survey import Tracks
 
 
 def measure(
-    views: list[View], tracks: Tracks, cells: float, rng: np.random.Generator
+    views: list[View], tracks: Tracks, cells: float, rng: np.random.Generator, tuning: Tuning = START
 ) -> tuple[list[DepthMap], list[Search]]:
     """A depth map of about `cells` cells for each view, trusted where two views agree."""
     cameras = [view.camera for view in views]
     searches = [plan_search(cameras, number, tracks) for number in range(len(views))]
     side = max(1.0, math.sqrt(np.median([camera.width * camera.height for camera in cameras]) / cells))
-    return estimate_depths(views, searches, side, rng), searches
+    return estimate_depths(views, searches, side, rng, tuning), searches
 
 
 def sightings(views: list[View], maps: list[DepthMap], searches: list[Search]) -> Tracks:

@@ -1,6 +1,7 @@
 """Depth maps for posed views: PatchMatch from coarse to fine, then a check of each map against the others."""
 
 from dataclasses import replace
+from typing import NamedTuple
 
 import cv2
 import numpy as np
@@ -13,11 +14,20 @@ from sparsesplat.stereo.pairs import Search
 from sparsesplat.stereo.patchmatch import DEPTH_STEPS, Costs, Pictures, sweep
 
 COARSEST = 48  # cells along the longer side, at least
-COSTS = Costs()
-SWEEPS = 8, 5, 4  # at the coarsest level, the middle ones and the finest
-MAX_COST, MIN_VARIANCE = 0.55, 1.0  # of a window that is trusted
-AGREE_CELLS = 0.75  # of disparity, between maps that confirm each other
 SPECK = 12  # cells
+
+
+class Tuning(NamedTuple):
+    costs: Costs = Costs()
+    sweeps: tuple[int, int, int] = 8, 5, 4  # at the coarsest level, the middle ones and the finest
+    max_cost: float = 0.55  # of a window that is trusted
+    min_variance: float = 1.0
+    agree_cells: float = 0.75  # of disparity, between maps that confirm each other
+
+
+START = Tuning()
+# For cells of one pixel, where noise counts for more and a splat is there to catch the gross errors.
+SURFACE = Tuning(Costs(likeness=20.0, smoothness=0.012), (8, 6, 5), 0.7, 0.3, 1.5)
 
 
 def _window() -> np.ndarray:
@@ -27,11 +37,13 @@ def _window() -> np.ndarray:
     return np.array([samples.real, samples.imag], np.float32)
 
 
-def estimate_depths(views: list[View], searches: list[Search], cell: float, rng: np.random.Generator) -> list[DepthMap]:
+def estimate_depths(
+    views: list[View], searches: list[Search], cell: float, rng: np.random.Generator, tuning: Tuning = START
+) -> list[DepthMap]:
     """One depth for every `cell` x `cell` pixels."""
     sources, limits = [search.sources for search in searches], [search.limits for search in searches]
     levels = max(1, int(np.log2(max(views[0].pixels.shape) / cell / COARSEST)) + 1)
-    schedule = [SWEEPS[0], *[SWEEPS[1]] * (levels - 2), SWEEPS[2]][:levels]
+    schedule = [tuning.sweeps[0], *[tuning.sweeps[1]] * (levels - 2), tuning.sweeps[2]][:levels]
     work, done = len(views) * sum(n * 4**level for level, n in enumerate(schedule)), 0
     maps, window = [], _window()
     for level, sweeps in enumerate(schedule):
@@ -50,16 +62,18 @@ def estimate_depths(views: list[View], searches: list[Search], cell: float, rng:
                     mappings = np.array([mapping(cameras[s], grids[n]) for s in sources[n]], np.float32)
                     shift = float(np.mean([parallax(cameras[n], cameras[s]) for s in sources[n]]))
                     dice = rng.uniform(-1, 1, 4099).astype(np.float32)
-                    space = np.array(sources[n]), mappings, shift, limits[n], window, COSTS, dice
+                    space = np.array(sources[n]), mappings, shift, limits[n], window, tuning.costs, dice
                     order = 1 - turn % 2 * 2, 2 if level == levels - 1 else 4
                     share(sweep, pictures, n, *space, *order, depth.planes.copy(), depth.planes, scores[n])
                     if turn >= (sweeps - 2 if level else 3):
-                        _publish(pictures, n, depth, scores[n][..., 0] < MAX_COST)
+                        _publish(pictures, n, depth, scores[n][..., 0] < tuning.max_cost)
                 done += 4**level
                 advance("Matching pixels", done, work)
-    good = [(score[..., 0] < MAX_COST) & (score[..., 1] > MIN_VARIANCE) for score in scores]
+    good = [(score[..., 0] < tuning.max_cost) & (score[..., 1] > tuning.min_variance) for score in scores]
     maps = [replace(maps[n], trusted=good[n] & (maps[n].sample(view.alpha) > 127)) for n, view in enumerate(views)]
-    return list(each(lambda n: _cross_checked(maps[n], [maps[s] for s in sources[n]]), range(len(maps))))
+    return list(
+        each(lambda n: _cross_checked(maps[n], [maps[s] for s in sources[n]], tuning.agree_cells), range(len(maps)))
+    )
 
 
 def _reduced(camera: Camera, factor: float) -> Camera:
@@ -117,13 +131,13 @@ def _publish(pictures: Pictures, view: int, depth: DepthMap, known: np.ndarray) 
     pictures.depths[start : start + width * height] = words.ravel()
 
 
-def _cross_checked(depth: DepthMap, others: list[DepthMap]) -> DepthMap:
+def _cross_checked(depth: DepthMap, others: list[DepthMap], agree_cells: float) -> DepthMap:
     """Trust only what another map confirms, in patches too large to be chance."""
     points, confirmed = depth.points(), np.zeros_like(depth.trusted)
     for other in others:
         behind, at, _ = other.look_up(points)
         confirmed |= other.trusted.take(at) & (
-            np.abs(behind) * depth.inverse * parallax(depth.camera, other.camera) < AGREE_CELLS
+            np.abs(behind) * depth.inverse * parallax(depth.camera, other.camera) < agree_cells
         )
     levels = np.where(depth.trusted & confirmed, 1000 * np.log(depth.inverse / depth.inverse.min()), -1).astype(
         np.int16

@@ -1,6 +1,5 @@
 """Depth maps that the user supplies: a sensor's metric ones, or a network's relative or inverse ones."""
 
-
 import cv2
 import numpy as np
 

@@ -4,50 +4,58 @@ import numpy as np
 from scipy import sparse
 from trimesh import Trimesh
 
-from sparsesplat.camera import Camera
+from sparsesplat.camera import View
 from sparsesplat.errors import SparsesplatError
 from sparsesplat.progress import track
 from sparsesplat.settings import MeshSettings
 from sparsesplat.surface.field import Field, signed_distance
 from sparsesplat.surface.grid import Grid
 from sparsesplat.surface.maps import Sight
+from sparsesplat.surface.matched import matched
 
 PIXELS_A_CELL, FINEST = 1.5, 600  # for the default resolution
 BAND = 3.0  # cells on each side of the surface in which distance is measured
-SEEN = 1.5  # cells from a camera's surface
-SMALL_PIECE, FEWEST_FACES = 2e-4, 40  # a share of all the faces, and a number
+GRAZING = 0.3  # the cosine below which a camera does not count as seeing a face
+SEEN = 1.0  # cells from a camera's surface
+SMALL_PIECE, FEWEST_FACES = 5e-5, 20  # a share of all the faces, and a number
 _NOTHING = "No surface was found. Try a higher --resolution or another --method, or train for more --steps."
 
 
-def extract(table: np.ndarray, cameras: list[Camera], pictures: list[np.ndarray], settings: MeshSettings) -> Trimesh:
-    """`pictures` give the colours; a fourth channel marks what is to be left out."""
-    sights = []
-    for camera, picture in track("Finding depths", zip(cameras, pictures, strict=True), len(cameras)):
-        depth = Field(table, camera).median_depth()
-        sights.append(Sight(camera, depth if picture.shape[2] == 3 else np.where(picture[..., 3] > 127, depth, np.nan)))
+def extract(table: np.ndarray, views: list[View], settings: MeshSettings) -> Trimesh:
+    """The views give the colours, and their transparent parts are left out."""
+    cameras = [view.camera for view in views]
     side = float(np.median([max(camera.width, camera.height) for camera in cameras]))
     resolution = settings.resolution or min(side / PIXELS_A_CELL, FINEST)
     if resolution > 4 * side:
         raise SparsesplatError(
             f"Photos {side:.0f} pixels wide hold no more detail than --resolution {4 * side:.0f}. Lower it."
         )
-    surfaces = [_surface_points(sight, int(np.ceil(resolution / side))) for sight in sights]
+    sights = [
+        Sight(view.camera, np.where(view.alpha > 127, Field(table, view.camera).median_depth(), np.nan))
+        for view in track("Finding depths", views, len(views))
+    ]
+    if settings.method == "stereo" and len(views) > 1:
+        sights = matched(
+            sights, views, np.median([view.alpha.size for view in views]) * (PIXELS_A_CELL * resolution / side) ** 2
+        )
+    surfaces = [_surface_points(sight, int(np.ceil(resolution / max(sight.depth.shape) - 0.1))) for sight in sights]
     distance = np.median([np.median(s.depth[np.isfinite(s.depth)]) for s in sights if np.isfinite(s.depth).any()] or 1)
     grid = Grid(surfaces, float(distance * side / np.median([camera.fx for camera in cameras]) / resolution))
     points, sizes = grid.samples()
     distances = (
-        _fused(sights, points, sizes) if settings.method == "fusion" else _from_field(table, sights, points, sizes)
+        _from_field(table, sights, points, sizes) if settings.method == "field" else _fused(sights, points, sizes)
     )
     vertices, sizes, faces = grid.zero_level(distances)
-    seen = np.any([np.abs(sight.gaps(vertices)[0]) < SEEN * sizes for sight in sights], axis=0)
-    faces = _large_pieces(faces[seen[faces].all(1)], len(vertices))
+    if not len(faces):
+        raise SparsesplatError(_NOTHING)
+    faces = _large_pieces(faces[_seen(vertices, sizes, faces, sights)], len(vertices))
     used, faces = np.unique(faces, return_inverse=True)
     mesh = Trimesh(vertices[used], faces.reshape(-1, 3), process=False)
     if settings.faces and len(mesh.faces) > settings.faces:
         mesh = _decimated(mesh, settings.faces)
     if not len(mesh.faces):
         raise SparsesplatError(_NOTHING)
-    return Trimesh(mesh.vertices, mesh.faces, vertex_colors=_colours(mesh.vertices, sights, pictures), process=False)
+    return Trimesh(mesh.vertices, mesh.faces, vertex_colors=_colours(mesh.vertices, sights, views), process=False)
 
 
 def _surface_points(sight: Sight, factor: int) -> np.ndarray:
@@ -78,6 +86,20 @@ def _from_field(table: np.ndarray, sights: list[Sight], points: np.ndarray, size
     return distances
 
 
+def _seen(vertices: np.ndarray, sizes: np.ndarray, faces: np.ndarray, sights: list[Sight]) -> np.ndarray:
+    """Whether each face lies on some camera's surface and looks at it. Others are skirts that hang from outlines."""
+    a, b, c = vertices.astype(np.float32)[faces.T]
+    centres, normals, seen = (a + b + c) / 3, np.cross(b - a, c - a), np.zeros(len(faces), bool)
+    # Its neighbours steady a face's normal.
+    corners = sparse.csr_array((np.ones(faces.size, np.float32), faces.ravel(), np.arange(0, faces.size + 1, 3)))
+    normals = corners @ (corners.T @ normals)
+    for sight in sights:
+        near = np.flatnonzero(~seen & (np.abs(sight.gaps(centres)[0]) < SEEN * sizes[faces[:, 0]]))
+        rays, own = sight.camera.centre - centres[near], normals[near]
+        seen[near] = np.sum(rays * own, 1) > GRAZING * np.linalg.norm(rays, axis=1) * np.linalg.norm(own, axis=1)
+    return seen
+
+
 def _large_pieces(faces: np.ndarray, vertices: int) -> np.ndarray:
     links = sparse.coo_array(
         (np.ones(2 * len(faces), bool), (faces[:, :2].ravel(), faces[:, 1:].ravel())), (vertices,) * 2
@@ -94,13 +116,13 @@ def _decimated(mesh: Trimesh, budget: int) -> Trimesh:
     return mesh
 
 
-def _colours(vertices: np.ndarray, sights: list[Sight], pictures: list[np.ndarray]) -> np.ndarray:
+def _colours(vertices: np.ndarray, sights: list[Sight], views: list[View]) -> np.ndarray:
     """Mostly from the cameras that see a vertex, and see it squarely."""
     total = np.zeros((len(vertices), 4))
-    for sight, picture in zip(sights, pictures, strict=True):
-        (gaps, facing), (pixels, depths) = sight.gaps(vertices), sight.camera.project(vertices)
+    for sight, view in zip(sights, views, strict=True):
+        (gaps, facing), (pixels, depths) = sight.gaps(vertices), view.camera.project(vertices)
         shown = np.flatnonzero(np.isfinite(gaps))
-        x, y = np.minimum(pixels[shown].astype(int), np.array(picture.shape[1::-1]) - 1).T
+        x, y = np.minimum(pixels[shown].astype(int), [view.camera.width - 1, view.camera.height - 1]).T
         weights = facing[shown] ** 2 / (1 + (200 * gaps[shown] / depths[shown]) ** 4)
-        total[shown] += np.c_[picture[y, x, :3], np.ones(len(shown))] * weights[:, None]
+        total[shown] += np.c_[view.pixels[y, x, :3], np.ones(len(shown))] * weights[:, None]
     return np.where(total[:, 3:] > 0, total[:, :3] / np.maximum(total[:, 3:], 1e-300), 128).round().astype(np.uint8)

@@ -64,7 +64,11 @@ def thinned(candidates: Candidates, patches: Patches, count: int) -> np.ndarray:
     """`count` of the candidates, evenly spread."""
     points, spacings = candidates.points.reshape(-1, 3), even_spacings(patches).repeat(candidates.points.shape[1])
     # Only doubt beyond what is usual nearby counts, or else hard regions would get too few points.
-    doubts = CAUTION * np.maximum(candidates.doubts - np.maximum(USUAL * candidates.doubts.mean(1)[patches.members].mean(1), SURE * patches.scales)[:, None], 0)
+    doubts = CAUTION * np.maximum(
+        candidates.doubts
+        - np.maximum(USUAL * candidates.doubts.mean(1)[patches.members].mean(1), SURE * patches.scales)[:, None],
+        0,
+    )
     return points[np.sort(farthest_points(points, count, spacings, doubts.ravel()))]
 
 

@@ -64,7 +64,9 @@ class Eva(nn.Module):
         self, patches: Patches, features: Features, shared: Tensor, phases: Tensor, count: int, rows: slice
     ) -> tuple[Tensor, ...]:
         sizes, edges = self.sizes, local_edges(patches, features.frames, rows)
-        flat = 1.1 * scattered(edges[:, :3], patches.reaches[rows], phases[rows], count)  # cells overlap, since the surface leaves the plane
+        flat = 1.1 * scattered(
+            edges[:, :3], patches.reaches[rows], phases[rows], count
+        )  # cells overlap, since the surface leaves the plane
         # Anchors off the plane find the other side of a thin part.
         heights = 0.3 * ((phases[rows, 1:] * 7 + torch.arange(count) * 2**0.5) % 1 - 0.5)
         anchors = torch.cat([flat, heights[..., None]], 2)

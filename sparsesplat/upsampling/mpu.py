@@ -53,7 +53,9 @@ class Unit(nn.Module):
 
         def expand(rows: slice) -> tuple[Tensor, ...]:
             # A copy's code is its place in the point's cell. The features also scale the code, to bend the surface.
-            codes = 1.1 * scattered(local_edges(patches, extracted.frames, rows)[:, :3], patches.reaches[rows], phases[rows], count)
+            codes = 1.1 * scattered(
+                local_edges(patches, extracted.frames, rows)[:, :3], patches.reaches[rows], phases[rows], count
+            )
             shift, gain = self.own(features[rows])[:, None].chunk(2, 2)
             change = self.head(torch.addcmul(shift, self.code(code_terms(codes)), 1 + gain)).float()
             anchors = nn.functional.pad(codes, (0, 1))

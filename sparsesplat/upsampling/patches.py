@@ -62,7 +62,17 @@ def find_patches(points: np.ndarray, size: int) -> Patches:
         rings, members_across, spacings_across = _across_rings(points, lines, frames[lines, 0], radii[lines], size)
         members[rings], spacings[rings] = members_across, spacings_across
         edges[rings], scales[rings], frames[rings], spreads[rings] = _shapes(points, members_across)
-    return Patches(points, members, edges, scales, frames, spreads, spacings, distances[:, 1].copy(), np.full(len(points), _REACH, np.float32))
+    return Patches(
+        points,
+        members,
+        edges,
+        scales,
+        frames,
+        spreads,
+        spacings,
+        distances[:, 1].copy(),
+        np.full(len(points), _REACH, np.float32),
+    )
 
 
 def _shapes(points: np.ndarray, members: np.ndarray) -> tuple[np.ndarray, ...]:
