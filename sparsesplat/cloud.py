@@ -21,13 +21,15 @@ class Cloud:
     spacings: np.ndarray  # (N,) the side of the patch of surface that each point stands for
     kinds: np.ndarray  # (N,) uint8
     rays: np.ndarray  # (N, 3) from the camera whose depth map gave the point; zero if none did
+    copies: np.ndarray  # (N,) uint8: which of several runs of stereo gave it
 
     @classmethod
     def of(cls, points: np.ndarray, colours: np.ndarray) -> Self:
         """Spaced as the points' three nearest neighbours are."""
         distances = neighbours(points, min(3, len(points) - 1))[0]
         spacings = np.maximum(np.sqrt(np.mean(np.square(distances), axis=1)), 1e-6 * np.ptp(points))
-        return cls(points, colours, spacings, np.full(len(points), MEASURED, np.uint8), np.zeros_like(points))
+        kinds = np.full(len(points), MEASURED, np.uint8)
+        return cls(points, colours, spacings, kinds, np.zeros_like(points), np.zeros_like(kinds))
 
     @classmethod
     def seen(
@@ -35,7 +37,8 @@ class Cloud:
     ) -> Self:
         """Patches `side` pixels wide."""
         rays, colours = camera.rays(pixels) * depths[:, None], colours.round().clip(0, 255).astype(np.uint8)
-        return cls(camera.centre + rays, colours, side * depths / camera.fx, np.full(len(rays), kinds, np.uint8), rays)
+        kinds = np.full(len(rays), kinds, np.uint8)
+        return cls(camera.centre + rays, colours, side * depths / camera.fx, kinds, rays, np.zeros_like(kinds))
 
     @classmethod
     def join(cls, parts: list[Self]) -> Self:

@@ -213,7 +213,7 @@ class Preset:
     cells: int = 48_000  # depths that stereo finds in each photo of the usual size
     copies: int = 1  # independent runs of stereo, whose errors then average out
     gaussians: int = 90_000  # the budget for three such photos
-    steps: int = 450  # for three photos
+    steps: int = 400  # for three photos
     steps_per_photo: int = 45  # for each further one
     steps_per_frame: int = 24  # of a clip; 0 where the steps do not depend on its length
     dropout: float = 0.2
@@ -237,7 +237,7 @@ _PAPER = Preset(steps_per_photo=0, steps_per_frame=0, dropout=0)
 PRESETS: dict[PresetName, Preset] = {
     "fast": Preset(cells=24_000, gaussians=40_000, steps=60, steps_per_photo=15, steps_per_frame=6),
     "default": Preset(),
-    "best": Preset(copies=3, gaussians=270_000, steps=1500, steps_per_photo=150, steps_per_frame=72, dropout=0.7),
+    "best": Preset(copies=4, steps=1800, steps_per_photo=180, steps_per_frame=72),
     "eap-gs": replace(
         _PAPER, model="splat", steps=5000, method="apa", features="paper", evens_exposure=False, background=(0, 0, 0)
     ),

@@ -17,7 +17,7 @@ from sparsesplat.training.plan import Plan
 from sparsesplat.training.splats import DECAY, MIN_OPACITY, FewView
 
 CODE_RATE = 1.15  # a code's unit is one step of plain training
-WEIGHT_RATES = dict(zip(WEIGHTS, (2e-4, 0.02, 3e-3, 3e-3, 0.03), strict=True))
+WEIGHT_RATES = dict(zip(WEIGHTS, (4e-5, 0.004, 6e-4, 6e-4, 0.006), strict=True))
 NUDGE_EVERY = 4  # steps between applying the opacity's decay and the size's limit
 
 
@@ -41,7 +41,7 @@ class Voxels(FewView):
         hidden = plan.rng.normal(0, CODE**-0.5, (3 * HIDDEN, CODE))
         first = direct, bias, hidden, np.zeros((3 * HIDDEN, 1)), np.zeros((len(units), 3 * HIDDEN))
         learned = dict(zip(WEIGHTS, first, strict=True))
-        learned |= {"codes": direct.T @ (outputs - bias), "offsets": offsets.reshape(3 * GROUP, -1)}
+        learned |= {"codes": direct.T @ (outputs - bias), "offsets": offsets.reshape(3, -1)}
         fixed = {"cells": cells, "levels": levels, "units": units, "links": head_mask(len(table))}
         self._adams = {name: Adam(plan.tensor(values)) for name, values in learned.items()}
         self._fixed, self._traits = {name: plan.tensor(values) for name, values in fixed.items()}, plan.tensor(traits)
@@ -58,7 +58,7 @@ class Voxels(FewView):
     def learn(self, step: int) -> None:
         rates, table = self._rates(step), self._drawn.pop().view(-1, *self._traits.shape[1:])
         pace, (reach, fades, largest), adams = rates[LOGIT] / self._rates(0)[LOGIT], self._traits, self._adams
-        adams["offsets"].step(np.full(3 * GROUP, rates[0]), reach.mean(0) / self._fixed["levels"].exp2(), 3 * GROUP)
+        adams["offsets"].step(rates[:3], (reach / self._fixed["levels"].exp2()).flatten(), 3)
         for name, rate in (WEIGHT_RATES | {"codes": CODE_RATE}).items():
             adams[name].step(np.full(len(adams[name].values), rate * pace))
         if step % NUDGE_EVERY == 0:
@@ -82,7 +82,10 @@ class Voxels(FewView):
         levels, adams, fixed = self._fixed["levels"][parents] - 1, self._adams, self._fixed
         cells = (table[MEANS][:, member[parents], parents] / levels.exp2()).floor()
         adams["codes"].rebuild(kept, adams["codes"].values[:, parents])
-        adams["offsets"].rebuild(kept, self._plan.tensor(self._plan.rng.uniform(-0.5, 0.5, (3 * GROUP, len(parents)))))
+        count, added = len(pull), self._plan.tensor(self._plan.rng.uniform(-0.5, 0.5, (3, GROUP * len(parents))))
+        columns = torch.arange(GROUP * (count + len(parents)), device=table.device).split([GROUP * count, added.shape[1]])
+        adams["offsets"].rebuild(columns[0], added)
+        adams["offsets"].rebuild(torch.cat([columns[0].view(GROUP, -1)[:, kept], columns[1].view(GROUP, -1)], 1).flatten(), added[:, :0])
         fixed["cells"], fixed["levels"] = (
             torch.cat([fixed["cells"][:, kept], cells], 1),
             torch.cat([fixed["levels"][kept], levels]),

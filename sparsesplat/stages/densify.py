@@ -96,9 +96,9 @@ def _still(
             if preset.evens_exposure:  # again, since features miss the even surfaces
                 gains = exposure_gains(views, stereo.sightings(views, maps, searches))
             clouds.append(
-                stereo.dense_cloud(list(map(exposed, views, gains)), maps, searches, budget // preset.copies, rng)
+                stereo.dense_cloud(list(map(exposed, views, gains)), maps, searches, budget, rng)
             )
-        cloud = Cloud.join(clouds)
+        cloud = Cloud.join([replace(cloud, copies=cloud.copies + n) for n, cloud in enumerate(clouds)])
     elif method == "apa":
         cloud = apa.augment(evened, coarse, loose, cells, rng)
     else:

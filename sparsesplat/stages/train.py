@@ -20,6 +20,7 @@ from sparsesplat.stages.chain import Job
 from sparsesplat.stages.store import Start, read_start, training_views
 from sparsesplat.training.checkpoint import uninterrupted
 from sparsesplat.training.eap_gs import PaperSplats
+from sparsesplat.training.ensemble import Ensemble
 from sparsesplat.training.plan import Plan
 from sparsesplat.training.splats import Splats
 from sparsesplat.training.trainer import SceneModel, Trainer, natural_background
@@ -72,7 +73,9 @@ def _scene_model(kind: str | None, start: Start, plan: Plan) -> SceneModel:
         from sparsesplat.gvkf.voxels import PaperVoxels, Voxels
 
         return (PaperVoxels if plan.preset.model == "gvkf" else Voxels)(start.cloud, plan)
-    return (PaperSplats if plan.preset.model == "splat" and not start.is_clip else Splats)(start.cloud, plan)
+    if plan.preset.model == "splat" and not start.is_clip:
+        return PaperSplats(start.cloud, plan)
+    return (Ensemble if start.cloud.copies.any() else Splats)(start.cloud, plan)
 
 
 def _fit(trainer: Trainer, device: torch.device, folder: Path, model: Callable[[], Model]) -> None:

@@ -1,10 +1,11 @@
 """More starting points, from densify's."""
 
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
-from sparsesplat.cloud import Cloud, neighbours
+from sparsesplat.cloud import neighbours
 from sparsesplat.errors import SparsesplatError
 from sparsesplat.formats.clouds import distinct
 from sparsesplat.settings import UpsampleSettings
@@ -26,6 +27,6 @@ def build(job: Job, settings: UpsampleSettings) -> dict[str, Any]:
         points = upsample_points(cloud.points, settings)
         (colours,) = carried(cloud.points, points, cloud.colours)
         parents = cloud[neighbours(cloud.points, 1, of=points)[1][:, 0]]
-        cloud = Cloud(points, colours, parents.spacings / np.sqrt(settings.ratio), parents.kinds, parents.rays)
+        cloud = replace(parents, points=points, colours=colours, spacings=parents.spacings / np.sqrt(settings.ratio))
     write_start(job.draft / UPSAMPLED, start._replace(cloud=cloud))
     return {"points": len(cloud), "method": settings.method, "ratio": settings.ratio}

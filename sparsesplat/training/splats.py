@@ -24,7 +24,6 @@ DOUBT = 0.03  # a filled point starts as a streak along its ray, this share of i
 POSITION_RATE, GUESS_FREEDOM = 0.15, 5.0  # spacings a step, and the factor where depth was not measured
 RATES = {"scale": 0.05, "rotation": 0.015, "opacity": 0.08, "colour": 0.01}
 DECAY = 0.3  # of the opacity's rate: what the photos do not hold up fades
-FADES, RB = (1, 1, 0), 0
 MIN_OPACITY = 0.02
 MAX_GROWTH = 3.0  # of a Gaussian's size; wider ones cost time and gain nothing
 ROUNDS = 10  # of pruning, and of growth from a sparse start
@@ -33,7 +32,7 @@ ROUNDS = 10  # of pruning, and of growth from a sparse start
 class FewView(SceneModel):
     """The schedule that plain splats and GVKF's voxels share."""
 
-    coarse_share = 0.6
+    coarse_share, shake = 0.6, 0.5
 
     def __init__(self, cloud: Cloud, plan: Plan) -> None:
         self._plan, self._pull, self._dropout = plan, Pull(), plan.preset.dropout
@@ -45,12 +44,10 @@ class FewView(SceneModel):
         """The first table, and each Gaussian's traits: how far it may step, whether it fades, its largest log size."""
         table = _first_table(cloud, self._degree)
         reach = cloud.spacings * np.where(cloud.kinds == MEASURED, 1, GUESS_FREEDOM)
-        return table, np.array([reach, np.array(FADES)[cloud.kinds], table[LOG_SCALES].max(0) + math.log(MAX_GROWTH)])
+        return table, np.array([reach, cloud.kinds != BACKDROP, table[LOG_SCALES].max(0) + math.log(MAX_GROWTH)])
 
     def _render(self, table: Tensor, camera: Camera, step: int, **choices: Any) -> Picture:
         keep = torch.from_numpy(self._plan.rng.random(table.shape[1], np.float32) >= self._dropout).to(table.device)
-        if RB:
-            choices["background"] = tuple(np.array(choices["background"]) + self._plan.rng.uniform(-RB, RB, 3))
         watch = partial(self._pull.add, camera) if table.shape[1] < self._goal else None
         reach = REACH if step < ROUGH * self._plan.steps else math.inf
         return render(table, camera, keep=keep, reach=reach, on_screen_gradient=watch, **choices)

@@ -20,6 +20,7 @@ SSIM_SHARE = 0.2
 
 class SceneModel(Saved):
     coarse_share = 0.0  # of the steps, in which large photos are halved
+    shake = 0.0  # of the background's colour at each step, so that no surface leans on it
     depth_weight = 1.0  # of the loss on supplied depth
 
     @abstractmethod
@@ -54,8 +55,8 @@ class Trainer(Saved):
         step, scene, background = self.done, self.scene, self._background
         view = self._views[self._order[step]][step >= self._switch]
         planes = torch.from_numpy(view.planes).to(device) * (1 / 255)
-        if self._cut_out:  # no Gaussian can match a colour that keeps changing, so empty space stays empty
-            background = tuple(self.rng.random(3).tolist())
+        dice = self.rng.random(3)  # no Gaussian can match a colour that keeps changing, so a cut-out's space stays empty
+        background = tuple((dice if self._cut_out else background + scene.shake * (2 * dice - 1)).tolist())
         picture = scene.draw(view.camera, step, background=background, with_depth=view.depth is not None)
         photo = planes[:3]
         if len(planes) == 4:
@@ -83,8 +84,13 @@ def _halved(view: View) -> View:
 
 
 def natural_background(views: list[View]) -> Colour:
-    """White behind a cut-out object. Otherwise the photos' mean colour, the best guess at what none of them shows."""
+    """White behind a cut-out object. Otherwise the mean of the photos' rims, a guess at what lies beyond them."""
     if are_cut_out(views):
         return 1.0, 1.0, 1.0
-    means = [np.average(view.pixels[::4, ::4, :3], (0, 1), view.alpha[::4, ::4] + 1e-9) for view in views]
+    means = []
+    for view in views:
+        weights = view.alpha[::4, ::4] + 1e-9
+        rows, columns = (side // 6 for side in weights.shape)
+        weights[rows:-rows, columns:-columns] *= 1e-3
+        means.append(np.average(view.pixels[::4, ::4, :3], (0, 1), weights))
     return tuple((np.mean(means, axis=0) / 255).tolist())
