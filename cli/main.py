@@ -4,6 +4,7 @@ import inspect
 import json
 import signal
 import sys
+import time
 from collections.abc import Callable
 from typing import Annotated, Any
 
@@ -25,7 +26,9 @@ COMMANDS: dict[str, tuple[Callable[..., api.Result], str]] = {
     "train": (api.train, "--views 3 --preset best"),
     "render": (api.render, "-o fly.mp4"),
     "eval": (api.evaluate, "--photos ./new-photos"),
-    "export": (api.export, "-o scene.ply"),
+    "mesh": (api.mesh, "-o mesh.glb --faces 200000"),
+    "export": (api.export, "-o scene.spz"),
+    "view": (api.view, "--port 8080"),
     "status": (api.status, "-w workspace"),
 }
 
@@ -60,7 +63,9 @@ def _add(name: str, function: Callable[..., api.Result], example: str) -> None:
         except (SparsesplatError, OSError, MemoryError) as error:
             print(f"Error: {_explained(error)}", file=sys.stderr)
             raise typer.Exit(2 if isinstance(error, UsageError) else 1) from None
-        print(json.dumps(result) if as_json else show.as_text(name, result))
+        print(json.dumps(result) if as_json else show.as_text(name, result), flush=True)
+        while name == "view":
+            time.sleep(60)
 
     parameters = [as_option(name, parameter) for parameter in inspect.signature(function).parameters.values()]
     command.__signature__ = inspect.Signature([*parameters, JSON, QUIET])  # type: ignore[attr-defined]

@@ -1,5 +1,6 @@
 """Each command's result as text."""
 
+import math
 from typing import Any
 
 Result = dict[str, Any]
@@ -9,9 +10,12 @@ SENTENCES = {
     "upsample": "Upsampled to {points:,} points in {seconds:.1f} s.",
     "train": "Trained {gaussians:,} Gaussians for {steps:,} steps in {seconds:.1f} s: {model}",
     "render": "Rendered {frames} frames: {output}",
+    "mesh": "Meshed {faces:,} faces: {output}",
+    "report": "Report: {output}",
+    "view": "{url}",
     "export": "Exported {gaussians:,} Gaussians: {output}",
 }
-DIGITS = {"psnr": 2, "ssim": 3, "lpips": 3}
+DIGITS = {"psnr": 2, "ssim": 3, "lpips": 3, "depth_error": 3}
 
 
 def as_text(command: str, result: Result) -> str:
@@ -30,10 +34,10 @@ def _table(rows: list[list[str]]) -> str:
 def _scores(result: Result) -> str:
     shown = [score for score in DIGITS if score in result]
     rows = [
-        [view["name"], *(f"{view[score]:.{DIGITS[score]}f}" for score in shown)]
+        [view["name"], *(f"{view.get(score, math.nan):.{DIGITS[score]}f}" for score in shown)]
         for view in (*result["views"], result | {"name": "mean"})
     ]
-    header = ["view", *("LPIPS (VGG-16)" if score == "lpips" else score.upper() for score in shown)]
+    header = ["view", *("LPIPS (VGG-16)" if score == "lpips" else score.upper().replace("_", " ") for score in shown)]
     method = f"Trained on {len(result['split']['train'])} photos. The cameras were {result['poses']}."
     return f"{_table([header, *rows])}\n{method}"
 

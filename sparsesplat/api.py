@@ -10,25 +10,33 @@ from typing import Any
 
 from sparsesplat.errors import SparsesplatError, UsageError
 from sparsesplat.settings import (
+    EXPORT_SUFFIXES,
+    MESH_SUFFIXES,
+    PORT,
     WORKSPACE,
     Compute,
     DensifyMethod,
     DensifySettings,
     Device,
     EvalSettings,
+    ExportSettings,
+    MeshMethod,
+    MeshSettings,
     ModelKind,
     PresetName,
+    RenderSettings,
     SfmSettings,
     SplitOptions,
     SplitPart,
+    SpzAxes,
     TrainSettings,
     UpsampleMethod,
     UpsampleSettings,
     Views,
-    check_choice,
+    check_suffix,
 )
 from sparsesplat.stages import chain
-from sparsesplat.workspace import Workspace
+from sparsesplat.workspace import REPORT, Workspace
 
 Result = dict[str, Any]
 Where = Path | str
@@ -179,14 +187,22 @@ def run(
     results = chain.build(space, asked, Compute(device, threads, force))
     if results["densify"]["test"]:
         results["eval"] = evaluate(workspace=workspace, device=device, threads=threads, seed=seed, force=force)
-    return results
+    else:
+        chain.reported(space, Compute(device, threads, force))
+    return results | {"report": {"output": str(space.root / REPORT)}}
 
 
 def render(
+    splat: Where | None = None,
     *,
     output: Where,
     split: SplitPart | None = None,
     cameras: Where | None = None,
+    time: float | None = None,
+    depth: bool = False,
+    normals: bool = False,
+    unseen: bool = False,
+    spz_axes: SpzAxes = "ply",
     workspace: Where = WORKSPACE,
     device: Device = "auto",
     threads: int | None = None,
@@ -194,13 +210,13 @@ def render(
     force: bool = False,
 ) -> Result:
     """Draw the scene from a split's cameras, from given ones, or along a fly-through."""
-    check_choice("split", split, SplitPart)
-    if split and cameras:
-        raise UsageError("--split and --cameras both choose the cameras. Give one.")
-    with chain.opened(Workspace(workspace), Compute(device, threads)) as scene:
+    settings = RenderSettings(
+        split=split, cameras=_path(cameras), time=time, depth=depth, normals=normals, unseen=unseen
+    )
+    with chain.opened(_path(splat) or Workspace(workspace), Compute(device, threads), spz_axes) as scene:
         from sparsesplat.stages.render import render
 
-        return render(scene, Path(output), split, _path(cameras))
+        return render(scene, Path(output), settings)
 
 
 def evaluate(
@@ -219,22 +235,73 @@ def evaluate(
     return chain.scored(Workspace(workspace), settings, Compute(device, threads, force))
 
 
-def export(
+def mesh(
     *,
     output: Where,
+    method: MeshMethod = MeshSettings.method,
+    resolution: int | None = None,
+    faces: int | None = None,
+    upright: bool = False,
+    time: float | None = None,
+    sequence: bool = False,
     workspace: Where = WORKSPACE,
     device: Device = "auto",
     threads: int | None = None,
     seed: int = 0,
     force: bool = False,
 ) -> Result:
-    """Write the splat for other viewers."""
-    if Path(output).suffix.lower() != ".ply":
-        raise UsageError(f"Cannot export to {output}: its name must end in .ply.")
+    """Write a coloured surface."""
+    check_suffix(Path(output), MESH_SUFFIXES)
+    settings = MeshSettings(
+        method=method, resolution=resolution, faces=faces, upright=upright, time=time, sequence=sequence
+    )
     with chain.opened(Workspace(workspace), Compute(device, threads)) as scene:
+        from sparsesplat.stages.mesh import mesh
+
+        return mesh(scene, Path(output), settings)
+
+
+def export(
+    splat: Where | None = None,
+    *,
+    output: Where,
+    crop: str | None = None,
+    gaussians: int | None = None,
+    upright: bool = False,
+    time: float | None = None,
+    sequence: bool = False,
+    spz_axes: SpzAxes = "ply",
+    workspace: Where = WORKSPACE,
+    device: Device = "auto",
+    threads: int | None = None,
+    seed: int = 0,
+    force: bool = False,
+) -> Result:
+    """Write the splat for other viewers, or convert a splat file."""
+    check_suffix(Path(output), EXPORT_SUFFIXES)
+    settings = ExportSettings(
+        crop=crop, gaussians=gaussians, upright=upright, time=time, sequence=sequence, spz_axes=spz_axes
+    )
+    with chain.opened(_path(splat) or Workspace(workspace), Compute(device, threads), spz_axes) as scene:
         from sparsesplat.stages.export import export
 
-        return export(scene, Path(output))
+        return export(scene, Path(output), settings)
+
+
+def view(
+    splat: Where | None = None, *, port: int = PORT, spz_axes: SpzAxes = "ply", workspace: Where = WORKSPACE
+) -> Result:
+    """Serve a browser viewer on this machine only. It follows training, and runs until the process ends."""
+    if not 0 < port < 65536:
+        raise UsageError(f"--port must be from 1 to 65535, not {port}.")
+    if splat is None and not (space := Workspace(workspace)).exists:
+        raise chain.no_reconstruction(space)
+    from sparsesplat.stages.view import Viewer
+
+    if splat is None:
+        return {"url": Viewer(space, port).url}
+    with chain.opened(Path(splat), Compute("cpu"), spz_axes) as scene:
+        return {"url": Viewer(scene, port).url}
 
 
 def status(*, workspace: Where = WORKSPACE) -> Result:
@@ -263,5 +330,6 @@ def demo(
     results = run(folder / "images", views="all", test_list=folder / "held-out.txt", force=force, **shared)
     return results | {
         "render": render(output=folder / "fly.mp4", **shared),
-        "export": export(output=folder / "scene.ply", **shared),
+        "export": export(output=folder / "scene.html", **shared),
+        "mesh": mesh(output=folder / "mesh.ply", **shared),
     }

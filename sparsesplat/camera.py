@@ -38,6 +38,16 @@ class Camera:
         pose[:3, :3], pose[:3, 3] = rotation, -rotation @ centre
         return replace(self, cam_from_world=pose)
 
+    def looking(self, centre: np.ndarray, target: np.ndarray, down: Any = (0, 1, 0)) -> Self:
+        forward = target - centre
+        axes = np.array([right := np.cross(down, forward), np.cross(forward, right), forward])
+        return self.placed(axes / np.linalg.norm(axes, axis=1, keepdims=True), centre)
+
+    def within(self, side: int) -> Self:
+        """Reduced, if need be, so that its longer side has this many pixels."""
+        factor = min(side / max(self.width, self.height), 1)
+        return self.resized(max(round(self.width * factor), 2), max(round(self.height * factor), 2))
+
     def resized(self, width: int, height: int) -> Self:
         x, y = width / self.width, height / self.height
         return replace(self, width=width, height=height, fx=self.fx * x, fy=self.fy * y, cx=self.cx * x, cy=self.cy * y)

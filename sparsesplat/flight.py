@@ -28,12 +28,15 @@ def fly_through(cameras: list[Camera], distances: np.ndarray) -> list[Camera]:
     keys = np.c_[centres + forwards * distances[:, None], forwards, rotations[:, 1] + down, distances][stops]
     path = np.stack([np.interp(np.arange(frames) / frames * along[-1], along, key) for key in keys.T], 1)
     path = gaussian_filter1d(path, max(0.3 * frames / len(stops), FPS / 4), axis=0, mode="wrap")
-    lens, flown = _video_lens(cameras), []
-    for target, forward, down, distance in zip(*np.split(path, [3, 6, 9], axis=1), strict=True):
-        axes = np.array([right := np.cross(down, forward), np.cross(forward, right), forward])
-        axes /= np.linalg.norm(axes, axis=1, keepdims=True)
-        flown.append(lens.placed(axes, target - distance * axes[2]))
-    return flown
+    targets, forwards, downs, ranges = np.split(path, [3, 6, 9], axis=1)
+    centres = targets - ranges * forwards / np.linalg.norm(forwards, axis=1, keepdims=True)
+    return list(map(_video_lens(cameras).looking, centres, targets, downs))
+
+
+def ring(lens: Camera) -> list[Camera]:
+    """Cameras all round the origin, 1 away from it and a little above."""
+    angles = np.arange(12) * np.pi / 6
+    return [lens.looking(np.array([0.96 * np.sin(a), -0.28, -0.96 * np.cos(a)]), np.zeros(3)) for a in angles]
 
 
 def _tour(apart: np.ndarray) -> np.ndarray:

@@ -12,7 +12,6 @@ from torch import Tensor
 from sparsesplat.camera import Camera, Frame
 from sparsesplat.errors import SparsesplatError
 from sparsesplat.formats.arrays import read_arrays
-from sparsesplat.gaussians import LOG_SCALES, MEANS, drawable
 from sparsesplat.gvkf.decoder import unpack
 from sparsesplat.raster import Picture, render
 from sparsesplat.settings import Colour
@@ -59,14 +58,6 @@ class Model:
     def depths(self, camera: Camera) -> np.ndarray:
         """(height, width) along the optical axis, in the world's units; NaN where there is little to see."""
         return self.sight(camera).depth * np.float32(self.frame.scale)
-
-    def placed_table(self, frame: Frame, time: float | None = None) -> np.ndarray:
-        """The Gaussians that can be drawn, as they are if the local frame lies in the world as `frame` says."""
-        table = self.table(time).cpu().numpy()
-        table = table[:, drawable(table)]
-        table[MEANS] = frame.world(table[MEANS].T).T
-        table[LOG_SCALES] += np.log(frame.scale)
-        return table
 
     def save(self, path: Path) -> None:
         write = np.savez_compressed if self.arrays["kind"] == "gvkf" else np.savez

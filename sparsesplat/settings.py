@@ -1,6 +1,7 @@
 """What can be asked of each stage, and what each preset means. Every default is stated here, once."""
 
 import math
+from contextlib import suppress
 from dataclasses import dataclass, fields, replace
 from pathlib import Path
 from typing import Any, Literal, Self, get_args
@@ -14,10 +15,13 @@ UpsampleMethod = Literal["eva", "mpu"]
 ModelKind = Literal["splat", "gvkf", "deformable"]
 PresetName = Literal["fast", "default", "best", "eap-gs", "gvkf", "surgical-gaussian"]
 SplitPart = Literal["test", "train"]
+SpzAxes = Literal["ply", "rub"]
 Views = int | Literal["all"] | None
 Colour = tuple[float, float, float]
 
-WORKSPACE = Path("workspace")
+WORKSPACE, PORT = Path("workspace"), 8080
+MESH_SUFFIXES = ".ply", ".obj", ".glb", ".stl"
+EXPORT_SUFFIXES = ".ply", ".splat", ".spz", ".sog", ".glb", ".html"
 USUAL_PIXELS = 504 * 378
 MAX_PHOTOS = 1000
 MAX_POINTS = 50_000_000
@@ -30,6 +34,11 @@ MAX_RENDER_PIXELS = 64_000_000
 def check_choice(option: str, value: Any, choices: Any) -> None:
     if value is not None and value not in get_args(choices):
         raise UsageError(f"--{option} must be one of {', '.join(get_args(choices))}, not {value}.")
+
+
+def check_suffix(output: Path, suffixes: tuple[str, ...]) -> None:
+    if output.suffix.lower() not in suffixes:
+        raise UsageError(f"Cannot write {output}: its name must end in one of {', '.join(suffixes)}.")
 
 
 def check_at_least(option: str, value: float | None, least: float) -> None:
@@ -192,16 +201,67 @@ def parse_colour(text: str | None) -> Colour | None:
     raise UsageError(f"--background must be a name such as white, #rrggbb, or r,g,b from 0 to 1; not {text}.")
 
 
-@dataclass(frozen=True)
-class MeshSettings:
+@dataclass(frozen=True, kw_only=True)
+class Timed:
+    time: float | None = None
+    sequence: bool = False  # a file for each frame of the clip
+
+    def __post_init__(self) -> None:
+        if self.time is not None and not 0 <= self.time <= 1:
+            raise UsageError(f"--time runs from 0, the first frame, to 1, the last; not {self.time}.")
+        if self.time is not None and self.sequence:
+            raise UsageError("--time and --sequence both choose the moments. Give one.")
+
+
+@dataclass(frozen=True, kw_only=True)
+class RenderSettings(Timed):
+    split: SplitPart | None = None
+    cameras: Path | None = None
+    depth: bool = False
+    normals: bool = False
+    unseen: bool = False
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        check_choice("split", self.split, SplitPart)
+        if self.split and self.cameras:
+            raise UsageError("--split and --cameras both choose the cameras. Give one.")
+
+
+@dataclass(frozen=True, kw_only=True)
+class MeshSettings(Timed):
     method: MeshMethod = "stereo"
     resolution: int | None = None  # cells across a photo's longer side, at the scene's distance
     faces: int | None = None
+    upright: bool = False
 
     def __post_init__(self) -> None:
+        super().__post_init__()
         check_choice("method", self.method, MeshMethod)
         check_at_least("resolution", self.resolution, 8)
         check_at_least("faces", self.faces, 4)
+
+
+@dataclass(frozen=True, kw_only=True)
+class ExportSettings(Timed):
+    crop: str | None = None
+    gaussians: int | None = None
+    upright: bool = False
+    spz_axes: SpzAxes = "ply"
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        check_choice("spz-axes", self.spz_axes, SpzAxes)
+        check_at_least("gaussians", self.gaussians, 1)
+        self.box()
+
+    def box(self) -> list[float] | None:
+        if self.crop is None:
+            return None
+        with suppress(ValueError):
+            if len(box := [float(number) for number in self.crop.split(",")]) == 6:
+                return box
+        raise UsageError(f"--crop takes a box's lowest and highest corners, as x,y,z,x,y,z; not {self.crop}.")
 
 
 @dataclass(frozen=True)

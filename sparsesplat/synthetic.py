@@ -26,8 +26,7 @@ def orbit(count: int, width: int = 400, height: int = 300, degrees: float = 32) 
     lens, cameras = Camera(width, height, width, width, width / 2, height / 2, np.eye(4)), []
     for number, angle in enumerate(np.radians(np.linspace(-degrees / 2, degrees / 2, count))):
         centre = np.array([3.2 * np.sin(angle), -1.1 - 0.15 * np.cos(2.0 * number), -3.2 * np.cos(angle)])
-        axes = np.array([right := np.cross([0, 1, 0], -centre), np.cross(-centre, right), -centre])
-        cameras.append(lens.placed(axes / np.linalg.norm(axes, axis=1, keepdims=True), centre))
+        cameras.append(lens.looking(centre, np.zeros(3)))
     return cameras
 
 

@@ -1,4 +1,4 @@
-"""SurgicalGaussian as published: canonical Gaussians, and an MLP that moves them. Other lengths stretch its schedule."""
+"""SurgicalGaussian as published: canonical Gaussians, and an MLP that moves them."""
 
 from typing import Any
 

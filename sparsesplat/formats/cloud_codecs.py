@@ -1,20 +1,17 @@
 """Each point cloud format as named columns. What the columns mean is for `clouds` to say."""
 
-import warnings
 from collections.abc import Callable
 from copy import deepcopy
 from pathlib import Path
-from typing import Any, BinaryIO, NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
+from sparsesplat.formats.ply import Columns, as_columns, read_ply, read_table, write_ply
 from sparsesplat.progress import log
+from sparsesplat.settings import MAX_POINTS
 
-Columns = dict[str, np.ndarray]
 _RGB = ("red", "green", "blue")
-_PLY_TYPES = {"char": "i1", "uchar": "u1", "short": "i2", "ushort": "u2", "int": "i4", "uint": "u4"}
-_PLY_TYPES |= {"float": "f4", "double": "f8"}
-_PLY_ORDERS = {"ascii": "=", "binary_little_endian": "<", "binary_big_endian": ">"}
 
 
 class Codec(NamedTuple):
@@ -22,64 +19,15 @@ class Codec(NamedTuple):
     write: Callable[[Path, Columns, Any], None]
 
 
-def _columns(rows: np.ndarray, promised: int) -> Columns:
-    if len(rows) != promised:
-        raise ValueError(f"it is cut off after {len(rows):,} of its {promised:,} points")
-    return {name: rows[name].astype(rows.dtype[name].newbyteorder("=")) for name in rows.dtype.names or ()}
-
-
-def _table(lines: Any, **options: Any) -> np.ndarray:
-    with warnings.catch_warnings(action="ignore"):  # an empty table is reported by the caller
-        return np.loadtxt(lines, **options)
-
-
-def _ply_header(file: BinaryIO) -> tuple[str, list[tuple[str, int, list[list[str]]]]]:
-    """The encoding, and each element's name, count and properties."""
-    if file.readline(8).strip() != b"ply":
-        raise ValueError("it does not start with 'ply'")
-    encoding, elements = "", []
-    for line in file:
-        match line.decode("latin-1").split():
-            case ["format", name, _] if name in _PLY_ORDERS:
-                encoding = name
-            case ["element", name, count] if count.isdecimal():
-                properties: list[list[str]] = []
-                elements.append((name, int(count), properties))
-            case ["property", *words] if elements:
-                properties.append(words)
-            case ["end_header"] if encoding:
-                return encoding, elements
-    raise ValueError("its header is incomplete")
-
-
 def _read_ply(path: Path) -> tuple[Columns, None]:
-    # Only the vertices are parsed, so that a mesh's faces cost nothing and may have any number of corners.
-    with path.open("rb") as file:
-        encoding, elements = _ply_header(file)
-        if any(name == "face" and count for name, count, _ in elements):
-            log.info("%s is a mesh: using its vertices.", path.name)
-        for name, count, properties in elements:
-            kind = np.dtype([(field, _PLY_TYPES.get(word, word)) for word, field in properties])
-            count_in_reach = min(count, path.stat().st_size)  # a damaged count must not be allocated
-            if encoding == "ascii":
-                rows = _table(file, dtype=kind, max_rows=count_in_reach, ndmin=1)
-            else:
-                rows = np.fromfile(file, kind.newbyteorder(_PLY_ORDERS[encoding]), count_in_reach)  # type: ignore[arg-type]
-            if name == "vertex":
-                return _columns(rows, count), None
-    raise ValueError("it has no vertex element")
+    elements = read_ply(path, MAX_POINTS)
+    if "face" in elements:
+        log.info("%s is a mesh: using its vertices.", path.name)
+    return elements["vertex"], None
 
 
 def _write_ply(path: Path, columns: Columns, _: Any) -> None:
-    words = {np.dtype(code): word for word, code in _PLY_TYPES.items()}
-    stored = {name: words.get(values.dtype, "double") for name, values in columns.items()}
-    rows = np.rec.fromarrays(list(columns.values()), [(name, "<" + _PLY_TYPES[word]) for name, word in stored.items()])
-    properties = "".join(f"property {word} {name}\n" for name, word in stored.items())
-    with path.open("wb") as file:
-        file.write(
-            f"ply\nformat binary_little_endian 1.0\nelement vertex {len(rows)}\n{properties}end_header\n".encode()
-        )
-        rows.tofile(file)
+    write_ply(path, {"vertex": columns})
 
 
 def _read_xyz(path: Path) -> tuple[Columns, None]:
@@ -91,7 +39,7 @@ def _read_xyz(path: Path) -> tuple[Columns, None]:
         lines = (
             line.replace(";" if ";" in line or len(line.replace(", ", ",").split()) > 1 else ",", " ") for line in file
         )
-        table = _table(lines, comments=("#", "//"), ndmin=2)
+        table = read_table(lines, comments=("#", "//"), ndmin=2)
     if not len(table):
         raise ValueError("it holds no points")
     columns, rest = dict(zip("xyz", table.T, strict=False)), list(table.T[3:])
@@ -117,7 +65,7 @@ def _read_pcd(path: Path) -> tuple[Columns, Any]:
     from pypcd4 import PointCloud
 
     cloud = PointCloud.from_path(path)
-    columns = _columns(np.atleast_1d(cloud.pc_data), cloud.metadata.points)
+    columns = as_columns(np.atleast_1d(cloud.pc_data), cloud.metadata.points)
     for name in columns.keys() & {"rgb", "rgba"}:
         packed = columns.pop(name).view(np.uint32)
         columns |= {
@@ -148,7 +96,7 @@ def _read_las(path: Path) -> tuple[Columns, Any]:
     except laspy.LaspyException as error:
         raise ValueError(error) from None
     header = file.header
-    stored = _columns(np.concatenate([np.empty(0, header.point_format.dtype()), *pieces]), header.point_count)
+    stored = as_columns(np.concatenate([np.empty(0, header.point_format.dtype()), *pieces]), header.point_count)
     columns = {axis: stored[axis.upper()] * header.scales[i] + header.offsets[i] for i, axis in enumerate("xyz")}
     if stored["intensity"].any():  # the field is compulsory, and zero where nothing was measured
         columns["intensity"] = stored["intensity"]

@@ -9,9 +9,11 @@ import numpy as np
 
 from sparsesplat.errors import SparsesplatError, UsageError
 from sparsesplat.files import replacing
-from sparsesplat.formats.cloud_codecs import CODECS, Columns
+from sparsesplat.formats.cloud_codecs import CODECS
+from sparsesplat.formats.ply import Columns
 from sparsesplat.gaussians import SH_C0
 from sparsesplat.progress import log
+from sparsesplat.settings import check_suffix
 
 _RGB = ("red", "green", "blue")
 _INTENSITY_NAMES = ("intensity", "scalar_intensity", "reflectance")
@@ -30,8 +32,7 @@ class PointFile:
 def check_writable(path: Path, source: Path) -> None:
     if path.exists() and source.exists() and path.samefile(source):
         raise UsageError(f"{path} is the input, which would be lost. Give -o another name.")
-    if path.suffix.lower() not in CODECS:
-        raise UsageError(f"Cannot write points to {path}: its name must end in one of {', '.join(CODECS)}.")
+    check_suffix(path, tuple(CODECS))
 
 
 def read_cloud(path: Path) -> PointFile:

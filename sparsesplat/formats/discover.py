@@ -108,7 +108,7 @@ def _photos_in(folder: Path, also: str = "") -> list[Path]:
 
 
 def list_photos(folder: Path, deep: bool = False, also: str = "") -> list[Path]:
-    """The photos in a folder, and the files whose suffix is `also`. Its subfolders count if it has none itself, or if `deep`."""
+    """A folder's photos, and files whose suffix is `also`. Subfolders count if it has none itself, or if `deep`."""
     if (found := _photos_in(folder, also)) and not deep:
         return found
     found = []

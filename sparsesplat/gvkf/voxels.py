@@ -83,9 +83,13 @@ class Voxels(FewView):
         cells = (table[MEANS][:, member[parents], parents] / levels.exp2()).floor()
         adams["codes"].rebuild(kept, adams["codes"].values[:, parents])
         count, added = len(pull), self._plan.tensor(self._plan.rng.uniform(-0.5, 0.5, (3, GROUP * len(parents))))
-        columns = torch.arange(GROUP * (count + len(parents)), device=table.device).split([GROUP * count, added.shape[1]])
+        columns = torch.arange(GROUP * (count + len(parents)), device=table.device).split(
+            [GROUP * count, added.shape[1]]
+        )
         adams["offsets"].rebuild(columns[0], added)
-        adams["offsets"].rebuild(torch.cat([columns[0].view(GROUP, -1)[:, kept], columns[1].view(GROUP, -1)], 1).flatten(), added[:, :0])
+        adams["offsets"].rebuild(
+            torch.cat([columns[0].view(GROUP, -1)[:, kept], columns[1].view(GROUP, -1)], 1).flatten(), added[:, :0]
+        )
         fixed["cells"], fixed["levels"] = (
             torch.cat([fixed["cells"][:, kept], cells], 1),
             torch.cat([fixed["levels"][kept], levels]),

@@ -29,7 +29,7 @@ from sparsesplat.compute.lanes import (
     total,
     where,
 )
-from sparsesplat.gaussians import LOG_SCALE, LOGIT, MEAN, SH, SH_C0, WXYZ
+from sparsesplat.gaussians import LOG_SCALE, LOGIT, MEAN, SH, SH_C0, SH_TERMS, WXYZ
 from sparsesplat.raster.layout import (
     BOTTOM,
     CHUNK,
@@ -53,20 +53,9 @@ LOG2_E = math.log2(math.e)
 CUTOFF = math.log2(MIN_ALPHA)
 PITCH = CHUNK + 16  # rows a power of two apart would fight over the same cache sets
 
-# The real spherical harmonics above degree 0, term by term: coefficient, factor, and the powers of x, y and z.
-_TERMS = np.array([
-    (1, -0.4886025119, 0, 1, 0), (2, 0.4886025119, 0, 0, 1), (3, -0.4886025119, 1, 0, 0),
-    (4, 1.0925484306, 1, 1, 0), (5, -1.0925484306, 0, 1, 1), (6, 0.9461746958, 0, 0, 2), (6, -0.3153915653, 0, 0, 0),
-    (7, -1.0925484306, 1, 0, 1), (8, 0.5462742153, 2, 0, 0), (8, -0.5462742153, 0, 2, 0),
-    (9, -1.7701307698, 2, 1, 0), (9, 0.5900435899, 0, 3, 0), (10, 2.8906114426, 1, 1, 1),
-    (11, -2.2852289973, 0, 1, 2), (11, 0.4570457995, 0, 1, 0), (12, 1.8658816630, 0, 0, 3),
-    (12, -1.1195289978, 0, 0, 1), (13, -2.2852289973, 1, 0, 2), (13, 0.4570457995, 1, 0, 0),
-    (14, 1.4453057213, 2, 0, 1), (14, -1.4453057213, 0, 2, 1),
-    (15, -0.5900435899, 3, 0, 0), (15, 1.7701307698, 1, 2, 0),
-])  # fmt: skip
-TERM_ROW = SH + 3 * _TERMS[:, 0].astype(np.int64)
-TERM_FACTOR = _TERMS[:, 1].astype(np.float32)
-TERM_POWERS = _TERMS[:, 2:].astype(np.int64)
+TERM_ROW = SH + 3 * SH_TERMS[:, 0].astype(np.int64)
+TERM_FACTOR = SH_TERMS[:, 1].astype(np.float32)
+TERM_POWERS = SH_TERMS[:, 2:].astype(np.int64)
 TERM_COUNT = np.array([0, 3, 10, 23])  # up to each degree
 
 

@@ -32,7 +32,8 @@ def clip_views(source: Source, shots: list[Shot], pictures: list[np.ndarray], ba
     if any(len(paths) != len(shots) for paths in files.values()):
         counts = ", ".join(f"{name} has {len(paths)}" for name, paths in files.items())
         raise SparsesplatError(
-            f"{source.root} has {len(shots)} readable frames, but {counts}. They pair up by order, so each needs one file for each frame."
+            f"{source.root} has {len(shots)} readable frames, but {counts}. "
+            "They pair up by order, so each needs one file for each frame."
         )
     if "depth" not in files and "images_right" not in files:
         raise SparsesplatError(f"{source.root} has neither depth nor images_right. A fixed camera needs one of them.")
@@ -56,7 +57,8 @@ def clip_views(source: Source, shots: list[Shot], pictures: list[np.ndarray], ba
     shown = np.mean([view.alpha.mean() / 255 for view in views])
     if shown < LEAST_TISSUE or ("depth" in files and not any(np.any(view.depth) for view in views)):
         raise SparsesplatError(
-            f"The masks in {tools[0].parent} leave no tissue with a depth. White must mark the tools, and black the tissue: invert them."
+            f"The masks in {tools[0].parent} leave no tissue with a depth. "
+            "White must mark the tools, and black the tissue: invert them."
         )
     if "depth" in files:
         return views

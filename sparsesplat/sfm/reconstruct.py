@@ -11,6 +11,7 @@ from sparsesplat.progress import log
 from sparsesplat.sfm.matching import Matches, match
 from sparsesplat.sfm.refine import refined
 from sparsesplat.survey import Shot, Tracks
+from sparsesplat.turning import levelling
 
 FIRST_ANGLES = 8.0, 2.0  # degrees of parallax in the first pair; a wide one is safer, if there is one
 LEAST_PARALLAX = 1.0  # degrees, at the median point
@@ -93,12 +94,7 @@ def _turn(a: Shot, b: Shot, pixels: np.ndarray) -> float | None:
 
 
 def _levelled(shots: list[Shot], tracks: Tracks) -> tuple[list[Shot], Tracks]:
-    """Down becomes +y. People hold a camera level, so down is square to its right axis, though they often tilt it."""
-    rights, downs, forwards = np.array([shot.cam_from_world[:3, :3] for shot in shots]).transpose(1, 0, 2)
-    down = np.linalg.solve(rights.T @ rights / len(shots) + 0.01 * np.eye(3), downs.mean(0))
-    turn = Rotation.align_vectors([[0, 1, 0], [0, 0, 1]], [down, forwards.mean(0) + 0.01 * forwards[0]], [np.inf, 1])[
-        0
-    ].as_matrix()
+    turn = levelling(np.array([shot.cam_from_world[:3, :3] for shot in shots]))
     origin = np.median(tracks.points, axis=0)
     scale = DISTANCE / np.median([np.linalg.norm(shot.centre - origin) for shot in shots])
 

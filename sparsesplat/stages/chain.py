@@ -22,7 +22,7 @@ from sparsesplat.settings import (
     TrainSettings,
     UpsampleSettings,
 )
-from sparsesplat.workspace import MODELS, Record, Workspace
+from sparsesplat.workspace import MODELS, REPORT, Record, Workspace
 
 if TYPE_CHECKING:
     from sparsesplat.stages.scene import Scene
@@ -60,7 +60,7 @@ def build(
     names = list(STAGES)[: max(map(list(STAGES).index, asked)) + 1]
     plan = {stage: asked.get(stage) or (earlier or {}).get(stage) or recorded(workspace, stage) for stage in names}
     if not plan["sfm"]:
-        raise _no_reconstruction(workspace)
+        raise no_reconstruction(workspace)
     if "densify" in plan:
         plan["densify"] = plan["densify"] or DensifySettings()
     # Before anything is written, so that a mistyped path leaves no trace.
@@ -104,7 +104,7 @@ def _ensure(
     """A stage that was not `asked` for is neither forced nor touched."""
     name, options = f"{MODELS}/{digest(inputs)}/train" if stage == "train" else stage, _as_options(settings.to_json())
     record, title = workspace.record(name), f"{stage} {options}".strip()
-    if record and record.inputs == inputs and workspace.is_whole(record) and not (asked and compute.force):
+    if record and _is_current(workspace, name, inputs) and not (asked and compute.force):
         log.info("Up to date: %s.", title)
         record = replace(record, settings=settings.to_json())
     else:
@@ -140,7 +140,7 @@ def _as_options(settings: dict[str, Any]) -> str:
     )
 
 
-def _no_reconstruction(workspace: Workspace) -> SparsesplatError:
+def no_reconstruction(workspace: Workspace) -> SparsesplatError:
     command = f"sparsesplat run PHOTOS -w {shlex.quote(str(workspace.root))}"
     return SparsesplatError(f"There are no cameras in {workspace.root} yet. Run: {command}")
 
@@ -185,7 +185,7 @@ def _trained(workspace: Workspace) -> Record:
     if states["train"] == "done" and record:
         return record
     if states["sfm"] == "missing":
-        raise _no_reconstruction(workspace)
+        raise no_reconstruction(workspace)
     problem = "is out of date, because its inputs changed" if record else "has not been trained yet"
     command = " ".join(
         filter(
@@ -196,26 +196,48 @@ def _trained(workspace: Workspace) -> Record:
 
 
 @contextmanager
-def opened(workspace: Workspace, compute: Compute) -> Iterator["Scene"]:
-    path = workspace.root / _trained(workspace).result["model"]
+def opened(source: Workspace | Path, compute: Compute, spz_axes: str = "ply") -> Iterator["Scene"]:
+    """A workspace's current model, or a splat file."""
+    path = source.root / _trained(source).result["model"] if isinstance(source, Workspace) else source
     from sparsesplat.compute import device, threads
     from sparsesplat.model import Model
     from sparsesplat.stages.scene import Scene
 
     with threads.limit(compute.threads), device.using(compute.device) as chosen:
-        yield Scene(workspace, Model.load(path, chosen))
+        if isinstance(source, Workspace):
+            yield Scene.of_workspace(source, Model.load(path, chosen))
+        else:
+            yield Scene.of_file(path, chosen, spz_axes)
+
+
+def _is_current(workspace: Workspace, name: str, inputs: dict[str, Any]) -> bool:
+    record = workspace.record(name)
+    return bool(record and record.inputs == inputs and workspace.is_whole(record))
 
 
 def scored(workspace: Workspace, settings: EvalSettings, compute: Compute) -> dict[str, Any]:
     """`eval` keeps a record like any stage, but takes no lock: it writes only whole files."""
     inputs, record = _after(_trained(workspace)) | _inputs(workspace, "eval", settings), workspace.record("eval")
-    if record and record.inputs == inputs and workspace.is_whole(record) and not compute.force:
+    if record and all(_is_current(workspace, name, inputs) for name in ("eval", "report")) and not compute.force:
         log.info("Up to date: %s.", f"eval {_as_options(record.settings)}".strip())
         workspace.touch("eval")
         return record.result
     with opened(workspace, compute) as scene:
         from sparsesplat.stages.evaluate import evaluate
+        from sparsesplat.stages.report import write_report
 
-        result = evaluate(scene, settings)
+        views, result = evaluate(scene, settings)
+        write_report(scene, views, result)
+    workspace.write_record("report", Record({}, inputs, {}, [REPORT], digest(result)))
     workspace.write_record("eval", Record(settings.to_json(), inputs, result, output=digest(result)))
     return result
+
+
+def reported(workspace: Workspace, compute: Compute) -> None:
+    """The report, when there is nothing to score."""
+    if not _is_current(workspace, "report", inputs := _after(_trained(workspace))) or compute.force:
+        with opened(workspace, compute) as scene:
+            from sparsesplat.stages.report import write_report
+
+            write_report(scene)
+        workspace.write_record("report", Record({}, inputs, {}, [REPORT], digest(inputs)))

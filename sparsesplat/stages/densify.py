@@ -95,9 +95,7 @@ def _still(
                 maps = list(map(supplied.over, maps, map(with_fitted_depth, views, fits)))
             if preset.evens_exposure:  # again, since features miss the even surfaces
                 gains = exposure_gains(views, stereo.sightings(views, maps, searches))
-            clouds.append(
-                stereo.dense_cloud(list(map(exposed, views, gains)), maps, searches, budget, rng)
-            )
+            clouds.append(stereo.dense_cloud(list(map(exposed, views, gains)), maps, searches, budget, rng))
         cloud = Cloud.join([replace(cloud, copies=cloud.copies + n) for n, cloud in enumerate(clouds)])
     elif method == "apa":
         cloud = apa.augment(evened, coarse, loose, cells, rng)

@@ -12,6 +12,7 @@ from sparsesplat.errors import SparsesplatError
 from sparsesplat.formats.discover import list_photos
 from sparsesplat.formats.photos import read_mask
 from sparsesplat.formats.posed import named
+from sparsesplat.model import Model
 from sparsesplat.progress import listed, log, track
 from sparsesplat.scores import lpips, psnr, ssim
 from sparsesplat.settings import EvalSettings
@@ -30,43 +31,52 @@ POSES = {
 }
 
 
-def evaluate(scene: Scene, settings: EvalSettings) -> dict[str, Any]:
-    workspace = scene.workspace
-    views = (
-        _new_views(scene, settings.photos, settings.seed)
-        if settings.photos
-        else read_views(workspace, scene.names("test"))
-    )
+def evaluate(scene: Scene, settings: EvalSettings) -> tuple[list[View], dict[str, Any]]:
+    if settings.photos:
+        views = _new_views(scene, settings.photos, settings.seed)
+    else:
+        views = read_views(scene.workspace, scene.names("test"), with_depth=scene.model.moves)
     masks: list[Path | None] = [None] * len(views)
     if settings.masks:
         masks = companions(
             [Path(f"{view.name}.png") for view in views], list_photos(settings.masks, deep=True), "masks"
         )
-    cut_out, rows = are_cut_out(views), []
-    for view, mask in track("Scoring", zip(views, masks, strict=True), len(views)):
-        size = view.camera.width, view.camera.height
-        counted = (cut_out | (view.alpha > 127)) & (read_mask(mask, size) if mask else True)
-        if not counted.any():
-            raise SparsesplatError(f"The mask of {view.name} leaves nothing to score. White marks what counts.")
-        ours, photo = scene.model.render(view.camera).pixels() / np.float32(255), view.over(scene.model.background)
-        blanked = [np.where(counted[..., None], picture, np.float32(1)) for picture in (ours, photo)]
-        scores = {"psnr": psnr(ours[counted], photo[counted]), "ssim": ssim(*blanked)}
-        rows.append({"name": view.name, "size": size} | scores | ({"lpips": lpips(*blanked)} if settings.lpips else {}))
-    return {
-        **{
-            score: float(np.mean([row[score] for row in rows]))
-            for score in ("psnr", "ssim", "lpips")
-            if score in rows[0]
-        },
+    cut_out, pairs = are_cut_out(views), track("Scoring", zip(views, masks, strict=True), len(views))
+    rows = [_scores(scene.model, view, mask, cut_out, settings.lpips) for view, mask in pairs]
+    means = {score: [row[score] for row in rows if score in row] for score in ("psnr", "ssim", "lpips", "depth_error")}
+    return views, {
+        **{score: float(np.mean(values)) for score, values in means.items() if values},
         **({"lpips_backbone": "vgg16"} if settings.lpips else {}),
         "views": rows,
         "split": {"train": scene.names("train"), "test": [view.name for view in views]},
         "poses": POSES["fitted" if settings.photos else scene.result("sfm")["poses"]],
-        "masked": bool(settings.masks),
+        "masked": bool(settings.masks) or views[0].camera.time is not None,
         "image_size": rows[0]["size"],
-        "seed": recorded(workspace, "train").seed,
+        "seed": recorded(scene.workspace, "train").seed,
         "version": VERSION,
     }
+
+
+def _scores(model: Model, view: View, mask: Path | None, cut_out: bool, with_lpips: bool) -> dict[str, Any]:
+    """Hidden pixels are white and left out of PSNR, as on DTU. In a clip they are black and counted, by custom."""
+    size, in_clip = [view.camera.width, view.camera.height], view.camera.time is not None
+    counted = (cut_out | (view.alpha > 127)) & (read_mask(mask, (size[0], size[1])) if mask else True)
+    if not counted.any():
+        raise SparsesplatError(f"The mask of {view.name} leaves nothing to score. White marks what counts.")
+    pair = model.render(view.camera).pixels() / np.float32(255), view.over(model.background)
+    ours, photo = (np.where(counted[..., None], picture, np.float32(not in_clip)) for picture in pair)
+    row = {
+        "name": view.name,
+        "size": size,
+        "psnr": psnr(ours, photo) if in_clip else psnr(ours[counted], photo[counted]),
+    }
+    row |= {"ssim": ssim(ours, photo)} | ({"lpips": lpips(ours, photo)} if with_lpips else {})
+    if (
+        view.depth is not None
+        and np.isfinite(errors := np.abs(model.depths(view.camera) - view.depth)[view.depth > 0]).any()
+    ):
+        row["depth_error"] = float(np.nanmean(errors))
+    return row
 
 
 def _new_views(scene: Scene, folder: Path, seed: int) -> list[View]:

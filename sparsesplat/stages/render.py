@@ -1,69 +1,102 @@
-"""Pictures and video of the current model."""
+"""Pictures and video of a splat."""
 
+from collections.abc import Callable
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from sparsesplat.camera import Camera
-from sparsesplat.errors import SparsesplatError
+from sparsesplat.compute.threads import each
+from sparsesplat.coverage import Coverage
+from sparsesplat.errors import SparsesplatError, UsageError
 from sparsesplat.files import replacing
-from sparsesplat.flight import FPS, fly_through
-from sparsesplat.formats.discover import Source
+from sparsesplat.flight import FPS
+from sparsesplat.formats.discover import PHOTO_SUFFIXES, Source, discover, read_frames
 from sparsesplat.formats.photos import write_png
 from sparsesplat.formats.posed import named, read_transforms
 from sparsesplat.formats.video import write_video
-from sparsesplat.model import Model
 from sparsesplat.progress import log, track
-from sparsesplat.settings import MAX_RENDER_PIXELS
+from sparsesplat.settings import MAX_RENDER_PIXELS, RenderSettings
 from sparsesplat.stages.scene import Scene
-from sparsesplat.workspace import IMAGES
+from sparsesplat.workspace import IMAGES, Workspace
 
 
-def render(scene: Scene, output: Path, split: str | None, cameras: Path | None) -> dict[str, Any]:
-    if cameras:
-        shots = _read_cameras(cameras, scene.cameras("train")[0])
-    elif split:
-        shots = dict(zip(scene.names(split), scene.cameras(split), strict=True))
-    else:
-        shots = {f"{number:05d}": camera for number, camera in enumerate(_flight(scene.model, scene.cameras("train")))}
-    frames = track("Rendering", (scene.model.render(camera).pixels() for camera in shots.values()), len(shots))
+def render(scene: Scene, output: Path, settings: RenderSettings) -> dict[str, Any]:
+    model, shots = scene.model, _shots(scene, settings)
+    frames = track("Rendering", (model.render(camera).pixels() for camera in shots.values()), len(shots))
     if output.suffix.lower() == ".mp4":
+        if settings.depth or settings.normals or settings.unseen:
+            raise UsageError("--depth, --normals and --unseen write a file for each frame. Give -o a folder.")
         if len(sizes := {(camera.width, camera.height) for camera in shots.values()}) > 1:
             raise SparsesplatError("These cameras differ in size, so they cannot share a video. Give -o a folder.")
         write_video(output, frames, sizes.pop(), FPS)
-    else:
-        _check_not_photos(output, scene)
-        for name, pixels in zip(shots, frames, strict=True):
-            with replacing(output / f"{name}.png") as draft:
-                write_png(draft, pixels)
+        return {"frames": len(shots), "output": str(output)}
+    _check_not_photos(output, scene)
+    list(each(lambda pair: _write(output / f"{pair[0]}.png", pair[1]), zip(shots, frames, strict=True)))
+    for pattern, draw in _maps(scene, settings).items():
+        for name, camera in track("Rendering maps", shots.items(), len(shots)):
+            _write(output / pattern.replace("*", name), draw(camera))
     return {"frames": len(shots), "output": str(output)}
 
 
+def _maps(scene: Scene, settings: RenderSettings) -> dict[str, Callable[[Camera], np.ndarray]]:
+    model, maps = scene.model, {}
+    if settings.depth:
+        maps["depth/*.npy"] = lambda camera: np.nan_to_num(model.depths(camera))
+    if settings.normals:  # in the axes of normal maps: x right, y up, z towards the viewer
+        maps["normals/*.png"] = lambda camera: np.uint8(
+            np.nan_to_num(127.5 * model.sight(camera).normals() * [1, -1, -1] + 128)
+        )
+    if settings.unseen:
+        coverage = Coverage(model, scene.cameras(scene.names("train")))
+        maps["unseen/*.png"] = lambda camera: (coverage.counts(camera) == 0) * np.uint8(255)
+    return maps
+
+
+def _write(path: Path, values: np.ndarray) -> None:
+    with replacing(path) as draft:
+        (np.save if path.suffix == ".npy" else write_png)(draft, values)
+
+
+def _shots(scene: Scene, settings: RenderSettings) -> dict[str, Camera]:
+    (time,) = scene.times(settings.time)
+    if settings.cameras:
+        shots = _read_cameras(settings.cameras, next(iter(scene.training.values())))
+    elif settings.split:
+        shots = scene.cameras(scene.names(settings.split))
+    elif scene.model.moves and time is None:
+        shots = scene.cameras()
+    else:
+        shots = {f"{number:05d}": camera for number, camera in enumerate(scene.flight(time))}
+    return shots if time is None else {name: replace(camera, time=time) for name, camera in shots.items()}
+
+
 def _check_not_photos(output: Path, scene: Scene) -> None:
-    if output.resolve() in {folder.resolve() for folder in (scene.workspace.root / IMAGES, *scene.photo_folders())}:
+    if not isinstance(scene.source, Workspace) or not (record := scene.source.record("sfm")):
+        return
+    source = Path(record.settings["source"])
+    inputs = discover(source, record.settings.get("images")).files() if source.exists() else []
+    folders = {scene.source.root / IMAGES, *(path.parent for path in inputs if path.suffix.lower() in PHOTO_SUFFIXES)}
+    if {folder.resolve() for folder in (output, output / "depth")} & {folder.resolve() for folder in folders}:
         raise SparsesplatError(
             f"{output} holds the scene's photos, which the renders would replace. Choose another folder."
         )
-
-
-def _flight(model: Model, cameras: list[Camera]) -> list[Camera]:
-    def distance(camera: Camera) -> float:
-        depths = model.depths(camera.resized(48, 48))[12:-12, 12:-12]
-        return float(np.nanmedian(depths)) if np.isfinite(depths).any() else model.frame.scale
-
-    return fly_through(cameras, np.array([distance(camera) for camera in cameras]))
 
 
 def _read_cameras(path: Path, usual: Camera) -> dict[str, Camera]:
     shots = named(
         read_transforms(Source("transforms", path.parent, (path,), path.parent), path, (usual.width, usual.height))
     )
+    times = [frame.get("time") for frame in read_frames(path)[1]]
+    if not all(time is None or (isinstance(time, int | float) and 0 <= time <= 1) for time in times):
+        raise SparsesplatError(f'Each "time" in {path} must be a number from 0 to 1.')
     if max(shot.lens.width * shot.lens.height for shot in shots) > MAX_RENDER_PIXELS:
         raise SparsesplatError(f"{path} has a camera of over {MAX_RENDER_PIXELS // 10**6} megapixels. Reduce its size.")
     if any(any(shot.lens.params[4:]) or "FISHEYE" in shot.lens.model for shot in shots):
         log.info("The cameras in %s have lens distortion. The renders have none.", path)
     return {
-        shot.name: Camera(shot.lens.width, shot.lens.height, *shot.lens.params[:4], shot.cam_from_world)
-        for shot in shots
+        shot.name: Camera(shot.lens.width, shot.lens.height, *shot.lens.params[:4], shot.cam_from_world, time)  # type: ignore[call-arg,arg-type]
+        for shot, time in zip(shots, times, strict=True)
     }

@@ -1,21 +1,63 @@
-"""A workspace's current model, opened for the commands that only read it."""
+"""A splat opened for the commands that only read it: a workspace's current model, or another program's file."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from sparsesplat.camera import Camera
-from sparsesplat.errors import SparsesplatError
-from sparsesplat.formats.discover import discover
+import numpy as np
+import torch
+
+from sparsesplat.camera import Camera, Frame
+from sparsesplat.errors import SparsesplatError, UsageError
+from sparsesplat.flight import fly_through, ring
+from sparsesplat.gaussians import LOG_SCALES, MEANS
 from sparsesplat.model import Model
-from sparsesplat.stages.store import read_cameras
+from sparsesplat.stages.store import read_cameras, read_entries
+from sparsesplat.turning import FLIP_X, FLIP_Z, levelling, turned_table
 from sparsesplat.workspace import Workspace
+
+FILE_LENS = Camera(960, 720, 900, 900, 480, 360, np.eye(4))
+FILE_BACKGROUND = 0.0, 0.0, 0.0
 
 
 @dataclass(frozen=True)
 class Scene:
-    workspace: Workspace
+    title: str
     model: Model
+    training: dict[str, Camera]  # for a file, cameras all round it
+    is_level: bool  # down is +y already
+    source: Workspace | Path
+
+    @classmethod
+    def of_workspace(cls, workspace: Workspace, model: Model) -> "Scene":
+        sfm, densify = workspace.record("sfm"), workspace.record("densify")
+        assert sfm and densify
+        path, names = Path(sfm.settings["source"]), densify.result["train"]
+        cameras = dict(zip(names, read_cameras(workspace, names), strict=True))
+        return cls(path.resolve().name, model, cameras, sfm.result["poses"] == "estimated", workspace)
+
+    @classmethod
+    def of_file(cls, path: Path, device: torch.device, spz_axes: str) -> "Scene":
+        from sparsesplat.formats.splats import read_splat
+
+        table = turned_table(read_splat(path), file_axes(path, True, spz_axes))
+        origin = np.median(table[MEANS].astype(float), axis=1)
+        reach = np.linalg.norm(table[MEANS].T - origin, axis=1) + np.exp(table[LOG_SCALES].max(0).clip(max=30))
+        frame = Frame(origin, 3 * float(np.percentile(reach, 90)))
+        table[MEANS] = frame.local(table[MEANS].T).T
+        table[LOG_SCALES] -= np.log(frame.scale)
+        cameras = {f"{n}": frame.world_camera(camera) for n, camera in enumerate(ring(FILE_LENS))}
+        return cls(
+            path.name, Model({"kind": "splat", "table": table}, frame, FILE_BACKGROUND, device), cameras, True, path
+        )
+
+    @property
+    def workspace(self) -> Workspace:
+        if isinstance(self.source, Path):
+            raise UsageError(
+                f"{self.source} has no photos or splits. Give --cameras, or leave the file out to use a workspace."
+            )
+        return self.source
 
     def result(self, stage: str) -> dict[str, Any]:
         record = self.workspace.record(stage)
@@ -30,16 +72,52 @@ class Scene:
             "eval --photos DIR."
         )
 
-    def cameras(self, part: str) -> list[Camera]:
-        return read_cameras(self.workspace, self.names(part))
+    def cameras(self, names: list[str] | None = None) -> dict[str, Camera]:
+        """Of these photos, or of all."""
+        names = names or list(read_entries(self.workspace))
+        return dict(zip(names, read_cameras(self.workspace, names), strict=True))
 
-    def photo_folders(self) -> set[Path]:
-        """Where the user's own pictures lie, if they are still there."""
-        record = self.workspace.record("sfm")
-        if not record or not Path(record.settings["source"]).exists():
-            return set()
-        return {
-            path.parent
-            for path in discover(Path(record.settings["source"]), record.settings.get("images")).files()
-            if path.suffix != ".json"
-        }
+    def times(self, time: float | None, sequence: bool = False) -> list[float | None]:
+        """The moments that the options ask for."""
+        if (time is not None or sequence) and not self.model.moves:
+            raise UsageError("This scene does not move, so it has no --time and no --sequence.")
+        return [camera.time for camera in self.cameras().values()] if sequence else [time]
+
+    def distance(self, camera: Camera) -> float:
+        """To what a camera looks at."""
+        if isinstance(self.source, Path):
+            return self.model.frame.scale
+        depths = self.model.depths(camera.resized(48, 48))[12:-12, 12:-12]
+        return float(np.nanmedian(depths)) if np.isfinite(depths).any() else self.model.frame.scale
+
+    def flight(self, time: float | None = None) -> list[Camera]:
+        cameras = list(self.training.values())
+        if cameras[0].time is not None:  # a clip has one viewpoint, so the path circles it
+            distance = self.distance(still := replace(cameras[0], time=time))
+            around = [
+                (0.08 * distance * np.cos(angle), 0.08 * distance * np.sin(angle), 0) for angle in np.arange(6) * 1.047
+            ]
+            cameras = [still.looking(np.array(centre), np.array([0, 0, distance])) for centre in around]
+        return fly_through(cameras, np.array([self.distance(camera) for camera in cameras]))
+
+    def placement(self, upright: bool) -> tuple[Frame, np.ndarray, np.ndarray]:
+        """For writing: where the local frame goes, the turn that follows, and what is subtracted to suit float32."""
+        frame = self.model.frame
+        if upright:
+            turn = levelling(np.array([camera.rotation for camera in self.training.values()]))
+            return replace(frame, origin=np.zeros(3)), np.eye(3) if self.is_level else turn, np.zeros(3)
+        offset = frame.offset()
+        return replace(frame, origin=frame.origin - offset), np.eye(3), offset
+
+
+def file_axes(path: Path, is_level: bool, spz_axes: str = "ply") -> np.ndarray:
+    """The half turn, if any, between our axes and a file's. Only a level scene has an up to give to glTF."""
+    if path.suffix.lower() == ".spz" and spz_axes == "rub":
+        return FLIP_X
+    return FLIP_Z if path.suffix.lower() == ".glb" and is_level else np.eye(3)
+
+
+def numbered(path: Path, number: int, count: int) -> Path:
+    """The name of one file of a sequence."""
+    suffix = path.name[-15:] if path.name.lower().endswith(".compressed.ply") else path.suffix
+    return path if count == 1 else path.with_name(f"{path.name.removesuffix(suffix)}-{number:05d}{suffix}")

@@ -2,7 +2,6 @@
 
 import time
 from collections.abc import Callable
-from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -13,6 +12,7 @@ from sparsesplat.compute.device import using
 from sparsesplat.errors import SparsesplatError
 from sparsesplat.files import replacing
 from sparsesplat.formats.arrays import read_arrays
+from sparsesplat.gaussians import drawable
 from sparsesplat.model import Model
 from sparsesplat.progress import advance, log
 from sparsesplat.settings import PRESETS, TrainSettings, parse_colour
@@ -46,7 +46,7 @@ def build(job: Job, settings: TrainSettings) -> dict[str, Any]:
 
         _fit(trainer, device, job.workspace.root / folder, model)
         finished = model()
-    if not (count := finished.placed_table(replace(start.frame, origin=np.zeros(3))).shape[1]):
+    if not (count := int(drawable(finished.table().numpy()).sum())):
         raise SparsesplatError("Training left no Gaussians. Check that the masks are white where the scene is.")
     (job.draft / folder).mkdir(parents=True)
     finished.save(job.draft / folder / MODEL)

@@ -47,7 +47,8 @@ def fit_depths(views: list[View], tracks: Tracks, unit: float) -> np.ndarray:
     kind = min(errors, key=lambda name: errors[name] if name == "metric" else 1.5 * errors[name] + 0.005)
     if errors[kind] > WORST:
         raise SparsesplatError(
-            f"The depth maps do not fit the photos: they are {errors[kind]:.0%} off at best. Check that each belongs to its photo, or use --method stereo."
+            f"The depth maps do not fit the photos: they are {errors[kind]:.0%} off at best. "
+            "Check that each belongs to its photo, or use --method stereo."
         )
     log.info("The supplied depth is %s, and within %.1f%% of the triangulated points.", kind, 100 * errors[kind])
     if without := [view.name for view, fit in zip(views, options[kind], strict=True) if not fit.any()]:

@@ -14,7 +14,6 @@ from sparsesplat.training.plan import Plan
 from sparsesplat.training.splats import Splats
 from sparsesplat.training.trainer import SceneModel
 
-
 SOLID = 1.2  # many thin layers hide less than one dense one
 
 

@@ -55,7 +55,9 @@ class Trainer(Saved):
         step, scene, background = self.done, self.scene, self._background
         view = self._views[self._order[step]][step >= self._switch]
         planes = torch.from_numpy(view.planes).to(device) * (1 / 255)
-        dice = self.rng.random(3)  # no Gaussian can match a colour that keeps changing, so a cut-out's space stays empty
+        dice = self.rng.random(
+            3
+        )  # no Gaussian can match a colour that keeps changing, so a cut-out's space stays empty
         background = tuple((dice if self._cut_out else background + scene.shake * (2 * dice - 1)).tolist())
         picture = scene.draw(view.camera, step, background=background, with_depth=view.depth is not None)
         photo = planes[:3]
