@@ -320,7 +320,8 @@ def demo(
     """Generate five photos of a small scene, and run everything on them."""
     from sparsesplat import synthetic
 
-    space, shared = Workspace(workspace), {"workspace": workspace, "device": device, "threads": threads, "seed": seed}
+    space = Workspace(workspace)
+    shared: dict[str, Any] = {"workspace": workspace, "device": device, "threads": threads, "seed": seed}
     folder, last = space.root / "demo", chain.recorded(space, "sfm")
     if (last and last.source.parts[-2:] != ("demo", "images")) or (folder.exists() and not space.exists):
         raise SparsesplatError(f"{space.root} holds other work. Give the demo its own folder with -w.")

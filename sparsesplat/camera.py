@@ -84,7 +84,7 @@ class Camera:
 
     @classmethod
     def from_json(cls, fields: dict[str, Any]) -> Self:
-        return cls(**fields | {"cam_from_world": np.array(fields["cam_from_world"])})
+        return replace(cls(**fields), cam_from_world=np.array(fields["cam_from_world"]))
 
 
 @dataclass(frozen=True, eq=False)

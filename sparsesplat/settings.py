@@ -79,7 +79,8 @@ class Seeded:
     @classmethod
     def from_json(cls, chosen: dict[str, Any]) -> Self:
         paths = {field.name for field in fields(cls) if Path in (field.type, *get_args(field.type))}
-        return cls(**{name: Path(value) if name in paths else value for name, value in chosen.items()})
+        values: dict[str, Any] = {name: Path(value) if name in paths else value for name, value in chosen.items()}
+        return cls(**values)
 
 
 @dataclass(frozen=True, kw_only=True)

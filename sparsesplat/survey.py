@@ -6,6 +6,8 @@ from typing import Self
 
 import numpy as np
 
+from sparsesplat.camera import Camera
+
 
 @dataclass(frozen=True)
 class Lens:
@@ -17,6 +19,11 @@ class Lens:
     params: tuple[float, ...]
     group: str = ""  # photos with equal lenses share one set of parameters; this tells look-alikes apart
     focal_known: bool = True
+
+    def pinhole(self, cam_from_world: np.ndarray, time: float | None = None) -> Camera:
+        """Without the distortion, for a model whose parameters start with fx, fy, cx and cy."""
+        fx, fy, cx, cy = self.params[:4]
+        return Camera(self.width, self.height, fx, fy, cx, cy, cam_from_world, time)
 
 
 @dataclass(frozen=True, eq=False)

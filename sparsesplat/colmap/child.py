@@ -3,7 +3,6 @@
 import importlib
 import os
 import pickle
-import sys
 from typing import Any
 
 from sparsesplat.errors import SparsesplatError
@@ -11,7 +10,7 @@ from sparsesplat.progress import listening
 
 
 def main() -> None:
-    replies = os.fdopen(os.dup(1), "wb")
+    requests, replies = os.fdopen(0, "rb"), os.fdopen(os.dup(1), "wb")
     os.dup2(2, 1)  # whatever COLMAP prints goes to the log
     importlib.import_module("pycolmap")  # while the parent is still busy
 
@@ -20,8 +19,8 @@ def main() -> None:
         replies.flush()
 
     with listening(lambda *progress: send("progress", progress)):
-        while sys.stdin.buffer.peek(1):
-            name, args, keywords = pickle.load(sys.stdin.buffer)
+        while requests.peek(1):
+            name, args, keywords = pickle.load(requests)
             module, function = name.split(".")
             try:
                 send("result", getattr(importlib.import_module(f"{__package__}.{module}"), function)(*args, **keywords))

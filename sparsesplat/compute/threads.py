@@ -14,7 +14,8 @@ import cv2
 import numpy as np
 from threadpoolctl import threadpool_limits
 
-T, R = TypeVar("T"), TypeVar("R")
+T = TypeVar("T")
+R = TypeVar("R")
 _limit: int | None = None
 
 

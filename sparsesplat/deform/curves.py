@@ -86,8 +86,8 @@ class CurvedTissue(SceneModel):
         """Real tissue stretches, so neighbours are compared with the frames around this one, not with the first."""
         time, nodes = self._drawn[0], self._drawn[1].flatten(1)
         around = (self._nodes.at(time - self._frame) + self._nodes.at(time + self._frame)).flatten(1) / 2
-        places = [torch.cat([x[:2], torch.ones_like(x[:1])]) * x[2].exp() for x in (around, nodes)]
-        rigidity = stretch(*places, self._pairs) + stretch(around[3:].exp(), nodes[3:].exp(), self._pairs)
+        usual, own = (torch.cat([x[:2], torch.ones_like(x[:1])]) * x[2].exp() for x in (around, nodes))
+        rigidity = stretch(usual, own, self._pairs) + stretch(around[3:].exp(), nodes[3:].exp(), self._pairs)
         return (
             SQUARES * (picture.colour - photo).square().mean()
             + RIGIDITY * rigidity

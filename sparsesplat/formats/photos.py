@@ -82,10 +82,8 @@ def read_photo(
     with _opened(path) as image:
         profile = image.info.get("icc_profile") if to_srgb or image.mode == "CMYK" else None
         if size and image.width % 8 == image.height % 8 == 0:  # otherwise JPEG's own reduction shifts the pixels
-            image.draft(
-                None,
-                (max(size), max(size) * min(image.size) // max(image.size))[:: 1 if image.width > image.height else -1],
-            )
+            factor = max(size) / max(image.size)
+            image.draft(None, (math.ceil(factor * image.width), math.ceil(factor * image.height)))
         image.load()
         if upright:
             ImageOps.exif_transpose(image, in_place=True)

@@ -34,23 +34,21 @@ def write_video(path: Path, frames: Iterable[np.ndarray], size: tuple[int, int],
             )
 
 
-def _decoding(path: Path, filters: str) -> list[str]:
-    """Every stored frame once, turned upright. The header's count and duration are never used."""
+def _decoding(path: Path, rest: str) -> list[str]:
+    """Every stored frame once, upright, whatever count the header gives. `rest` starts with the filters."""
+    source = f"-nostdin -hide_banner -nostats -loglevel level+info -protocol_whitelist file -threads {threads.count()}"
     return [
         get_ffmpeg_exe(),
-        *["-nostdin", "-hide_banner", "-nostats", "-loglevel", "level+info", "-protocol_whitelist", "file"],
-        "-threads",
-        str(threads.count()),
+        *source.split(),
         "-i",
         f"file:{path}",
-        *["-map", "0:V:0", "-fps_mode", "passthrough", "-vf"],
-        filters,
+        *f"-map 0:V:0 -fps_mode passthrough -vf {rest}".split(),
     ]
 
 
 def thumbnails(path: Path, side: int) -> Iterator[np.ndarray]:
     """Each frame, grey and squeezed into a square."""
-    command, count = [*_decoding(path, f"scale={side}:{side}:flags=area"), *["-f", "rawvideo", "-pix_fmt", "gray", "-"]], 0
+    command, count = _decoding(path, f"scale={side}:{side}:flags=area -f rawvideo -pix_fmt gray -"), 0
     with tempfile.TemporaryFile() as messages:
         with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=messages) as decoder:
             assert decoder.stdout
@@ -77,10 +75,10 @@ def _any_of(numbers: list[int]) -> str:
 
 def save_frames(path: Path, numbers: list[int], folder: Path) -> list[Path]:
     """Those frames, counted from 0, as PNG files with square pixels."""
-    command = _decoding(path, f"select='{_any_of(numbers)}',scale=iw*sar:ih,setsar=1")
-    pattern = str(folder).replace("%", "%%") + "/%05d.png"
-    subprocess.run(
-        [*command, *["-pix_fmt", "rgb24", "-compression_level", "1"], pattern], capture_output=True, check=False
+    command = _decoding(
+        path, f"select='{_any_of(numbers)}',scale=iw*sar:ih,setsar=1 -pix_fmt rgb24 -compression_level 1"
     )
+    pattern = str(folder).replace("%", "%%") + "/%05d.png"
+    subprocess.run([*command, pattern], capture_output=True, check=False)
     saved = zip(sorted(folder.glob("?????.png")), numbers, strict=False)
     return [file.rename(folder / f"frame-{number:06d}.png") for file, number in saved]

@@ -271,7 +271,9 @@ def project_backward(
         start, out = chunk * CHUNK, splats[chunk]
         count = min(CHUNK, table.shape[1] - start)
         copy_columns(table, start, block, 0, count)
-        sums.fill(0), grads.fill(0), d_camera.fill(0)
+        sums.fill(0)
+        grads.fill(0)
+        d_camera.fill(0)
         for cell in range(chunk, len(starts) - 1, chunks):
             for pair in range(np.uint64(starts[cell]), np.uint64(starts[cell + 1])):
                 for field in range(GRADIENT_FIELDS):

@@ -6,7 +6,7 @@ from pathlib import Path
 import cv2
 import numpy as np
 
-from sparsesplat.camera import Camera, View
+from sparsesplat.camera import View
 from sparsesplat.compute.threads import each
 from sparsesplat.errors import SparsesplatError
 from sparsesplat.formats.depths import read_depth, without_strays
@@ -38,7 +38,7 @@ def clip_views(source: Source, shots: list[Shot], pictures: list[np.ndarray], ba
     if "depth" not in files and "images_right" not in files:
         raise SparsesplatError(f"{source.root} has neither depth nor images_right. A fixed camera needs one of them.")
     lens, size = shots[0].lens, pictures[0].shape[1::-1]
-    camera = Camera(lens.width, lens.height, *lens.params[:4], np.eye(4)).resized(*size)
+    camera = lens.pinhole(np.eye(4)).resized(*size)
     tools = files.get("gt_masks") or files["masks"]
 
     def read(n: int) -> View:

@@ -37,7 +37,8 @@ def take_in(shots: list[Shot], downscale: float | None, to_srgb: bool) -> tuple[
         except UnreadablePhoto as error:
             return error
 
-    read, reduced = [], set()
+    read: list[tuple[Shot, np.ndarray]] = []
+    reduced = set()
     for outcome in track("Reading photos", each(attempt, shots, most=4), len(shots)):
         if isinstance(outcome, UnreadablePhoto):
             log.warning("Left out: %s", outcome)

@@ -22,7 +22,8 @@ RESHOOT = "Take photos that each share over half their view with the next, and s
 
 def reconstruct(colmap: Colmap, shots: list[Shot], pictures: list[np.ndarray], seed: int) -> tuple[list[Shot], Tracks]:
     """The largest group of shots that fit together, levelled and centred, and their points."""
-    placed, tracks = [], Tracks()
+    placed: list[Shot] = []
+    tracks = Tracks()
     for effort in ("usual", "hard"):
         matches = match(colmap, shots, pictures, effort, seed)
         _refuse_without_parallax(matches)

@@ -31,7 +31,9 @@ class Undistorter:
     def view(self, shot: Shot, picture: np.ndarray) -> View:
         (fx, _, cx), (_, fy, cy), _ = self._plan(shot.lens, picture)[0].tolist()
         camera = Camera(picture.shape[1], picture.shape[0], fx, fy, cx, cy, shot.cam_from_world)
-        depth = shot.depth and self.picture(shot.lens, read_depth(shot.depth, picture.shape[1::-1]), cv2.INTER_NEAREST)
+        depth = None
+        if shot.depth:
+            depth = self.picture(shot.lens, read_depth(shot.depth, picture.shape[1::-1]), cv2.INTER_NEAREST)
         return View(shot.name, camera, self.picture(shot.lens, picture), depth)
 
     def tracks(self, tracks: Tracks, shots: list[Shot], views: list[View], back: bool = False) -> Tracks:

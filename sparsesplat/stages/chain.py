@@ -189,7 +189,13 @@ def _trained(workspace: Workspace) -> Record:
     problem = "is out of date, because its inputs changed" if record else "has not been trained yet"
     command = " ".join(
         filter(
-            None, ["sparsesplat train", record and _as_options(record.settings), "-w", shlex.quote(str(workspace.root))]
+            None,
+            [
+                "sparsesplat train",
+                _as_options(record.settings if record else {}),
+                "-w",
+                shlex.quote(str(workspace.root)),
+            ],
         )
     )
     raise SparsesplatError(f"The model in {workspace.root} {problem}. Run: {command}")

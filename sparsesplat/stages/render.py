@@ -96,7 +96,4 @@ def _read_cameras(path: Path, usual: Camera) -> dict[str, Camera]:
         raise SparsesplatError(f"{path} has a camera of over {MAX_RENDER_PIXELS // 10**6} megapixels. Reduce its size.")
     if any(any(shot.lens.params[4:]) or "FISHEYE" in shot.lens.model for shot in shots):
         log.info("The cameras in %s have lens distortion. The renders have none.", path)
-    return {
-        shot.name: Camera(shot.lens.width, shot.lens.height, *shot.lens.params[:4], shot.cam_from_world, time)  # type: ignore[call-arg,arg-type]
-        for shot, time in zip(shots, times, strict=True)
-    }
+    return {shot.name: shot.lens.pinhole(shot.cam_from_world, time) for shot, time in zip(shots, times, strict=True)}

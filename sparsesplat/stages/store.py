@@ -80,7 +80,7 @@ class Start(NamedTuple):
 
 def write_start(path: Path, start: Start) -> None:
     split = {part: np.array(names, str) for part, names in start.split._asdict().items()}
-    np.savez(path, **vars(start.cloud), **vars(start.frame), **split, **dict(list(start._asdict().items())[3:]))
+    np.savez(path, **vars(start.cloud) | vars(start.frame) | split | dict(list(start._asdict().items())[3:]))
 
 
 def read_start(workspace: Workspace, upsampled: bool) -> Start:

@@ -45,7 +45,8 @@ def estimate_depths(
     levels = max(1, int(np.log2(max(views[0].pixels.shape) / cell / COARSEST)) + 1)
     schedule = [tuning.sweeps[0], *[tuning.sweeps[1]] * (levels - 2), tuning.sweeps[2]][:levels]
     work, done = len(views) * sum(n * 4**level for level, n in enumerate(schedule)), 0
-    maps, window = [], _window()
+    maps: list[DepthMap] = []
+    window = _window()
     for level, sweeps in enumerate(schedule):
         side = cell * 2 ** (levels - 1 - level)
         grids, cameras = (

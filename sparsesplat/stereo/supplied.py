@@ -88,5 +88,5 @@ def over(depth: DepthMap, view: View) -> DepthMap:
     )  # a mean across an edge would float between two surfaces
     centre = cv2.resize(inverse, share.shape[::-1], interpolation=cv2.INTER_NEAREST_EXACT)
     own = np.where(even, mean, centre)
-    planes = np.where(own[..., None] > 0, own[..., None] * np.float32([1, 0, 0]), depth.planes)
+    planes = np.where(own[..., None] > 0, own[..., None] * np.eye(3, dtype=np.float32)[0], depth.planes)
     return DepthMap(depth.camera, planes, depth.trusted | (own > 0))

@@ -32,7 +32,7 @@ class Sight:
             back, front = (np.nan_to_num(np.abs(side[..., 2:]), nan=np.inf) for side in (behind, ahead))
             even = np.maximum(back, front) < JUMP * points[..., 2:]
             tangents.append(np.where(even, behind + ahead, np.where(back < front, behind, ahead)))
-        normals = np.cross(*tangents)
+        normals = np.cross(tangents[0], tangents[1])
         return normals / np.maximum(np.linalg.norm(normals, axis=2, keepdims=True), 1e-30)
 
     @cached_property

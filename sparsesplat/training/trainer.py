@@ -70,7 +70,7 @@ class Trainer(Saved):
             terms.append((picture.extras, depth_gradient(picture.extras, view.depth, scene.depth_weight)))
         if (penalty := scene.penalty(picture, photo, view.camera, step)) is not None:
             terms.append((penalty, torch.ones_like(penalty)))
-        torch.autograd.backward(*zip(*terms, strict=True))
+        torch.autograd.backward([output for output, _ in terms], [slope for _, slope in terms])
         with uninterrupted():
             scene.learn(step)
             self.losses[step], self.done = loss, step + 1

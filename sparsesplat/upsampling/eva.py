@@ -58,7 +58,8 @@ class Eva(nn.Module):
         """`count` new points for each patch. `phases` (N, 2), uniform in 0-1, turn their pattern."""
         features = self.extractor(patches)
         blend = partial(self._blend, patches, features, self.member(features.values), phases, count)
-        return Proposal(*in_chunks(blend, len(patches), max(1, 4096 // count)), features)
+        points, log_doubts, anchors = in_chunks(blend, len(patches), max(1, 4096 // count))
+        return Proposal(points, log_doubts, anchors, features)
 
     def _blend(
         self, patches: Patches, features: Features, shared: Tensor, phases: Tensor, count: int, rows: slice

@@ -134,7 +134,7 @@ class Extractor(nn.Module):
         for number, block in enumerate(self.blocks):
             if number:
                 x = self.compress[number - 1](values).relu()
-            new, normals = in_chunks(partial(block, patches, frames, x, block.member(x)), len(patches))
+            new, normals = in_chunks(partial(block, patches, frames, x, block.get_submodule("member")(x)), len(patches))
             values, frames = torch.cat([values, new], 1), _turned(frames, normals.detach())
             estimates.append(normals)
         return Features(values, frames, estimates)

@@ -61,7 +61,8 @@ class Unit(nn.Module):
             anchors = nn.functional.pad(codes, (0, 1))
             return anchors + 0.2 * change[..., :3], change[..., 3] - 4, anchors
 
-        return Proposal(*in_chunks(expand, len(patches)), extracted._replace(values=features))
+        points, log_doubts, anchors = in_chunks(expand, len(patches))
+        return Proposal(points, log_doubts, anchors, extracted._replace(values=features))
 
 
 def bilateral(points: np.ndarray, features: Tensor, before: Level) -> Tensor:

@@ -81,7 +81,8 @@ def _read_compressed(elements: dict[str, Columns]) -> np.ndarray:
 
 
 def write_compressed(path: Path, table: np.ndarray) -> None:
-    table, chunks, shares = packing.in_space_order(table), {}, []
+    chunks: Columns = {}
+    table, shares = packing.in_space_order(table), []
     starts, own = np.arange(0, table.shape[1], CHUNK), np.arange(table.shape[1]) // CHUNK
     groups = table[MEANS], table[LOG_SCALES].clip(-20, 20), 0.5 + SH_C0 * table[BASE_COLOURS]
     for names, values in zip(RANGES, groups, strict=True):

@@ -47,7 +47,7 @@ def street(rng: Generator, meshes: list[Trimesh]) -> Trimesh:
         part = trimesh.creation.box(extents) if kind else shape(rng, meshes).apply_translation((0, 0, 0.8))
         part.apply_transform(trimesh.transformations.rotation_matrix(rng.uniform(0, 7), (0, 0, 1)))
         parts.append(part.apply_translation((rng.uniform(5, 18), rng.normal(0, 2), 0)))
-    return trimesh.util.concatenate(parts)
+    return trimesh.Scene(parts).to_mesh()
 
 
 def outline(rng: Generator, count: int) -> np.ndarray:

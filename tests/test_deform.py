@@ -1,0 +1,161 @@
+"""A generated clip: a textured surface that bulges and slides by known amounts, behind a moving tool."""
+
+import json
+import shutil
+
+import cv2
+import numpy as np
+import pytest
+import trimesh
+from conftest import opened
+from PIL import Image
+
+from sparsesplat import api
+from sparsesplat.camera import Camera
+from sparsesplat.errors import SparsesplatError
+from sparsesplat.formats.photos import read_photo, write_png
+from sparsesplat.formats.splats import read_splat
+from sparsesplat.progress import listening
+from sparsesplat.scores import psnr
+
+FRAMES, EYE = 17, Camera(160, 128, 140, 140, 80, 64, np.eye(4))
+RIGHT = EYE.placed(np.eye(3), np.array([4.3, 0, 0]))
+TEXTURE = cv2.resize(
+    np.random.default_rng(0).uniform(60, 220, (60, 60, 3)).astype(np.float32), (600, 600), interpolation=cv2.INTER_CUBIC
+)
+
+
+def height(x, y, time):
+    return 70 - 12 * time * np.exp(-(x**2 + y**2) / 600)
+
+
+def tissue(camera, time):
+    """The picture and its depths. The texture slides 6 units along x over the clip."""
+    rays, depth = camera.rays(camera.pixel_grid()), np.full((camera.height, camera.width), 70.0)
+    for _ in range(12):
+        x, y, _ = np.moveaxis(camera.centre + rays * depth[..., None], 2, 0)
+        depth = height(x, y, time)
+    colours = cv2.remap(TEXTURE, np.float32(300 + 4 * (x - 6 * time)), np.float32(300 + 4 * y), cv2.INTER_LINEAR)
+    return colours.clip(0, 255).round().astype(np.uint8), depth
+
+
+def tool(n):
+    mask = np.zeros((128, 160), bool)
+    mask[:90, 8 * n : 8 * n + 24] = mask[104:, :30] = True  # the corner is never seen
+    return mask
+
+
+def write_clip(folder, frames=FRAMES):
+    for part in ("images", "images_right", "depth", "masks"):
+        (folder / part).mkdir(parents=True)
+    for n in range(frames):
+        (pixels, depth), name = tissue(EYE, n / (frames - 1)), f"{n:03d}.png"
+        write_png(folder / "images" / name, np.where(tool(n)[..., None], np.uint8(0), pixels))
+        write_png(folder / "images_right" / name, tissue(RIGHT, n / (frames - 1))[0])
+        write_png(folder / "masks" / name, tool(n) * np.uint8(255))
+        depth = (depth.round() * ~tool(n)).astype(np.uint16 if n % 2 else np.uint8)
+        depth[95, 100::9] = np.iinfo(depth.dtype).max if n % 2 else 0  # strays, in the 16-bit maps
+        write_png(folder / "depth" / name, depth)
+    np.save(
+        folder / "poses_bounds.npy", np.tile(np.r_[np.c_[np.eye(3, 4), [128, 160, 140]].ravel(), 0, 99], (frames, 1))
+    )
+    return folder
+
+
+@pytest.fixture(scope="module")
+def clip(tmp_path_factory):
+    return write_clip(tmp_path_factory.mktemp("clip"))
+
+
+@pytest.fixture(scope="module")
+def moving(tmp_path_factory, clip):
+    api.run(clip, workspace=(folder := tmp_path_factory.mktemp("moving")), holdout=8)
+    return folder
+
+
+def test_held_out_frames_follow_the_fields_protocol(moving, tmp_path):
+    scores = api.evaluate(workspace=moving)
+    assert scores["split"]["test"] == ["001", "009"] and scores["psnr"] > 38 and scores["depth_error"] < 0.6
+    api.render(workspace=moving, split="test", output=tmp_path, unseen=True)
+    ours, true, shown = read_photo(tmp_path / "009.png") / 255, tissue(EYE, 9 / 16)[0] / 255, ~tool(9)[..., None]
+    assert scores["views"][1]["psnr"] == pytest.approx(psnr(ours * shown, true * shown), abs=1e-3)
+    assert psnr(ours[:90, 72:96], true[:90, 72:96]) > 28  # behind the tool
+    unseen = read_photo(tmp_path / "unseen" / "009.png")[..., 0] > 0
+    assert unseen[112:, :15].all() and not unseen[:90, 30:130].any()
+
+
+def test_a_moved_camera_between_frames_sees_the_true_surface(moving, tmp_path):
+    frame = {
+        "file_path": "r",
+        "w": 160,
+        "h": 128,
+        "fl_x": 140,
+        "time": 0.72,
+        "transform_matrix": (np.linalg.inv(RIGHT.cam_from_world) * [1, -1, -1, 1]).tolist(),
+    }
+    (tmp_path / "c.json").write_text(json.dumps({"frames": [frame]}))
+    api.render(workspace=moving, cameras=tmp_path / "c.json", output=tmp_path)
+    assert psnr(read_photo(tmp_path / "r.png")[:100, :140] / 255, tissue(RIGHT, 0.72)[0][:100, :140] / 255) > 31
+
+
+def test_gaussians_move_with_the_tissue(moving, tmp_path):
+    first, last = (
+        read_splat(type(tmp_path)(api.export(workspace=moving, time=t, output=tmp_path / f"{t}.ply")["output"]))
+        for t in (0, 1)
+    )
+    middle = np.abs(first[:2]).max(0) < 15
+    assert np.median((last - first)[:2, middle], axis=1) == pytest.approx([6, 0], abs=0.7)
+    x, y, z = trimesh.load_mesh(api.mesh(workspace=moving, time=0.5, output=tmp_path / "a.ply")["output"]).vertices.T
+    assert np.median(np.abs(z - height(x, y, 0.5))) < 0.5
+    assert (
+        api.export(workspace=moving, sequence=True, output=tmp_path / "s.splat")["files"]
+        == len(list(tmp_path.glob("s-*.splat")))
+        == FRAMES
+    )
+    assert api.render(workspace=moving, output=tmp_path / "clean.mp4")["frames"] == FRAMES
+
+
+def test_held_out_frames_shape_nothing_and_a_break_changes_nothing(clip, tmp_path):
+    def interrupt(task, done, total):
+        if (task, done) == ("Training", 9):
+            raise KeyboardInterrupt
+
+    shutil.copytree(clip, tmp_path / "noisy")
+    for part in ("images", "depth"):
+        Image.effect_noise((160, 128), 60).save(tmp_path / "noisy" / part / "009.png")
+    with listening(interrupt), pytest.raises(KeyboardInterrupt):
+        api.run(tmp_path / "noisy", workspace=tmp_path / "b", holdout=8, steps=20)
+    tables = []
+    for source, name in ((clip, "a"), (tmp_path / "noisy", "b")):
+        api.run(source, workspace=tmp_path / name, holdout=8, steps=20)
+        with opened(tmp_path / name) as scene:
+            tables.append(scene.model.table(9 / 16).numpy())
+    assert np.array_equal(*tables)
+
+
+def test_the_right_eye_gives_depth(clip, tmp_path):
+    shutil.copytree(clip, tmp_path / "c", ignore=shutil.ignore_patterns("depth"))
+    api.sfm(tmp_path / "c", workspace=tmp_path / "w")
+    found, true = np.load(tmp_path / "w" / "depths" / "016.npy"), tissue(EYE, 1)[1]
+    assert np.mean(found > 0) > 0.6 and np.median(np.abs(found - true)[found > 0]) < 1
+
+
+def test_the_papers_network_learns(clip, tmp_path):
+    scores = [
+        api.run(clip, workspace=tmp_path, holdout=8, preset="surgical-gaussian", steps=n)["eval"]["psnr"]
+        for n in (0, 30)
+    ]
+    assert scores[1] > scores[0] + 2
+
+
+def test_bad_clips(clip, trained, tmp_path):
+    shutil.copytree(clip, tmp_path / "c")
+    for n in range(FRAMES):
+        write_png(tmp_path / "c" / "masks" / f"{n:03d}.png", ~tool(n) * np.uint8(255))
+    with pytest.raises(SparsesplatError, match="White must mark the tools"):
+        api.sfm(tmp_path / "c", workspace=tmp_path / "w")
+    (tmp_path / "c" / "depth" / "003.png").unlink()
+    with pytest.raises(SparsesplatError, match="17 readable frames, but masks has 17, depth has 16"):
+        api.sfm(tmp_path / "c", workspace=tmp_path / "w")
+    with pytest.raises(SparsesplatError, match="does not move"):
+        api.export(workspace=trained, time=0.5, output=tmp_path / "a.ply")

@@ -1,0 +1,189 @@
+"""Whole runs on the generated scene. The nearest training photo scores 22 dB on its held-out views."""
+
+import json
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+import pytest
+from conftest import QUICK, degrees_between, opened
+from PIL import Image
+
+from sparsesplat import api, synthetic
+from sparsesplat.errors import SparsesplatError
+from sparsesplat.formats.clouds import PointFile, write_cloud
+from sparsesplat.formats.photos import read_photo, with_alpha
+from sparsesplat.formats.splats import read_splat
+from sparsesplat.scores import psnr
+from sparsesplat.stages.store import read_start
+from sparsesplat.workspace import Workspace
+
+GOOD = 32
+
+
+def rerun(folder, views, **options):
+    synthetic.write_dataset(folder / "data", views)
+    (folder / "test.txt").write_text("001\n003\n")
+    return api.run(folder / "data", workspace=folder / "w", test_list=folder / "test.txt", **QUICK | options)
+
+
+def table(workspace):
+    with opened(workspace) as scene:
+        return scene.model.table().numpy()
+
+
+def test_known_cameras_give_good_new_views(trained, views, tmp_path):
+    scores = api.evaluate(workspace=trained)
+    assert scores["psnr"] > GOOD and scores["ssim"] > 0.93
+    assert scores["split"] == {"train": ["000", "002", "004"], "test": ["001", "003"]}
+    api.render(workspace=trained, split="test", output=tmp_path)
+    assert psnr(read_photo(tmp_path / "001.png") / 255, views[1].pixels / 255) == pytest.approx(
+        scores["views"][0]["psnr"], abs=1e-3
+    )
+
+
+def test_stereo_finds_the_true_depths(trained, views):
+    start, camera = read_start(Workspace(trained), upsampled=False), views[2].camera
+    points = start.frame.world(start.cloud.points[start.cloud.kinds == 0])
+    points = points[camera.contains(*camera.project(points))]
+    assert np.median(np.abs(synthetic.trace(camera.centre, points - camera.centre)[0] - 1)) < 0.003
+
+
+def test_held_out_noise_changes_nothing_and_neither_do_the_threads(trained, views, tmp_path):
+    noise = np.random.default_rng(0).integers(0, 256, views[0].pixels.shape, np.uint8)
+    rerun(tmp_path, [replace(view, pixels=noise) if n % 2 else view for n, view in enumerate(views)], threads=1)
+    assert np.array_equal(table(tmp_path / "w"), table(trained))
+
+
+def test_another_seed_gives_another_model(workspace, trained):
+    api.train(workspace=workspace, seed=1, **QUICK)
+    assert not np.array_equal(table(workspace), table(trained))
+
+
+def test_photos_alone(shoot, views, tmp_path):
+    for name, part in (("000", "in"), ("002", "in"), ("004", "in"), ("001", "new")):
+        (tmp_path / part).mkdir(exist_ok=True)
+        (tmp_path / part / f"{name}.png").write_bytes((shoot / "images" / f"{name}.png").read_bytes())
+    result = api.run(tmp_path / "in", workspace=tmp_path / "w", **QUICK)
+    assert result["sfm"]["placed"] == 3 and "eval" not in result and Path(result["report"]["output"]).is_file()
+    with opened(tmp_path / "w") as scene:
+        first, _, last = scene.training.values()
+    assert (
+        degrees_between(last.rotation @ first.rotation.T, views[4].camera.rotation @ views[0].camera.rotation.T) < 0.3
+    )
+    assert first.fx == pytest.approx(240, rel=0.03)
+    assert abs(first.rotation[0, 1]) < 0.03 and first.rotation[1, 1] > 0.8  # level, with down as +y
+    with pytest.raises(SparsesplatError, match="No photos are held out"):
+        api.evaluate(workspace=tmp_path / "w")
+    scores = api.evaluate(workspace=tmp_path / "w", photos=tmp_path / "new")
+    assert scores["psnr"] > GOOD - 1 and "frozen" in scores["poses"]
+    Image.effect_noise((240, 180), 60).save(tmp_path / "new" / "cat.png")
+    with pytest.raises(SparsesplatError, match=r"Could not place cat\.png"):
+        api.evaluate(workspace=tmp_path / "w", photos=tmp_path / "new")
+
+
+def test_map_coordinates_cost_no_quality(views, trained, tmp_path):
+    origin = np.array([636_000.0, 4_849_000, 120])
+    moved = [replace(v, camera=v.camera.placed(v.camera.rotation, origin + 10 * v.camera.centre)) for v in views]
+    assert rerun(tmp_path, moved)["eval"]["psnr"] == pytest.approx(api.evaluate(workspace=trained)["psnr"], abs=0.7)
+    offset = api.export(workspace=tmp_path / "w", output=tmp_path / "a.ply")["offset"]
+    assert np.linalg.norm(np.median(read_splat(tmp_path / "a.ply")[:3], axis=1) + offset - origin) < 20
+
+
+def test_exposure_is_evened_out(views, tmp_path):
+    gains = [0.8, 1, 1, 1, 1.25]
+    dim = [
+        replace(v, pixels=(v.pixels * 0.75 * gain).round().astype(np.uint8))
+        for v, gain in zip(views, gains, strict=True)
+    ]
+    assert rerun(tmp_path, dim)["eval"]["psnr"] > GOOD
+    assert read_start(Workspace(tmp_path / "w"), False).gains[:, 1] == pytest.approx([1.25, 1, 0.8], abs=0.02)
+
+
+def test_a_cut_out_object_leaves_empty_space_and_no_dark_fringe(views, tmp_path):
+    def cut_out(view):
+        things = synthetic.trace(view.camera.centre, view.camera.rays(view.camera.pixel_grid()).reshape(-1, 3))[1]
+        return replace(view, pixels=with_alpha(view.pixels, (things.reshape(180, 240) > 1) * np.uint8(255)))
+
+    cut = list(map(cut_out, views))
+    assert rerun(tmp_path, cut, background="white")["eval"]["psnr"] > 26
+    with opened(tmp_path / "w") as scene:
+        assert scene.model.render(cut[1].camera).alpha[cut[1].alpha == 0].mean() < 0.02
+
+
+@pytest.mark.parametrize(
+    ("start", "training", "least"),
+    [
+        ({"method": "none"}, {"steps": 200}, 25),
+        ({}, {"preset": "eap-gs", "steps": 200}, 25),
+        ({}, {"preset": "best", "steps": 160}, GOOD),
+        ({}, {"preset": "gvkf", "steps": 60}, 29),
+        ({"method": "none"}, {"model": "gvkf", "steps": 200}, 24),
+    ],
+)
+def test_other_starts_and_presets(workspace, start, training, least):
+    if start:
+        api.densify(workspace=workspace, **start)
+    result = api.train(workspace=workspace, **training)
+    densified = json.loads((workspace / "densify.json").read_text())["result"]
+    assert result["steps"] == training["steps"] and api.evaluate(workspace=workspace)["psnr"] > least
+    if start:
+        assert densified["method"] == "none" and result["gaussians"] > 3 * densified["points"]
+    if training.get("preset") == "eap-gs":
+        assert densified["method"] == "apa" and densified["points"] > 3 * densified["coarse_points"]
+
+
+def test_voxels_match_plain_splats_in_a_fraction_of_the_bytes(workspace):
+    plain, score = api.train(workspace=workspace, **QUICK), api.evaluate(workspace=workspace)["psnr"]
+    voxels = api.train(workspace=workspace, model="gvkf", **QUICK)
+    assert api.evaluate(workspace=workspace)["psnr"] > score - 1
+    assert Path(voxels["model"]).stat().st_size < 16 * plain["gaussians"]
+
+
+def test_the_users_own_cloud(workspace, views, tmp_path, notes):
+    camera = views[2].camera
+    points = camera.unproject(camera.pixel_grid(), synthetic.depths(camera))[::3, ::3].reshape(-1, 3)
+    write_cloud(tmp_path / "own.ply", PointFile(points))
+    assert api.densify(workspace=workspace, points=tmp_path / "own.ply")["points"] == len(points)
+    assert "has no colours" in notes.text
+    write_cloud(tmp_path / "elsewhere.ply", PointFile(points + 500))
+    with pytest.raises(SparsesplatError, match="fall inside a training photo"):
+        api.densify(workspace=workspace, points=tmp_path / "elsewhere.ply")
+
+
+def test_training_starts_from_the_upsampled_cloud(workspace):
+    count = api.densify(workspace=workspace, method="none")["points"]
+    assert api.upsample(workspace=workspace, ratio=2.5)["points"] == round(2.5 * count)
+    assert api.train(workspace=workspace, steps=0)["gaussians"] == round(2.5 * count)
+
+
+@pytest.mark.parametrize("kind", ["metric", "relative", "inverse"])
+def test_supplied_depth(shoot, views, tmp_path, notes, kind):
+    (tmp_path / "depth").mkdir()
+    for n, view in enumerate(views):
+        true = synthetic.depths(view.camera)
+        if kind == "metric":
+            Image.fromarray((1000 * true).astype(np.uint16)).save(tmp_path / "depth" / f"{view.name}.png")
+        else:
+            np.save(
+                tmp_path / "depth" / f"{view.name}.npy", (2 + n) * true ** (1 if kind == "relative" else -1) + 3 * n + 1
+            )
+    api.run(shoot, depths=tmp_path / "depth", method="depth", workspace=tmp_path / "w", **QUICK)
+    assert f"depth is {kind}" in notes.text
+    with opened(tmp_path / "w") as scene:
+        assert np.nanmedian(np.abs(scene.model.depths(views[1].camera) / synthetic.depths(views[1].camera) - 1)) < 0.006
+
+
+def test_masks_choose_what_is_scored(workspace, views, tmp_path):
+    mask = np.zeros((180, 240), bool)
+    mask[40:90, 50:200] = True
+    for name in ("001", "003"):
+        Image.fromarray(mask).save(tmp_path / f"{name}.png")
+    (tmp_path / "masks").mkdir()
+    for path in tmp_path.glob("*.png"):
+        path.rename(tmp_path / "masks" / path.name)
+    with opened(workspace) as scene:
+        expected = psnr(scene.model.render(views[1].camera).pixels()[mask] / 255, views[1].pixels[mask] / 255)
+    assert api.evaluate(workspace=workspace, masks=tmp_path / "masks")["views"][0]["psnr"] == pytest.approx(
+        expected, abs=1e-3
+    )

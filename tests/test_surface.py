@@ -1,0 +1,168 @@
+"""The opacity field against its closed form, and meshes against true surfaces."""
+
+from dataclasses import replace
+
+import numpy as np
+import pytest
+import torch
+import trimesh
+from conftest import QUICK
+from scipy.spatial.transform import Rotation
+from scipy.special import expit
+from test_raster import CAMERA, STRAIGHT, random_table
+from test_upsampling import sphere
+
+from sparsesplat import api, synthetic
+from sparsesplat.camera import Camera, View
+from sparsesplat.errors import SparsesplatError
+from sparsesplat.flight import ring
+from sparsesplat.formats.photos import read_photo
+from sparsesplat.gaussians import make_table
+from sparsesplat.gvkf import losses
+from sparsesplat.settings import MeshSettings
+from sparsesplat.surface.field import Field, signed_distance
+from sparsesplat.surface.mesh import extract
+
+
+def blobs(means, scales, opacity=0.9, wxyz=(1, 0, 0, 0)):
+    ones = np.ones((len(means), 1))
+    return make_table(
+        np.array(means, float), ones * np.broadcast_to(scales, 3), ones * wxyz, ones[:, 0] * opacity, ones * [1, 0.5, 0]
+    )
+
+
+def plain_kernels(table, camera, points):
+    """(points, Gaussians): each 1-D kernel's peak as a share of the way to the point, its width and its alpha."""
+    blur = 0.3 * (camera.project(table[:3].T)[1] / camera.fx) ** 2
+    whiten = (
+        Rotation.from_quat(table[6:10].T, scalar_first=True).as_matrix().mT
+        / np.sqrt(np.exp(2 * table[3:6]) + blur).T[..., None]
+    )
+    starts, rays = (
+        np.einsum("gij,gj->gi", whiten, camera.centre - table[:3].T),
+        np.einsum("gij,pj->pgi", whiten, points - camera.centre),
+    )
+    peaks = -(starts * rays).sum(2) / (rays * rays).sum(2)
+    return (
+        peaks,
+        1 / np.linalg.norm(rays, axis=2),
+        expit(table[10]) * np.exp(-0.5 * np.square(starts + peaks[..., None] * rays).sum(2)),
+    )
+
+
+def test_one_gaussian_has_the_closed_form():
+    field = Field(blobs([[0, 0, 2]], 0.2, 0.8), replace(STRAIGHT, fx=600, fy=600))
+    found = field.opacity(np.array([[0, 0, z] for z in (1, 1.6, 1.8, 2, 5, -1)]))
+    assert found[:5] == pytest.approx(0.8 * np.exp([-12.5, -2, -0.5, 0, 0]), abs=1e-3) and np.isnan(found[5])
+    assert field.median_depth()[24, 35] == pytest.approx(2, abs=1e-3)
+    assert signed_distance(np.array([0.4, 0.4626, 0.5])) == pytest.approx([0.255, 0, -0.15], abs=1e-3)
+
+
+def test_the_kernels_match_a_plain_product():
+    table = random_table(0, 1500, 0, size=0.04).numpy()
+    table = np.ascontiguousarray(table[:, CAMERA.project(table[:3].T)[1] > 1.2])
+    pixels, rng = CAMERA.pixel_grid().reshape(-1, 2), np.random.default_rng(0)
+    points = CAMERA.unproject(pixels, depths := rng.uniform(1, 4, len(pixels)))
+    peaks, widths, alphas = plain_kernels(table, CAMERA, points)
+    held = (alphas * np.exp(-0.5 * (np.minimum(1 - peaks, 0) / widths) ** 2)).clip(max=0.99)
+    assert np.abs(Field(table, CAMERA).opacity(points) - (1 - np.prod(1 - held * (held > 1 / 255), 1))).mean() < 1e-3
+    order = np.argsort(peaks, 1)
+    passed = np.cumprod(1 - np.take_along_axis(alphas * (alphas > 1 / 255), order, 1), 1) <= 0.5
+    expected = np.where(passed[:, -1], np.sort(peaks, 1)[np.arange(len(peaks)), passed.argmax(1)] * depths, np.nan)
+    assert np.isclose(Field(table, CAMERA).median_depth().ravel(), expected, 1e-3, equal_nan=True).mean() > 0.99
+
+
+def test_the_papers_losses_have_known_values():
+    x, y = np.meshgrid(*[np.linspace(-1.5, 1.5, 60)] * 2)
+    wall = np.c_[x.ravel(), y.ravel(), np.full(x.size, 2.0)]
+    flat, tilted = (
+        torch.from_numpy(blobs(wall, (0.06, 0.06, 1e-3), wxyz=q))
+        for q in ((1, 0, 0, 0), (np.cos(0.3), np.sin(0.3), 0, 0))
+    )
+    assert losses.normal_error(flat, STRAIGHT).mean() < 1e-3 and losses.distortion(flat, STRAIGHT).abs().max() < 1e-8
+    assert losses.normal_error(tilted, STRAIGHT).mean() == pytest.approx(1 - np.cos(0.6), abs=0.01)
+    layers = torch.from_numpy(np.c_[blobs([[0, 0, 1]], 9, 1 / 3), blobs([[0, 0, 2]], 9, 0.5)])  # of equal weight
+    assert losses.distortion(layers, STRAIGHT)[24, 35] == pytest.approx((0.25 * 0.04 * 20 / 19.96) ** 2, rel=0.01)
+
+
+@pytest.mark.parametrize("method", ["fusion", "field"])
+def test_a_ball_of_gaussians_gives_a_ball_that_faces_out(method):
+    table, lens = blobs(0.3 * sphere(9000), 0.006), Camera(150, 150, 200, 200, 75, 75, np.eye(4))
+    mesh = extract(
+        table,
+        [View("", camera, np.full((150, 150, 3), 99, np.uint8)) for camera in ring(lens)[::2]],
+        MeshSettings(method=method),
+    )
+    assert np.abs(np.linalg.norm(mesh.vertices, axis=1) - 0.3).mean() < 0.01 and mesh.area > 0.7 * 4 * np.pi * 0.09
+    assert np.mean(np.sum(mesh.face_normals * mesh.triangles_center, 1) > 0) > 0.999 and mesh.is_winding_consistent
+    assert mesh.body_count <= 2 and (mesh.visual.vertex_colors[:, :3] == 99).all()
+
+
+def test_the_scenes_mesh_lies_on_its_true_surface(trained, views, tmp_path):
+    api.mesh(workspace=trained, output=tmp_path / "a.ply")
+    mesh, camera = trimesh.load_mesh(tmp_path / "a.ply"), views[2].camera
+    shares = synthetic.trace(camera.centre, mesh.vertices - camera.centre)[0]
+    assert np.median(np.abs(shares - 1)) < 0.002 and np.mean(shares > 1.02) < 0.02 and mesh.area > 12
+    pixels, depths = camera.project(mesh.vertices)
+    shown = camera.contains(pixels, depths) & (np.abs(shares - 1) < 0.01)
+    assert (
+        np.abs(
+            mesh.visual.vertex_colors[shown, :3].astype(int) - views[2].pixels[tuple(pixels[shown].astype(int).T[::-1])]
+        ).mean()
+        < 4
+    )
+
+
+@pytest.mark.parametrize("suffix", [".obj", ".glb", ".stl"])
+def test_formats_and_the_face_budget(trained, tmp_path, suffix):
+    api.mesh(workspace=trained, output=tmp_path / f"a{suffix}", resolution=60, faces=3000)
+    mesh = trimesh.load_mesh(tmp_path / f"a{suffix}")
+    assert 2500 < len(mesh.faces) <= 3000 and mesh.bounds[1, 1:] == pytest.approx(
+        [synthetic.FLOOR, synthetic.WALL], abs=0.25
+    )
+
+
+@pytest.mark.parametrize("factor", [0.01, 100])
+def test_a_scaled_scene_gives_the_same_mesh_scaled(trained, views, shoot, tmp_path, factor):
+    synthetic.write_dataset(
+        tmp_path / "d", [replace(v, camera=v.camera.placed(v.camera.rotation, factor * v.camera.centre)) for v in views]
+    )
+    api.run(tmp_path / "d", workspace=tmp_path / "w", test_list=shoot / "test.txt", **QUICK)
+    plain, scaled = (
+        trimesh.load_mesh(api.mesh(workspace=w, output=tmp_path / "a.ply", resolution=80)["output"])
+        for w in (trained, tmp_path / "w")
+    )
+    assert scaled.area / factor**2 == pytest.approx(plain.area, rel=0.03)
+    assert scaled.centroid / factor == pytest.approx(plain.centroid, abs=0.03)
+
+
+def test_no_surface_and_too_fine_a_grid_write_nothing(trained, views, tmp_path, monkeypatch):
+    with pytest.raises(SparsesplatError, match="No surface"):
+        extract(blobs([[0, 0, 0]], 0.1, 0.1), views, MeshSettings())
+    monkeypatch.setattr("sparsesplat.surface.grid.MAX_GRID_SAMPLES", 10_000)
+    for resolution in (100, 100_000):
+        with pytest.raises(SparsesplatError, match="--resolution"):
+            api.mesh(workspace=trained, output=tmp_path / "a.ply", resolution=resolution)
+    assert not list(tmp_path.iterdir())
+
+
+def test_depth_normal_and_unseen_maps(trained, views, tmp_path):
+    synthetic.write_dataset(tmp_path / "d", [replace(views[1], camera=views[1].camera.padded(80, 0))])
+    api.render(
+        workspace=trained,
+        cameras=tmp_path / "d" / "transforms.json",
+        output=tmp_path,
+        depth=True,
+        normals=True,
+        unseen=True,
+    )
+    assert (
+        np.median(np.abs(np.load(tmp_path / "depth" / "001.npy")[:, 80:-80] / synthetic.depths(views[1].camera) - 1))
+        < 0.01
+    )
+    normal = (read_photo(tmp_path / "normals" / "001.png")[160:175, 140:260] / 127.5 - 1).mean((0, 1))
+    assert normal / np.linalg.norm(normal) == pytest.approx(
+        views[1].camera.rotation @ [0, -1, 0] * [1, -1, -1], abs=0.25
+    )
+    unseen = read_photo(tmp_path / "unseen" / "001.png")[..., 0] > 0
+    assert unseen[:, 120:-120].mean() < 0.03 and unseen[:, :15].mean() > 0.7
