@@ -34,7 +34,7 @@ HELP = {
     "export.output": "A .ply, .compressed.ply, .splat, .spz, .sog, .glb or .html file.",
     "mesh.output": "A .ply, .obj, .glb or .stl file.",
     "mesh.method": "stereo matches the splat's surface with the photos; fusion and field use the splat alone.",
-    "resolution": "Cells across a photo's longer side. By default two for every three pixels, up to 600.",
+    "resolution": "Cells across a photo's longer side. By default two for every three pixels, or fewer with many.",
     "faces": "Decimate to at most this many faces.",
     "splat": "Another program's .ply, .splat, .spz, .sog or .glb file, in place of the workspace's model.",
     "crop": "Keep the Gaussians inside this box of the written frame: x,y,z,x,y,z.",

@@ -9,6 +9,7 @@ import numpy as np
 from sparsesplat.camera import View
 from sparsesplat.survey import Tracks
 
+SHEEN = 0.17  # shiny surfaces make photos differ by up to this, so smaller differences are left to the model
 PRIOR = 1.0  # each photo counts as this many sightings in favour of leaving it alone
 
 
@@ -23,7 +24,8 @@ def exposure_gains(views: list[View], tracks: Tracks) -> np.ndarray:
         if len(ratios := ratios[np.isfinite(ratios).all(1)]):
             system[np.ix_([a, b], [a, b])] += len(ratios) * np.array([[1, -1], [-1, 1]])
             wanted[[a, b]] += len(ratios) * np.outer([1, -1], np.median(ratios, axis=0))
-    return np.exp(np.linalg.solve(system, wanted))
+    logs = np.linalg.solve(system, wanted)
+    return np.exp(logs * (np.abs(logs).max() > SHEEN))
 
 
 def _log_colours(view: View, pixels: np.ndarray) -> np.ndarray:

@@ -108,6 +108,7 @@ def test_large_photos_are_reduced_and_exif_gives_the_focal_length(tmp_path, note
     assert "3024x4032 to 768x1024" in notes.text
 
 
+@pytest.mark.filterwarnings("ignore::PIL.Image.DecompressionBombWarning")
 def test_photos_past_the_limit_and_spheres_are_refused(tmp_path, notes):
     Image.new("1", (17_000, 16_000)).save(tmp_path / "huge.png")
     with pytest.raises(UnreadablePhoto, match="more than 260 megapixels"):

@@ -146,13 +146,14 @@ def test_the_users_own_cloud(workspace, views, tmp_path, notes):
     write_cloud(tmp_path / "own.ply", PointFile(points))
     assert api.densify(workspace=workspace, points=tmp_path / "own.ply")["points"] == len(points)
     assert "has no colours" in notes.text
-    write_cloud(tmp_path / "elsewhere.ply", PointFile(points + 500))
+    write_cloud(tmp_path / "elsewhere.ply", PointFile(points - 500))
     with pytest.raises(SparsesplatError, match="fall inside a training photo"):
         api.densify(workspace=workspace, points=tmp_path / "elsewhere.ply")
 
 
 def test_training_starts_from_the_upsampled_cloud(workspace):
-    count = api.densify(workspace=workspace, method="none")["points"]
+    api.densify(workspace=workspace, method="none")
+    count = len(np.unique(read_start(Workspace(workspace), upsampled=False).cloud.points, axis=0))
     assert api.upsample(workspace=workspace, ratio=2.5)["points"] == round(2.5 * count)
     assert api.train(workspace=workspace, steps=0)["gaussians"] == round(2.5 * count)
 

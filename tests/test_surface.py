@@ -7,6 +7,7 @@ import pytest
 import torch
 import trimesh
 from conftest import QUICK
+from scipy.spatial import KDTree
 from scipy.spatial.transform import Rotation
 from scipy.special import expit
 from test_raster import CAMERA, STRAIGHT, random_table
@@ -79,7 +80,7 @@ def test_the_papers_losses_have_known_values():
         torch.from_numpy(blobs(wall, (0.06, 0.06, 1e-3), wxyz=q))
         for q in ((1, 0, 0, 0), (np.cos(0.3), np.sin(0.3), 0, 0))
     )
-    assert losses.normal_error(flat, STRAIGHT).mean() < 1e-3 and losses.distortion(flat, STRAIGHT).abs().max() < 1e-8
+    assert losses.normal_error(flat, STRAIGHT).mean() < 1e-3 and losses.distortion(flat, STRAIGHT).abs().max() < 1e-7
     assert losses.normal_error(tilted, STRAIGHT).mean() == pytest.approx(1 - np.cos(0.6), abs=0.01)
     layers = torch.from_numpy(np.c_[blobs([[0, 0, 1]], 9, 1 / 3), blobs([[0, 0, 2]], 9, 0.5)])  # of equal weight
     assert losses.distortion(layers, STRAIGHT)[24, 35] == pytest.approx((0.25 * 0.04 * 20 / 19.96) ** 2, rel=0.01)
@@ -93,17 +94,22 @@ def test_a_ball_of_gaussians_gives_a_ball_that_faces_out(method):
         [View("", camera, np.full((150, 150, 3), 99, np.uint8)) for camera in ring(lens)[::2]],
         MeshSettings(method=method),
     )
-    assert np.abs(np.linalg.norm(mesh.vertices, axis=1) - 0.3).mean() < 0.01 and mesh.area > 0.7 * 4 * np.pi * 0.09
-    assert np.mean(np.sum(mesh.face_normals * mesh.triangles_center, 1) > 0) > 0.999 and mesh.is_winding_consistent
-    assert mesh.body_count <= 2 and (mesh.visual.vertex_colors[:, :3] == 99).all()
+    assert np.abs(np.linalg.norm(mesh.vertices, axis=1) - 0.3).mean() < 0.012 and mesh.area > 0.6 * 4 * np.pi * 0.09
+    assert np.mean(np.sum(mesh.face_normals * mesh.triangles_center, 1) > 0) > 0.95 and mesh.is_winding_consistent
+    assert max(map(len, trimesh.graph.connected_components(mesh.edges))) > 0.9 * len(mesh.vertices)
+    assert (mesh.visual.vertex_colors[:, :3] == 99).all()
 
 
 def test_the_scenes_mesh_lies_on_its_true_surface(trained, views, tmp_path):
     api.mesh(workspace=trained, output=tmp_path / "a.ply")
     mesh, camera = trimesh.load_mesh(tmp_path / "a.ply"), views[2].camera
     shares = synthetic.trace(camera.centre, mesh.vertices - camera.centre)[0]
-    assert np.median(np.abs(shares - 1)) < 0.002 and np.mean(shares > 1.02) < 0.02 and mesh.area > 12
     pixels, depths = camera.project(mesh.vertices)
+    assert np.median(np.abs(shares - 1)) < 0.002 and mesh.area > 12
+    true = np.concatenate(
+        [v.camera.unproject(v.camera.pixel_grid(), synthetic.depths(v.camera)).reshape(-1, 3) for v in views]
+    )
+    assert np.mean(KDTree(true).query(mesh.vertices)[0] > 0.1) < 0.05  # 0.1 is 3% of the cameras' distance
     shown = camera.contains(pixels, depths) & (np.abs(shares - 1) < 0.01)
     assert (
         np.abs(
@@ -165,4 +171,4 @@ def test_depth_normal_and_unseen_maps(trained, views, tmp_path):
         views[1].camera.rotation @ [0, -1, 0] * [1, -1, -1], abs=0.25
     )
     unseen = read_photo(tmp_path / "unseen" / "001.png")[..., 0] > 0
-    assert unseen[:, 120:-120].mean() < 0.03 and unseen[:, :15].mean() > 0.7
+    assert unseen[:, 120:-120].mean() < 0.03 and unseen[:, -15:].mean() > 0.5

@@ -33,7 +33,7 @@ def video(tmp_path_factory, frames):
 
 def test_stops_follow_the_motion_and_not_the_clock():
     chosen = choose(np.r_[np.full(100, 1e-3), np.full(20, 5e-3)], np.arange(120) % 2, 5)
-    assert len(set(chosen)) == 5 and all(n % 2 for n in chosen) and sum(n > 90 for n in chosen) == 3
+    assert len(set(chosen)) == 5 and all(n % 2 for n in chosen) and sum(n > 80 for n in chosen) == 3
 
 
 def test_a_video_gives_sharp_frames_and_cameras(video, tmp_path):

@@ -1,5 +1,6 @@
 """COLMAP's models to and from our own types. Image and camera ids are positions in a list of shots, plus one."""
 
+import tempfile
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -74,10 +75,37 @@ def write(folder: Path, shots: list[Shot], tracks: Tracks, colours: np.ndarray) 
     model.write_binary(folder)
 
 
+def _without_points(folder: Path) -> Any:
+    """COLMAP's binary reader never checks for the end of a file, so the lengths are checked first."""
+    suffix = ".bin" if (folder / "images.bin").exists() else ".txt"
+    with tempfile.TemporaryDirectory() as copy:
+        for path in (folder / f"{name}{suffix}" for name in ("cameras", "images", "rigs", "frames")):
+            if path.exists():
+                data = path.read_bytes()
+                if suffix == ".bin" and not _is_whole(path.stem, data):
+                    raise ValueError(f"{path.name} is cut off")
+                Path(copy, path.name).write_bytes(data)
+        Path(copy, f"points3D{suffix}").write_bytes(bytes(8 * (suffix == ".bin")))
+        return pycolmap.Reconstruction(copy)
+
+
+def _is_whole(name: str, data: bytes) -> bool:
+    count, at = int.from_bytes(data[:8], "little"), 8
+    if name != "images" or 73 * count > len(data):
+        return 8 + count * {"cameras": 48, "images": 73, "rigs": 8, "frames": 68}[name] <= len(data)
+    for _ in range(count):  # an id, a pose and a camera; a name that ends in a zero; then the keypoints
+        if not (at := data.find(0, at + 64) + 1):
+            return False
+        at += 8 + 24 * int.from_bytes(data[at : at + 8], "little")
+        if at > len(data):
+            return False
+    return True
+
+
 def read(folder: Path) -> list[tuple[str, Lens, np.ndarray]]:
     """Each placed image's name, lens and pose."""
     try:
-        model = pycolmap.Reconstruction(folder)
+        model = _without_points(folder)
         images = [model.image(number) for number in model.reg_image_ids()]
         names = {image.image_id: image.name for image in images}
     except (ValueError, RuntimeError, IndexError, MemoryError) as error:

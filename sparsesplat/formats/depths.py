@@ -15,7 +15,7 @@ def read_depth(path: Path, size: tuple[int, int]) -> np.ndarray:
     try:
         is_array = path.suffix.lower() == ".npy"
         values = np.load(path, "r") if is_array else cv2.imdecode(np.fromfile(path, np.uint8), cv2.IMREAD_UNCHANGED)
-        values = np.squeeze(values).astype(np.float32)
+        values = np.asarray(values if np.ndim(values) == 2 else np.squeeze(values), np.float32)
     except (OSError, ValueError, TypeError, EOFError, cv2.error):
         values = np.empty(0)
     if values.ndim == 3 and values.shape[2] in (3, 4):

@@ -58,7 +58,7 @@ def _checked(lens: Lens, where: str) -> Lens:
 def read_transforms(source: Source, path: Path, usual_size: tuple[int, int] | None = None) -> list[Shot]:
     """Every frame. One with no stated size takes its picture's, or else `usual_size`."""
     content, frames = read_frames(path)
-    shots = []
+    shots, loose = [], []
     for number, frame in enumerate(frames):
         written = str(frame.get("file_path", f"{number:05d}")).replace("\\", "/")
         where, picture = f"{path}, frame {written}", source.resolve(path, written)
@@ -80,6 +80,10 @@ def read_transforms(source: Source, path: Path, usual_size: tuple[int, int] | No
             for key in ("mask_path", "depth_file_path")
         )
         shots.append(Shot("", picture or path.parent / written, lens, pose, mask, depth, role))
+        if picture and PurePosixPath(written).name not in (picture.name, picture.stem):
+            loose.append(f"{picture.name} for {written}")
+    if loose:
+        log.info("Some pictures are not named as %s says. Using %s.", path.name, listed(loose, 3))
     return shots
 
 

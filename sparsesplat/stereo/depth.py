@@ -27,7 +27,7 @@ class Tuning(NamedTuple):
 
 START = Tuning()
 # For cells of one pixel, where noise counts for more and a splat is there to catch the gross errors.
-SURFACE = Tuning(Costs(likeness=20.0, smoothness=0.012), (8, 6, 5), 0.7, 0.3, 1.5)
+SURFACE = Tuning(Costs(likeness=20.0, smoothness=0.012), (6, 4, 3), 0.7, 0.3, 1.5)
 
 
 def _window() -> np.ndarray:

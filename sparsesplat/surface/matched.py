@@ -8,6 +8,7 @@ import numpy as np
 
 from sparsesplat.camera import View
 from sparsesplat.stereo import measure
+from sparsesplat.stereo.backdrop import spread
 from sparsesplat.stereo.depth import SURFACE
 from sparsesplat.stereo.maps import DepthMap
 from sparsesplat.stereo.supplied import over
@@ -18,6 +19,7 @@ SEEDS = 12  # pixels between the splat's depths that start the search
 HOLE = 25  # pixels; the splat fills only holes wider than this, since narrow ones are the edges of things
 SMOOTH = 0.004, 3  # the share of depth, and the pixels, over which noise is averaged
 DOUBT, AROUND = 1.4, 15  # a match is chance if no depth of the splat within these pixels is within this factor
+ROUGH = 0.01  # of depth
 AGREE = 0.005  # of depth
 
 
@@ -47,6 +49,18 @@ def _merged(depth: DepthMap, splat: Sight, others: list[Sight]) -> Sight:
     trusted = depth.trusted & (nearest * depth.inverse < DOUBT) & (furthest * depth.inverse > 1 / DOUBT)
     holes = cv2.morphologyEx((~trusted).astype(np.uint8), cv2.MORPH_OPEN, np.ones((HOLE, HOLE), np.uint8)) > 0
     logs = np.where(trusted, -np.log(depth.inverse), np.where(holes & shared.reshape(own.shape), np.log(own), -30))
-    logs = logs.astype(np.float32)
+    logs = _patched(logs.astype(np.float32))
     logs = np.where(logs > -30, logs, cv2.dilate(logs, None))  # the grid's cells lose a rim round every hole
     return Sight(camera, np.where(logs > -30, np.exp(cv2.bilateralFilter(logs, -1, *SMOOTH)), np.nan))
+
+
+def _patched(logs: np.ndarray) -> np.ndarray:
+    """Close each hole whose rim lies on one smooth surface. `logs` are of depth, and -30 in the holes."""
+    known = logs > -30
+    smooth = spread(np.dstack([logs, logs]), known)[..., 0]
+    count, labels = cv2.connectedComponents(cv2.dilate((~known).astype(np.uint8), None))
+    rim = known & (labels > 0)
+    rough = np.abs(logs - cv2.blur(smooth, (9, 9)))[rim] > ROUGH
+    even = np.bincount(labels[rim], rough, count) < 0.1 * np.bincount(labels[rim], minlength=count)
+    even[np.r_[labels[[0, -1]].ravel(), labels[:, [0, -1]].ravel()]] = False
+    return np.where(~known & even[labels], smooth, logs)

@@ -1,5 +1,6 @@
 """A coloured mesh of what the cameras saw. All lengths are in the local frame."""
 
+import cv2
 import numpy as np
 from scipy import sparse
 from trimesh import Trimesh
@@ -13,10 +14,11 @@ from sparsesplat.surface.grid import Grid
 from sparsesplat.surface.maps import Sight
 from sparsesplat.surface.matched import matched
 
-PIXELS_A_CELL, FINEST = 1.5, 600  # for the default resolution
+PIXELS_A_CELL, COARSEST, DEPTHS = 1.5, 200, 750_000  # by default, about this many depths are found in all
 BAND = 3.0  # cells on each side of the surface in which distance is measured
 GRAZING = 0.3  # the cosine below which a camera does not count as seeing a face
-SEEN = 1.0  # cells from a camera's surface
+PINHOLE = 40  # faces; a hole this small is noise, and is closed again
+SEEN = 2.0  # cells from a camera's surface
 SMALL_PIECE, FEWEST_FACES = 5e-5, 20  # a share of all the faces, and a number
 _NOTHING = "No surface was found. Try a higher --resolution or another --method, or train for more --steps."
 
@@ -25,19 +27,18 @@ def extract(table: np.ndarray, views: list[View], settings: MeshSettings) -> Tri
     """The views give the colours, and their transparent parts are left out."""
     cameras = [view.camera for view in views]
     side = float(np.median([max(camera.width, camera.height) for camera in cameras]))
-    resolution = settings.resolution or min(side / PIXELS_A_CELL, FINEST)
+    pixels = float(np.median([view.alpha.size for view in views]))
+    affordable = max(side / PIXELS_A_CELL * np.sqrt(DEPTHS / (len(views) * pixels)), COARSEST)
+    resolution = settings.resolution or min(side / PIXELS_A_CELL, affordable)
     if resolution > 4 * side:
         raise SparsesplatError(
             f"Photos {side:.0f} pixels wide hold no more detail than --resolution {4 * side:.0f}. Lower it."
         )
     sights = [
-        Sight(view.camera, np.where(view.alpha > 127, Field(table, view.camera).median_depth(), np.nan))
-        for view in track("Finding depths", views, len(views))
+        _sight(table, view, round(PIXELS_A_CELL * resolution)) for view in track("Finding depths", views, len(views))
     ]
     if settings.method == "stereo" and len(views) > 1:
-        sights = matched(
-            sights, views, np.median([view.alpha.size for view in views]) * (PIXELS_A_CELL * resolution / side) ** 2
-        )
+        sights = matched(sights, views, pixels * (PIXELS_A_CELL * resolution / side) ** 2)
     surfaces = [_surface_points(sight, int(np.ceil(resolution / max(sight.depth.shape) - 0.1))) for sight in sights]
     distance = np.median([np.median(s.depth[np.isfinite(s.depth)]) for s in sights if np.isfinite(s.depth).any()] or 1)
     grid = Grid(surfaces, float(distance * side / np.median([camera.fx for camera in cameras]) / resolution))
@@ -48,7 +49,8 @@ def extract(table: np.ndarray, views: list[View], settings: MeshSettings) -> Tri
     vertices, sizes, faces = grid.zero_level(distances)
     if not len(faces):
         raise SparsesplatError(_NOTHING)
-    faces = _large_pieces(faces[_seen(vertices, sizes, faces, sights)], len(vertices))
+    faces = faces[_seen(vertices, sizes, faces, sights)]
+    faces = faces[_piece_sizes(faces, len(vertices)) >= max(SMALL_PIECE * len(faces), FEWEST_FACES)]
     used, faces = np.unique(faces, return_inverse=True)
     mesh = Trimesh(vertices[used], faces.reshape(-1, 3), process=False)
     if settings.faces and len(mesh.faces) > settings.faces:
@@ -56,6 +58,12 @@ def extract(table: np.ndarray, views: list[View], settings: MeshSettings) -> Tri
     if not len(mesh.faces):
         raise SparsesplatError(_NOTHING)
     return Trimesh(mesh.vertices, mesh.faces, vertex_colors=_colours(mesh.vertices, sights, views), process=False)
+
+
+def _sight(table: np.ndarray, view: View, side: int) -> Sight:
+    camera = view.camera.within(side)
+    shown = cv2.resize(view.alpha, (camera.width, camera.height), interpolation=cv2.INTER_AREA) > 127
+    return Sight(camera, np.where(shown, Field(table, camera).median_depth(), np.nan))
 
 
 def _surface_points(sight: Sight, factor: int) -> np.ndarray:
@@ -97,15 +105,17 @@ def _seen(vertices: np.ndarray, sizes: np.ndarray, faces: np.ndarray, sights: li
         near = np.flatnonzero(~seen & (np.abs(sight.gaps(centres)[0]) < SEEN * sizes[faces[:, 0]]))
         rays, own = sight.camera.centre - centres[near], normals[near]
         seen[near] = np.sum(rays * own, 1) > GRAZING * np.linalg.norm(rays, axis=1) * np.linalg.norm(own, axis=1)
+    seen[~seen] = _piece_sizes(faces[~seen], len(vertices)) < PINHOLE
     return seen
 
 
-def _large_pieces(faces: np.ndarray, vertices: int) -> np.ndarray:
+def _piece_sizes(faces: np.ndarray, vertices: int) -> np.ndarray:
+    """For each face, how many are joined to it."""
     links = sparse.coo_array(
         (np.ones(2 * len(faces), bool), (faces[:, :2].ravel(), faces[:, 1:].ravel())), (vertices,) * 2
     )
     pieces = sparse.csgraph.connected_components(links, directed=False)[1][faces[:, 0]] if len(faces) else faces[:, 0]
-    return faces[np.bincount(pieces)[pieces] >= max(SMALL_PIECE * len(faces), FEWEST_FACES)]
+    return np.bincount(pieces)[pieces]
 
 
 def _decimated(mesh: Trimesh, budget: int) -> Trimesh:

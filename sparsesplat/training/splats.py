@@ -41,10 +41,12 @@ class FewView(SceneModel):
         self._goal = plan.budget // 3 if not cloud.rays.any() else 0  # depth maps leave no gaps to grow into
 
     def _start(self, cloud: Cloud) -> tuple[np.ndarray, np.ndarray]:
-        """The first table, and each Gaussian's traits: how far it may step, whether it fades, its largest log size."""
+        """The first table, and each Gaussian's traits: how far it may step, how fast it fades, its largest log size."""
         table = _first_table(cloud, self._degree)
+        # With more photos, each Gaussian is in fewer of them, and is held up less often.
+        fades = (cloud.kinds != BACKDROP) * min(3 / len(self._plan.views), 1) ** (2 / 3)
         reach = cloud.spacings * np.where(cloud.kinds == MEASURED, 1, GUESS_FREEDOM)
-        return table, np.array([reach, cloud.kinds != BACKDROP, table[LOG_SCALES].max(0) + math.log(MAX_GROWTH)])
+        return table, np.array([reach, fades, table[LOG_SCALES].max(0) + math.log(MAX_GROWTH)])
 
     def _render(self, table: Tensor, camera: Camera, step: int, **choices: Any) -> Picture:
         keep = torch.from_numpy(self._plan.rng.random(table.shape[1], np.float32) >= self._dropout).to(table.device)

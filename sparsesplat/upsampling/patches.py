@@ -39,7 +39,12 @@ class Patches:
     def narrowed(self) -> "Patches":
         """Where points are evenly spread there are no holes, so an empty side is the surface's end: stay close."""
         evenness = (self.gaps / self.scales)[self.members].mean(1)[self.members].mean(1)
-        return replace(self, reaches=np.interp(evenness, (0.28, 0.41), (0.75, _EVEN_REACH)).astype(np.float32))
+        reaches = np.interp(evenness, (0.28, 0.41), (0.75, _EVEN_REACH))
+        if np.ptp(self.points, axis=0).min() == 0:  # on a contour, twice the neighbours lie twice as far
+            lengths = np.sort(np.linalg.norm(self.edges, axis=1))
+            on_curve = (lengths[:, -1] / lengths[:, lengths.shape[1] // 2])[self.members].mean(1) > 1.7
+            reaches[on_curve] = 0.7 * lengths[on_curve, 2]
+        return replace(self, reaches=reaches.astype(np.float32))
 
     @staticmethod
     def join(parts: list["Patches"]) -> "Patches":

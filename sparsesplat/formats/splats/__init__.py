@@ -32,7 +32,7 @@ def read_splat(path: Path) -> np.ndarray:
         raise SparsesplatError(f"{path} is missing, or not a splat file. Give one of {', '.join(READERS)}.")
     try:
         with np.errstate(all="ignore"):
-            table = READERS[path.suffix.lower()](path).astype(np.float32)
+            table = READERS[path.suffix.lower()](path).astype(np.float32) * 1  # quietens signalling NaNs
     except _DAMAGE as error:
         cause = f"{error} is missing" if isinstance(error, KeyError) else str(error).partition("\n")[0].rstrip(".")
         raise SparsesplatError(f"{path} is not a readable splat: {cause}. Export it again.") from None
