@@ -11,21 +11,19 @@ import numpy as np
 
 from sparsesplat.compute.jit import inline, kernel, tasks
 from sparsesplat.compute.lanes import (
-    LANES,
+    WIDE,
     Lanes,
     exp2,
     floor,
     greater,
     lesser,
-    load,
     magnitude,
     neg,
-    ramp,
     some,
-    spread,
     sqrt,
     store,
     total,
+    vectors_of,
     where,
 )
 from sparsesplat.raster.layout import (
@@ -50,8 +48,9 @@ from sparsesplat.raster.layout import (
     Y,
 )
 
+spread, ramp, load = vectors_of(WIDE)
 CUTOFF = math.log2(MIN_ALPHA)
-PITCH = TILE_WIDTH + LANES
+PITCH = TILE_WIDTH + WIDE
 # A tile's state is one flat array; these are the offsets of each plane's row within a row of the tile.
 R, G, B, Z, LIGHT, REST, ROW = (plane * PITCH for plane in range(7))
 FAINTEST = -90
@@ -93,7 +92,7 @@ def locate(tile: int, picture: np.ndarray) -> Any:
 def light_up(state: np.ndarray, width: int, height: int) -> None:
     state.fill(0)
     for y in range(height):
-        for x in range(0, width, LANES):
+        for x in range(0, width, WIDE):
             store(state, y * ROW + LIGHT + x, where(ramp() < width - x, 1, 0))
 
 
@@ -101,34 +100,34 @@ def light_up(state: np.ndarray, width: int, height: int) -> None:
 def is_dark(state: np.ndarray) -> bool:
     brightest = spread(0)
     for y in range(TILE_HEIGHT):
-        for x in range(0, TILE_WIDTH, LANES):
+        for x in range(0, TILE_WIDTH, WIDE):
             brightest = greater(brightest, load(state, y * ROW + LIGHT + x))
     return not some(brightest > 0)
 
 
 @inline
 def plan_strips(pairs: np.ndarray, i: int, left: int, top: int, spans: np.ndarray) -> Any:
-    """Cut the splat into strips 8 pixels wide; `spans` gets each strip's first row and the row past its last.
+    """Cut the splat into strips a vector wide; `spans` gets each strip's first row and the row past its last.
 
     Returns the first strip's x, the number of strips, and the most rows that one `start_run` may serve.
     """
     x0, x1 = max(int(pairs[i, LEFT]) - left, 0), min(int(pairs[i, RIGHT]) - left, TILE_WIDTH)
-    first, last = greater(pairs[i, TOP] - np.float32(top), 0), lesser(pairs[i, BOTTOM] - np.float32(top), TILE_HEIGHT)
+    first, last = greater(pairs[i, TOP] - spread(top), 0), lesser(pairs[i, BOTTOM] - spread(top), TILE_HEIGHT)
     xx, xy, yy = spread(pairs[i, XX]), spread(pairs[i, XY]), spread(pairs[i, YY])
-    if x1 - x0 > 2 * LANES:  # for narrower splats, following the ellipse costs more than it saves
+    if x1 - x0 > 2 * WIDE:  # for narrower splats, following the ellipse costs more than it saves
         room, half, y = pairs[i, PEAK] - spread(CUTOFF), -0.5 / yy, pairs[i, Y] - spread(top) + 0.5
         bend = lesser(xy * xy - 4 * xx * yy, -1e-30)
         peak_dx = xy * sqrt(room / (xx * bend))  # where the ellipse reaches furthest down
-        near = ramp() * LANES + 0.5 + (left + x0) - pairs[i, X]
+        near = ramp() * WIDE + 0.5 + (left + x0) - pairs[i, X]
         up, down = (
-            lesser(greater(neg(peak_dx), near), near + (LANES - 1)),
-            lesser(greater(peak_dx, near), near + (LANES - 1)),
+            lesser(greater(neg(peak_dx), near), near + (WIDE - 1)),
+            lesser(greater(peak_dx, near), near + (WIDE - 1)),
         )
         first = greater(floor(y + half * (xy * up - sqrt(greater(bend * up * up - 4 * yy * room, 0)))), first)
         last = lesser(floor(y + half * (xy * down + sqrt(greater(bend * down * down - 4 * yy * room, 0)))), last)
     store(spans, (0, 0), first)
     store(spans, (1, 0), last)
-    return x0, (x1 - x0 + LANES - 1) // LANES, 1 + int(min(6.6 / math.sqrt(-pairs[i, YY] + 1e-9), TILE_HEIGHT))
+    return x0, (x1 - x0 + WIDE - 1) // WIDE, 1 + int(min(6.6 / math.sqrt(-pairs[i, YY] + 1e-9), TILE_HEIGHT))
 
 
 @inline
@@ -168,7 +167,7 @@ def blend(
 ) -> None:
     """Draw into `picture` (5, height, width), and leave each tile's depth order in `order`."""
     state, counts = np.empty(TILE_HEIGHT * ROW, np.float32), np.empty((4, 256), np.uint32)
-    keys, bits, spans = np.empty((2, 0), np.uint64), pairs.view(np.uint32), np.empty((2, LANES), np.float32)
+    keys, bits, spans = np.empty((2, 0), np.uint64), pairs.view(np.uint32), np.empty((2, WIDE), np.float32)
     for tile in tasks(queue, len(starts) - 1):
         first, last = starts[tile], starts[tile + 1]
         if keys.shape[1] < last - first:
@@ -185,7 +184,7 @@ def blend(
             red, green, blue, depth = spread(own[i, RED]), spread(own[i, GREEN]), spread(own[i, BLUE]), own[i, DEPTH]
             shrink = exp2(2 * spread(own[i, YY]))
             for strip in range(strips):
-                x, y, end = x0 + strip * LANES, int(spans[0, strip]), int(spans[1, strip])
+                x, y, end = x0 + strip * WIDE, int(spans[0, strip]), int(spans[1, strip])
                 dx = ramp() + 0.5 + (left + x) - own[i, X]
                 while y < end:
                     strength, ratio = start_run(own, i, dx, spread(top + y) + 0.5 - own[i, Y])
@@ -200,16 +199,16 @@ def blend(
                         strength, ratio = next_row(strength, ratio, shrink)
                         at += ROW
         for y in range(height):
-            for at in range(y * ROW, y * ROW + width, LANES):
+            for at in range(y * ROW, y * ROW + width, WIDE):
                 light = magnitude(load(state, at + LIGHT))
                 store(state, at + LIGHT, 1 - light)
                 for plane in range(3):
                     store(state, at + plane * PITCH, load(state, at + plane * PITCH) + light * background[plane])
             for plane in range(5):
                 at = y * ROW + plane * PITCH
-                for x in range(0, width - LANES + 1, LANES):
+                for x in range(0, width - WIDE + 1, WIDE):
                     store(picture, (plane, top + y, left + x), load(state, at + x))
-                for x in range(width - width % LANES, width):
+                for x in range(width - width % WIDE, width):
                     picture[plane, top + y, left + x] = state[at + x]
 
 
@@ -229,7 +228,7 @@ def blend_backward(
 
     `d_extras` is the gradient of the depth and alpha planes, and is empty if they were not used.
     """
-    state, spans = np.empty(TILE_HEIGHT * ROW, np.float32), np.empty((2, LANES), np.float32)
+    state, spans = np.empty(TILE_HEIGHT * ROW, np.float32), np.empty((2, WIDE), np.float32)
     for tile in tasks(queue, len(starts) - 1):
         first, last = starts[tile], starts[tile + 1]
         own, ranks, out = pairs[first:last], order[first:last], d_pairs[first:last]
@@ -240,12 +239,12 @@ def blend_backward(
             offset = 1 if plane == 4 else 0  # alpha is 1 - light, and only the light depends on the splats
             for y in range(height):
                 at, rest_at = y * ROW + plane * PITCH, y * ROW + REST
-                for x in range(0, width - LANES + 1, LANES):
+                for x in range(0, width - WIDE + 1, WIDE):
                     d, value = load(d_plane, (top + y, left + x)), load(drawn, (top + y, left + x))
                     store(state, rest_at + x, load(state, rest_at + x) + d * (value - offset))
                     if plane < 4:
                         store(state, at + x, d)
-                for x in range(width - width % LANES, width):
+                for x in range(width - width % WIDE, width):
                     state[rest_at + x] += d_plane[top + y, left + x] * (drawn[top + y, left + x] - offset)
                     if plane < 4:
                         state[at + x] = d_plane[top + y, left + x]
@@ -259,7 +258,7 @@ def blend_backward(
             shrink = exp2(2 * spread(own[i, YY]))
             d_red = d_green = d_blue = d_depth = m = mx = my = mxx = mxy = myy = spread(0)
             for strip in range(strips):
-                x, y, end = x0 + strip * LANES, int(spans[0, strip]), int(spans[1, strip])
+                x, y, end = x0 + strip * WIDE, int(spans[0, strip]), int(spans[1, strip])
                 dx = ramp() + 0.5 + (left + x) - own[i, X]
                 once = twice = thrice = spread(0)  # running sums of running sums give the moments in y with no products
                 while y < end:

@@ -14,7 +14,7 @@ from sparsesplat.surface.grid import Grid
 from sparsesplat.surface.maps import Sight
 from sparsesplat.surface.matched import matched
 
-PIXELS_A_CELL, COARSEST, DEPTHS = 1.5, 200, 750_000  # by default, about this many depths are found in all
+PIXELS_A_CELL, COARSEST, DEPTHS = 1.5, 240, 750_000  # by default, about this many pixels are matched in all
 BAND = 3.0  # cells on each side of the surface in which distance is measured
 GRAZING = 0.3  # the cosine below which a camera does not count as seeing a face
 PINHOLE = 40  # faces; a hole this small is noise, and is closed again
@@ -28,7 +28,7 @@ def extract(table: np.ndarray, views: list[View], settings: MeshSettings) -> Tri
     cameras = [view.camera for view in views]
     side = float(np.median([max(camera.width, camera.height) for camera in cameras]))
     pixels = float(np.median([view.alpha.size for view in views]))
-    affordable = max(side / PIXELS_A_CELL * np.sqrt(DEPTHS / (len(views) * pixels)), COARSEST)
+    affordable = max(side / PIXELS_A_CELL * np.sqrt(DEPTHS / (len(views) * max(len(views) - 1, 1) * pixels)), COARSEST)
     resolution = settings.resolution or min(side / PIXELS_A_CELL, affordable)
     if resolution > 4 * side:
         raise SparsesplatError(

@@ -7,8 +7,9 @@ Rows stream through two rings of 11, so that nothing leaves the cache between th
 import numpy as np
 
 from sparsesplat.compute.jit import inline, kernel, tasks
-from sparsesplat.compute.lanes import LANES, Lanes, load, magnitude, ramp, spread, store, total, where
+from sparsesplat.compute.lanes import WIDE, Lanes, magnitude, store, total, vectors_of, where
 
+spread, ramp, load = vectors_of(WIDE)
 RADIUS, TAPS = 5, 11
 WINDOW = np.exp(-0.5 * ((np.arange(TAPS) - RADIUS) / 1.5) ** 2).astype(np.float32)
 WINDOW /= WINDOW.sum()
@@ -42,12 +43,12 @@ def down(ring: np.ndarray, block: int, field: int, first: int) -> Lanes:
 
 @inline
 def fetch(plane: np.ndarray, y: int, x: int, spare: np.ndarray) -> Lanes:
-    """Eight pixels, with zeros outside the picture."""
+    """A vector of pixels, with zeros outside the picture."""
     if y < 0 or y >= plane.shape[0]:
         return spread(0)
-    if x + LANES <= plane.shape[1]:
+    if x + WIDE <= plane.shape[1]:
         return load(plane, (y, x))
-    store(spare, 0, 0)
+    store(spare, 0, spread(0))
     for i in range(plane.shape[1] - x):
         spare[i] = plane[y, x + i]
     return load(spare, 0)
@@ -65,10 +66,10 @@ def compare(
 ) -> None:
     """Fill `sums` (channels, bands, 2) with L1 and SSIM, and `gradient` with that of their weighted total."""
     channels, height, width = render.shape
-    blocks, bands, spare = -(-width // LANES), sums.shape[1], np.zeros(LANES, np.float32)
-    rows = np.zeros((7, blocks * LANES + 2 * RADIUS), np.float32)
-    moments = np.zeros((blocks, 2 * TAPS, 4, LANES), np.float32)
-    slopes = np.zeros((blocks, 2 * TAPS, 3, LANES), np.float32)
+    blocks, bands, spare = -(-width // WIDE), sums.shape[1], np.zeros(WIDE, np.float32)
+    rows = np.zeros((7, blocks * WIDE + 2 * RADIUS), np.float32)
+    moments = np.zeros((blocks, 2 * TAPS, 4, WIDE), np.float32)
+    slopes = np.zeros((blocks, 2 * TAPS, 3, WIDE), np.float32)
     for task in tasks(queue, channels * bands):
         channel, band = divmod(task, bands)
         ours, theirs, out = render[channel], photo[channel], gradient[channel]
@@ -76,7 +77,7 @@ def compare(
         l1 = ssim = spread(0)
         for y in range(first - 2 * RADIUS, last + 2 * RADIUS):
             slot, middle, done = (y + TAPS) % TAPS, y - RADIUS, y - 2 * RADIUS
-            for x in range(0, width, LANES):
+            for x in range(0, width, WIDE):
                 a, b = fetch(ours, y, x, spare), fetch(theirs, y, x, spare)
                 store(rows, (0, x + RADIUS), a)
                 store(rows, (1, x + RADIUS), b)
@@ -84,11 +85,11 @@ def compare(
                 store(rows, (3, x + RADIUS), a * b)
             for block in range(blocks):
                 for field in range(4):
-                    push(moments, block, field, slot, across(rows, field, block * LANES))
+                    push(moments, block, field, slot, across(rows, field, block * WIDE))
             if middle < first - RADIUS:
                 continue
             for block in range(blocks):
-                x = block * LANES
+                x = block * WIDE
                 a, b = down(moments, block, 0, slot + 1), down(moments, block, 1, slot + 1)
                 squares, product = down(moments, block, 2, slot + 1), down(moments, block, 3, slot + 1)
                 light, light_norm = 2 * a * b + C1, a * a + b * b + C1
@@ -105,16 +106,16 @@ def compare(
                 store(rows, (6, x + RADIUS), light * inverse)
             for block in range(blocks):
                 for field in range(3):
-                    push(slopes, block, field, slot, across(rows, 4 + field, block * LANES))
+                    push(slopes, block, field, slot, across(rows, 4 + field, block * WIDE))
             if done < first:
                 continue
             for block in range(blocks):
-                x = block * LANES
+                x = block * WIDE
                 a, b = fetch(ours, done, x, spare), fetch(theirs, done, x, spare)
                 l1 += magnitude(a - b)
                 slope = where(a > b, l1_weight, 0) - where(a < b, l1_weight, 0) + down(slopes, block, 0, slot + 1)
                 slope += b * down(slopes, block, 2, slot + 1) - a * down(slopes, block, 1, slot + 1)
-                if x + LANES <= width:
+                if x + WIDE <= width:
                     store(out, (done, x), slope)
                 else:
                     store(spare, 0, slope)

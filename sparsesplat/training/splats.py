@@ -12,12 +12,13 @@ from sparsesplat.camera import Camera
 from sparsesplat.cloud import BACKDROP, FILLED, MEASURED, Cloud
 from sparsesplat.gaussians import LOG_SCALES, LOGIT, drawable, make_table, row_rates
 from sparsesplat.raster import Picture, render
+from sparsesplat.settings import Preset
 from sparsesplat.training.adam import Adam
 from sparsesplat.training.density import Pull, refine
 from sparsesplat.training.plan import Plan
 from sparsesplat.training.trainer import SceneModel
 
-REACH, ROUGH = 2.0, 0.9  # for this share of the steps, splats are cut off at this many deviations
+REACH, ROUGH = 2.0, 0.92  # for this share of the steps, splats are cut off at this many deviations
 OPACITY, SIZE = 0.45, 0.55  # at the start; the size is in spacings
 BACKDROP_OPACITY, BACKDROP_SIZE = 0.8, 0.7
 DOUBT = 0.03  # a filled point starts as a streak along its ray, this share of its distance long
@@ -44,7 +45,9 @@ class FewView(SceneModel):
         """The first table, and each Gaussian's traits: how far it may step, how fast it fades, its largest log size."""
         table = _first_table(cloud, self._degree)
         # With more photos, each Gaussian is in fewer of them, and is held up less often.
-        fades = (cloud.kinds != BACKDROP) * min(3 / len(self._plan.views), 1) ** (2 / 3)
+        photos = len(self._plan.views)
+        fades = (cloud.kinds != BACKDROP) * min(3 / photos, 1) ** (2 / 3)
+        fades *= min(Preset().steps_for(photos, False) / max(self._plan.steps, 1), 1) ** 0.5  # long runs would go bare
         reach = cloud.spacings * np.where(cloud.kinds == MEASURED, 1, GUESS_FREEDOM)
         return table, np.array([reach, fades, table[LOG_SCALES].max(0) + math.log(MAX_GROWTH)])
 

@@ -54,7 +54,7 @@ class Trainer(Saved):
     def step(self, device: torch.device) -> None:
         step, scene, background = self.done, self.scene, self._background
         view = self._views[self._order[step]][step >= self._switch]
-        planes = torch.from_numpy(view.planes).to(device) * (1 / 255)
+        planes = torch.from_numpy(view.planes).to(device).float().mul_(1 / 255)
         dice = self.rng.random(
             3
         )  # no Gaussian can match a colour that keeps changing, so a cut-out's space stays empty
