@@ -296,9 +296,9 @@ class Preset:
 
 _PAPER = Preset(steps_per_photo=0, steps_per_frame=0, dropout=0)
 PRESETS: dict[PresetName, Preset] = {
-    "fast": Preset(cells=24_000, gaussians=40_000, steps=60, steps_per_photo=15, steps_per_frame=6),
+    "fast": Preset(cells=24_000, gaussians=40_000, steps=80, steps_per_photo=15, steps_per_frame=6),
     "default": Preset(),
-    "best": Preset(copies=4, steps=1800, steps_per_photo=180, steps_per_frame=72),
+    "best": Preset(cells=70_000, copies=4, gaussians=120_000, steps=1500, steps_per_photo=150, steps_per_frame=72),
     "eap-gs": replace(
         _PAPER, model="splat", steps=5000, method="apa", features="paper", evens_exposure=False, background=(0, 0, 0)
     ),
