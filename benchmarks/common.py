@@ -17,7 +17,7 @@ COMMAND = Path(sys.executable).with_name("sparsesplat")
 class Run(NamedTuple):
     result: dict[str, Any]
     seconds: float
-    megabytes: float  # the peak of the largest process
+    megabytes: float  # the peak of the largest process; on Linux, never below that of the benchmark itself
 
 
 def timed(*args: object, **environment: str) -> Run:

@@ -2,7 +2,6 @@
 
 import errno
 import json
-import shutil
 import signal
 import subprocess
 import time
@@ -148,7 +147,6 @@ def test_format_1_still_opens(tmp_path, name):
     assert set(states(tmp_path / name).values()) == {"done"}
     recorded = api.evaluate(workspace=tmp_path / name)["psnr"]
     assert api.evaluate(workspace=tmp_path / name, force=True)["psnr"] == pytest.approx(recorded, abs=0.02)
-    shutil.rmtree(tmp_path)
 
 
 @pytest.mark.parametrize(

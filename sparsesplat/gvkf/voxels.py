@@ -9,7 +9,7 @@ from torch import Tensor
 from sparsesplat.camera import Camera
 from sparsesplat.cloud import Cloud
 from sparsesplat.gaussians import LOG_SCALES, LOGIT, MEANS
-from sparsesplat.gvkf.decoder import CODE, GROUP, HIDDEN, WEIGHTS, decode, head_mask, pack
+from sparsesplat.gvkf.decoder import CODES, GROUP, HIDDEN, WEIGHTS, decode, head_mask, pack
 from sparsesplat.gvkf.losses import surface_losses
 from sparsesplat.raster import Picture
 from sparsesplat.training.adam import Adam
@@ -32,13 +32,13 @@ class Voxels(FewView):
         table[LOG_SCALES] -= levels * np.log(2)
         units = self._rates(0)[3:].repeat(GROUP)[:, None]
         outputs = table[3:].reshape(len(units), -1) / units
-        bias = outputs.mean(1, keepdims=True)
+        bias, width = outputs.mean(1, keepdims=True), CODES[self._degree]
         # The principal axes of the start, and among those that it leaves free, the ones that turn a voxel least.
         prior = np.diag(
             np.isin(np.arange(3, len(table)), [3, 4, 5, LOGIT]).repeat(GROUP) + plan.rng.random(len(units)) / 9
         )
-        direct = np.linalg.eigh(np.cov(outputs, bias=True) + 30 * prior)[1][:, ::-1][:, :CODE]
-        hidden = plan.rng.normal(0, CODE**-0.5, (3 * HIDDEN, CODE))
+        direct = np.linalg.eigh(np.cov(outputs, bias=True) + 30 * prior)[1][:, ::-1][:, :width]
+        hidden = plan.rng.normal(0, width**-0.5, (3 * HIDDEN, width))
         first = direct, bias, hidden, np.zeros((3 * HIDDEN, 1)), np.zeros((len(units), 3 * HIDDEN))
         learned = dict(zip(WEIGHTS, first, strict=True))
         learned |= {"codes": direct.T @ (outputs - bias), "offsets": offsets.reshape(3, -1)}

@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Callable
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -80,9 +81,10 @@ def _scene_model(kind: str | None, start: Start, plan: Plan) -> SceneModel:
 
 def _fit(trainer: Trainer, device: torch.device, folder: Path, model: Callable[[], Model]) -> None:
     steps = len(trainer.losses)
-    if (folder / CHECKPOINT).exists() and (state := read_arrays(folder / CHECKPOINT))["version"] == VERSION:
-        trainer.restore(state)
-        log.info("Carrying on from step %d of %d.", trainer.done, steps)
+    with suppress(FileNotFoundError, SparsesplatError):  # with no usable checkpoint, training starts afresh
+        if (state := read_arrays(folder / CHECKPOINT))["version"] == VERSION:
+            trainer.restore(state)
+            log.info("Carrying on from step %d of %d.", trainer.done, steps)
 
     def save() -> None:
         with uninterrupted(), replacing(folder / CHECKPOINT) as draft:

@@ -69,7 +69,8 @@ def thinned(candidates: Candidates, patches: Patches, count: int) -> np.ndarray:
         - np.maximum(USUAL * candidates.doubts.mean(1)[patches.members].mean(1), SURE * patches.scales)[:, None],
         0,
     )
-    return points[np.sort(farthest_points(points, count, spacings, doubts.ravel()))]
+    chosen = points[np.sort(farthest_points(points, count, spacings, doubts.ravel()))]
+    return np.where(np.ptp(patches.points, axis=0) > 0, chosen, patches.points[0])  # a drawing stays exactly flat
 
 
 def even_spacings(patches: Patches) -> np.ndarray:
