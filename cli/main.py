@@ -65,6 +65,7 @@ def _add(name: str, function: Callable[..., api.Result], example: str) -> None:
             raise typer.Exit(2 if isinstance(error, UsageError) else 1) from None
         print(json.dumps(result) if as_json else show.as_text(name, result), flush=True)
         while name == "view":
+            sys.stdout = sys.stderr  # whatever the server prints is not a result
             time.sleep(60)
 
     parameters = [as_option(name, parameter) for parameter in inspect.signature(function).parameters.values()]

@@ -84,12 +84,15 @@ def test_the_viewer_is_on_loopback_on_a_free_port_and_shows_names_as_text(page, 
             viewer.stop()
 
 
-def test_the_viewer_follows_training(workspace):
+def test_the_viewer_follows_training_and_makes_every_layer(workspace):
     viewer = Viewer(Workspace(workspace), 8080)
     try:
         (workspace / "models" / "next").mkdir()
         shutil.copyfile(next(workspace.glob("models/*/model.npz")), workspace / "draft")
         (workspace / "draft").rename(workspace / "models" / "next" / "live.npz")
         assert any("still training" in viewer._status.value or time.sleep(0.2) for _ in range(100))
+        viewer._boxes["Points"].value = viewer._boxes["Mesh"].value = True
+        layers = [f"/{name}/all" for name in ("Splat", "Points", "Mesh")]
+        assert any(all(map(viewer._server.scene.get_handle_by_name, layers)) or time.sleep(0.2) for _ in range(600))
     finally:
         viewer.stop()

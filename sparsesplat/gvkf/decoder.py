@@ -13,7 +13,7 @@ from torch import Tensor
 from sparsesplat.gaussians import LOGIT, SH
 
 GROUP, HIDDEN = 4, 12  # Gaussians to a voxel, and the width of each MLP
-CODES = 32, 48  # numbers in a voxel's code, without and with view-dependent colour
+CODES = 32, 42  # numbers in a voxel's code, without and with view-dependent colour
 CODE_STEP, OFFSET_STEP = 2.5, 1 / 64  # of the stored integers
 CODE_SIZE = 30.0  # about how large a code's numbers are
 WEIGHTS = "direct", "bias", "hidden", "hidden_bias", "output"

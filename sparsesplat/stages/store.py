@@ -79,8 +79,12 @@ class Start(NamedTuple):
 
 
 def write_start(path: Path, start: Start) -> None:
-    split = {part: np.array(names, str) for part, names in start.split._asdict().items()}
-    np.savez(path, **vars(start.cloud) | vars(start.frame) | split | dict(list(start._asdict().items())[3:]))
+    split: dict[str, Any] = {part: np.array(names, str) for part, names in start.split._asdict().items()}
+    np.savez(
+        path,
+        allow_pickle=False,
+        **vars(start.cloud) | vars(start.frame) | split | dict(list(start._asdict().items())[3:]),
+    )
 
 
 def read_start(workspace: Workspace, upsampled: bool) -> Start:

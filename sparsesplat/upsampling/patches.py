@@ -8,7 +8,8 @@ from sparsesplat.cloud import neighbours
 from sparsesplat.compute import threads
 from sparsesplat.compute.jit import kernel, tasks
 
-_REACH, _EVEN_REACH = 1.1, 0.42
+_REACH = 1.1
+_REACHES = (0.28, 0.41), (0.75, 0.42)  # once narrowed: from the evenness of a random cloud to that of an even one
 _WIDEST = 128  # neighbours searched for the next scan ring
 _BLOCK = 8192  # points worked on at once, to bound memory
 
@@ -39,7 +40,7 @@ class Patches:
     def narrowed(self) -> "Patches":
         """Where points are evenly spread there are no holes, so an empty side is the surface's end: stay close."""
         evenness = (self.gaps / self.scales)[self.members].mean(1)[self.members].mean(1)
-        reaches = np.interp(evenness, (0.28, 0.41), (0.75, _EVEN_REACH))
+        reaches = np.interp(evenness, *_REACHES)
         if np.ptp(self.points, axis=0).min() == 0:  # on a contour, twice the neighbours lie twice as far
             lengths = np.sort(np.linalg.norm(self.edges, axis=1))
             on_curve = (lengths[:, -1] / lengths[:, lengths.shape[1] // 2])[self.members].mean(1) > 1.7
