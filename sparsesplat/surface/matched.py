@@ -18,7 +18,7 @@ from sparsesplat.survey import Tracks
 SEEDS = 12  # pixels between the splat's depths that start the search
 HOLE = 25  # pixels; the splat fills only holes wider than this, since narrow ones are the edges of things
 SMOOTH = 0.004, 3  # the share of depth, and the pixels, over which noise is averaged
-DOUBT, AROUND = 1.4, 15  # a match is chance if no depth of the splat within these pixels is within this factor
+DOUBT, AROUND = 1.25, 5  # a match is chance if no depth of the splat within these pixels is within this factor
 ROUGH = 0.01  # of depth
 AGREE = 0.005  # of depth
 

@@ -25,6 +25,7 @@ DOUBT = 0.03  # a filled point starts as a streak along its ray, this share of i
 POSITION_RATE, GUESS_FREEDOM = 0.15, 5.0  # spacings a step, and the factor where depth was not measured
 RATES = {"scale": 0.05, "rotation": 0.015, "opacity": 0.08, "colour": 0.01}
 DECAY = 0.3  # of the opacity's rate: what the photos do not hold up fades
+BACKDROP_EVERY = 3  # steps; a surface that could always lean on the backdrop would turn see-through
 MIN_OPACITY = 0.02
 MAX_GROWTH = 3.0  # of a Gaussian's size; wider ones cost time and gain nothing
 ROUNDS = 10  # of pruning, and of growth from a sparse start
@@ -33,6 +34,7 @@ ROUNDS = 10  # of pruning, and of growth from a sparse start
 class FewView(SceneModel):
     """The schedule that plain splats and GVKF's voxels share."""
 
+    _traits: Tensor
     coarse_share, shake = 0.6, 0.5
 
     def __init__(self, cloud: Cloud, plan: Plan) -> None:
@@ -53,6 +55,8 @@ class FewView(SceneModel):
 
     def _render(self, table: Tensor, camera: Camera, step: int, **choices: Any) -> Picture:
         keep = torch.from_numpy(self._plan.rng.random(table.shape[1], np.float32) >= self._dropout).to(table.device)
+        if step % BACKDROP_EVERY:
+            keep &= self._traits[1].flatten() > 0
         watch = partial(self._pull.add, camera) if table.shape[1] < self._goal else None
         reach = REACH if step < ROUGH * self._plan.steps else math.inf
         return render(table, camera, keep=keep, reach=reach, on_screen_gradient=watch, **choices)
