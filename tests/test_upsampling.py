@@ -128,6 +128,9 @@ def test_unusual_clouds(tmp_path):
     )
     (tmp_path / "mesh.ply").write_text(header.format("ascii") + faces, newline="\r\n")
     (tmp_path / "sheet.xyz").write_text("X,Y,Z,R,G,B\n1,2,3,255,128,0\n\n4,5,6,0,0,255\n", "utf-8-sig")
+    (tmp_path / "named.xyz").write_text(
+        '"b";"g";"r";"z";"y";"x";"note"\n"0";"128";"255";"3";"2";"1";"ok"\n255;0;0;6;5;4;no\n'
+    )
     for path in tmp_path.iterdir():
         cloud = read_cloud(path)
         assert (cloud.points.tolist(), cloud.colours.tolist()) == ([[1, 2, 3], [4, 5, 6]], [[255, 128, 0], [0, 0, 255]])

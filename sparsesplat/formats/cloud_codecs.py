@@ -1,5 +1,6 @@
 """Each point cloud format as named columns. What the columns mean is for `clouds` to say."""
 
+import re
 from collections.abc import Callable
 from copy import deepcopy
 from pathlib import Path
@@ -30,18 +31,27 @@ def _write_ply(path: Path, columns: Columns, _: Any) -> None:
     write_ply(path, {"vertex": columns})
 
 
+_NAMED = {"x", "y", "z", "r", "g", "b", *_RGB, "intensity", "reflectance"}
+
+
+def _spaced(line: str) -> str:
+    """A comma beside another separator would be a decimal comma, which is left to fail."""
+    is_csv = ";" not in line and len(line.replace(", ", ",").split()) == 1
+    return line.replace("," if is_csv else ";", " ").replace('"', " ")
+
+
 def _read_xyz(path: Path) -> tuple[Columns, None]:
+    """By the names in the first line, if it has them; else x, y, z, and what the values look like."""
     with path.open(encoding="utf-8-sig") as file:
-        first = file.readline()
-        if not first.lstrip('/# "').lower().startswith("x"):  # else it names the columns
+        names = re.split(r'[\s,;"]+', file.readline().lower().strip('/#,;" \t\n'))
+        wanted = [n for n, name in enumerate(names) if name in _NAMED] if {"x", "y"} <= set(names) else None
+        if not wanted:
             file.seek(0)
-        # A comma beside another separator would be a decimal comma, which is left to fail.
-        lines = (
-            line.replace(";" if ";" in line or len(line.replace(", ", ",").split()) > 1 else ",", " ") for line in file
-        )
-        table = read_table(lines, comments=("#", "//"), ndmin=2)
+        table = read_table(map(_spaced, file), comments=("#", "//"), ndmin=2, usecols=wanted)
     if not len(table):
         raise ValueError("it holds no points")
+    if wanted:
+        return {names[n]: values for n, values in zip(wanted, table.T, strict=True)}, None
     columns, rest = dict(zip("xyz", table.T, strict=False)), list(table.T[3:])
     if len(rest) % 3 == 1:
         columns["intensity"] = rest.pop(0)
