@@ -1,9 +1,9 @@
 """Each command's result as text."""
 
 import math
-from typing import Any
 
-Result = dict[str, Any]
+from sparsesplat.api import Result
+
 SENTENCES = {
     "sfm": "Placed {placed} of {photos} photos.",
     "densify": "Made {points:,} starting points ({method}).",

@@ -62,6 +62,11 @@ def _sfm_settings(
     )
 
 
+def _recorded_densify(workspace: Workspace, split: SplitOptions) -> DensifySettings:
+    """As densify last ran, with whatever `split` changes."""
+    return (chain.recorded(workspace, "densify") or DensifySettings()).with_split(split)
+
+
 def sfm(
     source: Where,
     *,
@@ -98,8 +103,8 @@ def densify(
 ) -> Result:
     """Make the starting points from the training photos."""
     space, split = Workspace(workspace), SplitOptions(views, holdout, _path(train_list), _path(test_list))
-    last = chain.recorded(space, "densify") or DensifySettings()
-    settings = replace(last.with_split(split), method=method, points=_path(points), preset="default", seed=seed)
+    last = _recorded_densify(space, split)
+    settings = replace(last, method=method, points=_path(points), preset="default", seed=seed)
     return chain.build(space, {"densify": settings}, Compute(device, threads, force))["densify"]
 
 
@@ -147,7 +152,7 @@ def train(
     """Optimise the scene, after any earlier stage that is missing or stale."""
     space, split = Workspace(workspace), SplitOptions(views, holdout, _path(train_list), _path(test_list))
     settings = TrainSettings(model=model, preset=preset, steps=steps, background=background, seed=seed)
-    start = replace((chain.recorded(space, "densify") or DensifySettings()).with_split(split), preset=preset)
+    start = replace(_recorded_densify(space, split), preset=preset)
     return chain.build(space, {"train": settings}, Compute(device, threads, force), {"densify": start})["train"]
 
 
@@ -178,7 +183,7 @@ def run(
 ) -> Result:
     """From photos to a splat: sfm, densify and train, then eval if photos are held out."""
     space, split = Workspace(workspace), SplitOptions(views, holdout, _path(train_list), _path(test_list))
-    last = (chain.recorded(space, "densify") or DensifySettings()).with_split(split)
+    last = _recorded_densify(space, split)
     asked = {
         "sfm": _sfm_settings(source, images, masks, depths, downscale, frames, baseline, seed),
         "densify": replace(last, method=method, points=_path(points), preset=preset, seed=seed),

@@ -104,7 +104,7 @@ def _ensure(
     """A stage that was not `asked` for is neither forced nor touched."""
     name, options = f"{MODELS}/{digest(inputs)}/train" if stage == "train" else stage, _as_options(settings.to_json())
     record, title = workspace.record(name), f"{stage} {options}".strip()
-    if record and _is_current(workspace, name, inputs) and not (asked and compute.force):
+    if record and _is_current(workspace, record, inputs) and not (asked and compute.force):
         log.info("Up to date: %s.", title)
         record = replace(record, settings=settings.to_json())
     else:
@@ -154,7 +154,7 @@ def _states(workspace: Workspace, last: str) -> dict[str, str]:
                 inputs = _inputs(workspace, stage, recorded(workspace, stage)) | _after(before)
             except SparsesplatError:  # the input has been broken since
                 inputs = {}
-            sound = sound and workspace.is_whole(record) and record.inputs == inputs
+            sound = sound and _is_current(workspace, record, inputs)
             found[stage], before = "done" if sound else "stale", record
         elif stage != "upsample":
             found[stage], sound = "missing", False
@@ -216,15 +216,15 @@ def opened(source: Workspace | Path, compute: Compute, spz_axes: str = "ply") ->
             yield Scene.of_file(path, chosen, spz_axes)
 
 
-def _is_current(workspace: Workspace, name: str, inputs: dict[str, Any]) -> bool:
-    record = workspace.record(name)
+def _is_current(workspace: Workspace, record: Record | None, inputs: dict[str, Any]) -> bool:
     return bool(record and record.inputs == inputs and workspace.is_whole(record))
 
 
 def scored(workspace: Workspace, settings: EvalSettings, compute: Compute) -> dict[str, Any]:
     """`eval` keeps a record like any stage, but takes no lock: it writes only whole files."""
     inputs, record = _after(_trained(workspace)) | _inputs(workspace, "eval", settings), workspace.record("eval")
-    if record and all(_is_current(workspace, name, inputs) for name in ("eval", "report")) and not compute.force:
+    both = record, workspace.record("report")
+    if record and all(_is_current(workspace, each, inputs) for each in both) and not compute.force:
         log.info("Up to date: %s.", f"eval {_as_options(record.settings)}".strip())
         workspace.touch("eval")
         return record.result
@@ -241,7 +241,8 @@ def scored(workspace: Workspace, settings: EvalSettings, compute: Compute) -> di
 
 def reported(workspace: Workspace, compute: Compute) -> None:
     """The report, when there is nothing to score."""
-    if not _is_current(workspace, "report", inputs := _after(_trained(workspace))) or compute.force:
+    inputs = _after(_trained(workspace))
+    if not _is_current(workspace, workspace.record("report"), inputs) or compute.force:
         with opened(workspace, compute) as scene:
             from sparsesplat.stages.report import write_report
 
