@@ -9,14 +9,19 @@ from sparsesplat import scores
 from sparsesplat.training import adam, loss
 
 
-@pytest.mark.parametrize("size", [(1, 1), (7, 9), (40, 64), (201, 53)])
+@pytest.mark.parametrize(
+    ("size", "phase", "stride"),
+    [((1, 1), 0, 1), ((7, 9), 2, 3), ((40, 64), 0, 1), ((201, 53), 0, 1), ((201, 53), 1, 3)],
+)
+@pytest.mark.parametrize("as_bytes", [False, True])
 @pytest.mark.parametrize("share", [0.0, 0.2, 1.0])
-def test_fused_loss_matches_autograd(size, share):
+def test_fused_loss_matches_autograd(size, phase, stride, as_bytes, share):
     torch.manual_seed(0)
-    photo = torch.rand(3, *size)
+    stored, rows = torch.randint(256, (3, *size), dtype=torch.uint8), slice(phase, None, stride)
+    photo = stored / 255
     render = photo + 0.2 * torch.randn_like(photo)
-    value, gradient = loss.photometric(render, photo, share)
-    expected_value, expected_gradient = loss._with_torch(render.double(), photo.double(), share)
+    value, gradient = loss.photometric(render, stored if as_bytes else photo, share, rows)
+    expected_value, expected_gradient = loss._with_torch(render.double(), photo.double(), share, rows)
     assert value == pytest.approx(expected_value, abs=1e-5)
     assert (gradient - expected_gradient).abs().max() < 1e-4 * expected_gradient.abs().max()
 

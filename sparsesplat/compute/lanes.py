@@ -1,4 +1,4 @@
-"""Explicit SIMD for Numba: vectors of 8 or 16 floats that kernels use in ordinary arithmetic.
+"""Explicit SIMD for Numba: vectors of 4, 8 or 16 floats that kernels use in ordinary arithmetic.
 
 LLVM maps 8 to one AVX register or two NEON ones. Scalars in an expression are broadcast.
 Comparisons give a mask, which `&`, `where` and `some` take. Loads and stores are not bounds-checked.
@@ -8,12 +8,15 @@ import operator
 from collections.abc import Callable
 from typing import Any, TypeAlias
 
+import numpy as np
 from llvmlite import ir
 from llvmlite.binding import get_host_cpu_features
 from numba import config, types
 from numba.core import cgutils
 from numba.core.typing.templates import AbstractTemplate, infer_global
 from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
+
+from sparsesplat.compute.jit import kernel
 
 Lanes: TypeAlias = Any  # exists only in compiled code
 LANES = 8
@@ -129,9 +132,7 @@ def _exp2(builder: Any, x: Any) -> Any:
     # Adding 1.5 * 2**23 rounds x and leaves the integer in the low bits, ready to shift into the exponent.
     shifted = builder.fadd(x, _like(x, 12582912.0))
     fraction = builder.fsub(x, builder.fsub(shifted, _like(x, 12582912.0)))
-    power = _bits(
-        builder, _polynomial(builder, fraction, (0.00132187, 0.009671744, 0.055508935, 0.240222373, 0.693146855, 1.0))
-    )
+    power = _bits(builder, _polynomial(builder, fraction, (0.009582853, 0.055906425, 0.240240986, 0.693124193, 1.0)))
     return builder.bitcast(builder.add(power, builder.shl(_bits(builder, shifted), _like(power, 23))), x.type)
 
 
@@ -158,10 +159,11 @@ lesser = _function(lambda b, x, y: b.select(b.fcmp_ordered("<", x, y), x, y), 2)
 greater = _function(lambda b, x, y: b.select(b.fcmp_ordered(">", x, y), x, y), 2)  # y if x is NaN
 neg = _function(lambda b, x: b.fneg(x))
 magnitude, floor, sqrt = map(_elementwise, ("fabs", "floor", "sqrt"))
-exp2 = _function(_exp2)  # for -125 < x < 127, to 3e-7
+exp2 = _function(_exp2)  # for -125 < x < 127, to 3e-6
 log2 = _function(_log2)  # for x > 0
 total = _function(_total, result=types.float32)
 some = _function(lambda b, x: _llvm(b, f"vector.reduce.or.v{x.type.count}i1", ir.IntType(1), x), result=types.boolean)
+bits = _function(lambda b, x: b.zext(b.bitcast(x, ir.IntType(x.type.count)), ir.IntType(64)), result=types.uint64)
 
 
 def _address(context: Any, builder: Any, signature: Any, args: Any, width: int) -> Any:
@@ -202,6 +204,60 @@ def store(_: Any, array: Any, index: Any, value: Any) -> Any:
 
     if _holds_floats(array) and isinstance(value, _Vector):
         return types.void(array, index, value), emit
+
+
+@kernel
+def empty(rows: int, columns: int) -> np.ndarray:
+    """Floats from the start of a cache line. A vector that straddles two is several times slower to store."""
+    floats = np.empty(rows * columns + 16, np.float32)
+    skipped = -np.int64(floats.ctypes.data) % 64 // 4
+    return floats[skipped : skipped + rows * columns].reshape(rows, columns)
+
+
+def _pick(builder: Any, a: Any, b: Any, lanes: range) -> Any:
+    return builder.shuffle_vector(a, b, ir.VectorType(_I32, len(lanes))(list(lanes)))
+
+
+def _unzip(builder: Any, vectors: list[Any]) -> list[list[Any]]:
+    """The even lanes of each two vectors, and the odd ones."""
+    pairs = list(zip(vectors[::2], [*vectors[1::2], vectors[-1]], strict=False))
+    return [[_pick(builder, a, b, range(odd, 2 * a.type.count, 2)) for a, b in pairs] for odd in (0, 1)]
+
+
+@intrinsic
+def store_totals(_: Any, array: Any, index: Any, vectors: Any) -> Any:
+    """Store the sums of up to 16 vectors side by side, far faster than one `total` each."""
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> None:
+        sums = cgutils.unpack_tuple(builder, args[2])
+        for _ in range(vectors.dtype.width.bit_length() - 1):
+            sums = list(map(builder.fadd, *_unzip(builder, sums)))
+        joined = _pick(builder, sums[0], sums[-1], range(len(vectors)))
+        builder.store(joined, _address(context, builder, signature, args, len(vectors)), align=4)
+
+    if _holds_floats(array):
+        return types.void(array, index, vectors), emit
+
+
+@intrinsic
+def transpose(_: Any, source: Any, corner: Any, target: Any, to: Any) -> Any:
+    """Copy a square of WIDE rows and columns between two matrices, turning its rows into columns."""
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> None:
+        def rows(kinds: Any, array: Any, index: Any) -> list[Any]:
+            first = _address(context, builder, types.void(*kinds), (array, index), WIDE)
+            pitch = builder.extract_value(context.make_array(kinds[0])(context, builder, array).strides, 0)
+            return [cgutils.pointer_add(builder, first, builder.mul(pitch, pitch.type(n))) for n in range(WIDE)]
+
+        square = [builder.load(row, align=4, typ=_floats(WIDE)) for row in rows(signature.args[:2], *args[:2])]
+        for _ in range(WIDE.bit_length() - 1):
+            evens, odds = _unzip(builder, square)
+            square = evens + odds
+        for value, row in zip(square, rows(signature.args[2:], *args[2:]), strict=True):
+            builder.store(value, row, align=4)
+
+    if _holds_floats(source) and _holds_floats(target):
+        return types.void(source, corner, target, to), emit
 
 
 @intrinsic

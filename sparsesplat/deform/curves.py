@@ -16,6 +16,7 @@ from sparsesplat.gaussians import SH_C0, make_table, row_rates
 from sparsesplat.raster import Picture, render
 from sparsesplat.training.adam import Adam
 from sparsesplat.training.checkpoint import Saved
+from sparsesplat.training.loss import as_floats
 from sparsesplat.training.plan import Plan
 from sparsesplat.training.trainer import SceneModel
 
@@ -89,7 +90,7 @@ class CurvedTissue(SceneModel):
         usual, own = (torch.cat([x[:2], torch.ones_like(x[:1])]) * x[2].exp() for x in (around, nodes))
         rigidity = stretch(usual, own, self._pairs) + stretch(around[3:].exp(), nodes[3:].exp(), self._pairs)
         return (
-            SQUARES * (picture.colour - photo).square().mean()
+            SQUARES * (picture.colour - as_floats(photo)).square().mean()
             + RIGIDITY * rigidity
             + smoothing(picture.colour, self._hidden)
         )

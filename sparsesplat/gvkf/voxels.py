@@ -13,12 +13,12 @@ from sparsesplat.gvkf.decoder import CODES, GROUP, HIDDEN, WEIGHTS, decode, head
 from sparsesplat.gvkf.losses import surface_losses
 from sparsesplat.raster import Picture
 from sparsesplat.training.adam import Adam
+from sparsesplat.training.loss import as_floats
 from sparsesplat.training.plan import Plan
-from sparsesplat.training.splats import DECAY, MIN_OPACITY, FewView
+from sparsesplat.training.splats import DECAY, MIN_OPACITY, NUDGE_EVERY, FewView
 
 CODE_RATE = 1.15  # a code's unit is one step of plain training
 WEIGHT_RATES = dict(zip(WEIGHTS, (4e-5, 0.004, 6e-4, 6e-4, 0.006), strict=True))
-NUDGE_EVERY = 4  # steps between applying the opacity's decay and the size's limit
 
 
 class Voxels(FewView):
@@ -30,7 +30,7 @@ class Voxels(FewView):
         cells = np.floor(table[MEANS].mean(1) / 2**levels)
         offsets = table[MEANS] / 2**levels - (cells[:, None] + 0.5)
         table[LOG_SCALES] -= levels * np.log(2)
-        units = self._rates(0)[3:].repeat(GROUP)[:, None]
+        units = self._first_rates[3:].repeat(GROUP)[:, None]
         outputs = table[3:].reshape(len(units), -1) / units
         bias, width = outputs.mean(1, keepdims=True), CODES[self._degree]
         # The principal axes of the start, and among those that it leaves free, the ones that turn a voxel least.
@@ -57,7 +57,7 @@ class Voxels(FewView):
     @torch.no_grad()
     def learn(self, step: int) -> None:
         rates, table = self._rates(step), self._drawn.pop().view(-1, *self._traits.shape[1:])
-        pace, (reach, fades, largest), adams = rates[LOGIT] / self._rates(0)[LOGIT], self._traits, self._adams
+        pace, (reach, fades, largest), adams = rates[LOGIT] / self._first_rates[LOGIT], self._traits, self._adams
         adams["offsets"].step(rates[:3], (reach / self._fixed["levels"].exp2()).flatten(), 3)
         for name, rate in (WEIGHT_RATES | {"codes": CODE_RATE}).items():
             adams[name].step(np.full(len(adams[name].values), rate * pace))
@@ -113,7 +113,9 @@ class PaperVoxels(Voxels):
 
     def penalty(self, picture: Picture, photo: Tensor, camera: Camera, step: int) -> Tensor:
         volume = 0.01 * self._drawn[0][LOG_SCALES].sum(0).exp().mean()
-        return volume + (surface_losses(self._drawn[0], camera, photo) if 2 * step >= self._plan.steps else 0)
+        return volume + (
+            surface_losses(self._drawn[0], camera, as_floats(photo)) if 2 * step >= self._plan.steps else 0
+        )
 
     def _parents(self, pull: Tensor, step: int) -> Tensor:
         chosen = (pull >= self.MIN_PULL) & (self._plan.tensor(self._plan.rng.random(len(pull))) < 0.5)

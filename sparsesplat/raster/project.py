@@ -1,4 +1,4 @@
-"""Gaussians to splats on the screen, and the gradient of that, eight at a time.
+"""Gaussians to splats on the screen, and the gradient of that, a vector at a time.
 
 `lens` holds the camera as float32: a row-major rotation, the translation, the centre, fx, fy, cx, cy, width, height
 and the squared reach.
@@ -12,45 +12,47 @@ import numpy as np
 
 from sparsesplat.compute.jit import inline, kernel, tasks
 from sparsesplat.compute.lanes import (
-    LANES,
+    WIDE,
     Lanes,
+    empty,
     exp2,
     floor,
     greater,
     lesser,
-    load,
     log2,
     neg,
-    ramp,
     some,
-    spread,
     sqrt,
     store,
     total,
+    transpose,
+    vectors_of,
     where,
 )
 from sparsesplat.gaussians import LOG_SCALE, LOGIT, MEAN, SH, SH_C0, SH_TERMS, WXYZ
 from sparsesplat.raster.layout import (
+    BLOCK,
     BOTTOM,
     CHUNK,
+    CUTOFF,
     DEPTH,
     DILATION,
     FAR,
-    GRADIENT_FIELDS,
+    HULL,
     LEFT,
-    MIN_ALPHA,
     NEAR,
     PEAK,
     RED,
     RIGHT,
+    SPLAT_FIELDS,
     TOP,
     XX,
     X,
     Y,
 )
 
+spread, ramp, load = vectors_of(WIDE)
 LOG2_E = math.log2(math.e)
-CUTOFF = math.log2(MIN_ALPHA)
 PITCH = CHUNK + 16  # rows a power of two apart would fight over the same cache sets
 
 TERM_ROW = SH + 3 * SH_TERMS[:, 0].astype(np.int64)
@@ -119,9 +121,9 @@ def exp(x: Lanes) -> Lanes:
 @inline
 def copy_columns(source: np.ndarray, start: int, target: np.ndarray, at: int, count: int) -> None:
     for row in range(len(target)):
-        for i in range(0, count - LANES + 1, LANES):
+        for i in range(0, count - WIDE + 1, WIDE):
             store(target, (row, at + i), load(source, (row, start + i)))
-        for i in range(count - count % LANES, count):
+        for i in range(count - count % WIDE, count):
             target[row, at + i] = source[row, start + i]
 
 
@@ -182,20 +184,40 @@ def factors(powers: np.ndarray, term: int, lower: int) -> Any:
     return load(powers, (3 * max(a, 0), 0)), load(powers, (3 * max(b, 0) + 1, 0)), load(powers, (3 * max(c, 0) + 2, 0))
 
 
+@inline
+def hull(xx: Lanes, xy: Lanes, yy: Lanes, inverse: Lanes, reach: Lanes, is_rough: bool) -> Any:
+    """The form of an ellipse that holds the centre of every block that the splat reaches or, if rough, most."""
+    if is_rough:
+        margin = spread(BLOCK**2 / 2)
+    else:  # any ratio bounds the sum of an ellipse and a disc, and that of their sizes does so tightly
+        disc = (BLOCK - 1) ** 2 / 2
+        ratio = sqrt(reach / (sqrt(inverse) * disc))
+        reach, margin = reach * (1 + 1 / ratio), disc * (1 + ratio)
+    scale = 1 / (reach * reach / inverse + margin * (reach * (xx + yy) + margin))
+    return (reach * yy + margin) * scale, -2 * reach * xy * scale, (reach * xx + margin) * scale
+
+
 @kernel
 def project(
-    queue: np.ndarray, table: np.ndarray, keep: np.ndarray, lens: np.ndarray, degree: int, splats: np.ndarray
+    queue: np.ndarray,
+    table: np.ndarray,
+    keep: np.ndarray,
+    lens: np.ndarray,
+    degree: int,
+    splats: np.ndarray,
+    boxes: np.ndarray,
 ) -> None:
-    """Fill `splats` (chunks, SPLAT_FIELDS, PITCH). One that is not drawn gets RIGHT = 0 and nothing else."""
-    block = np.zeros((len(table), PITCH), np.float32)
-    kept, powers = np.zeros(PITCH, np.float32), np.ones((12, LANES), np.float32)
-    for chunk in tasks(queue, len(splats)):
-        start, out = chunk * CHUNK, splats[chunk]
+    """Fill `splats` (chunks * CHUNK, SPLAT_FIELDS) and `boxes` (chunks, 4, CHUNK). RIGHT is 0 for one not drawn."""
+    block, out = empty(len(table), PITCH), empty(SPLAT_FIELDS, WIDE)
+    kept, powers = np.zeros(PITCH, np.float32), np.ones((12, WIDE), np.float32)
+    for chunk in tasks(queue, len(boxes)):
+        start, box = chunk * CHUNK, boxes[chunk]
         count = min(CHUNK, table.shape[1] - start)
         copy_columns(table, start, block, 0, count)
         for i in range(count):
             kept[i] = keep[np.uint64(start + i)]
-        for i in range(0, count, LANES):
+        box[RIGHT, count:] = 0
+        for i in range(0, count, WIDE):
             _, mean, (x, y, z), _, _, u, v = place(block, i, lens)
             axes, scales, _, _ = shape(block, i)
             xx, xy, yy, inverse = covariance(times(apply(axes, u), scales), times(apply(axes, v), scales))
@@ -206,7 +228,7 @@ def project(
             top, bottom = greater(0, floor(y - half_y + 0.5)), lesser(floor(y + half_y + 0.5), lens[20])
             drawn = (z > NEAR) & (z < FAR) & (reach > 0) & (inverse > 0) & (left < right) & (top < bottom)
             drawn = drawn & (load(kept, i) > 0) & (ramp() < count - i)
-            store(out, (RIGHT, i), where(drawn, right, 0))
+            store(box, (RIGHT, i), where(drawn, right, 0))
             if not some(drawn):
                 continue
             colour = mix(spread(SH_C0), load3(block, SH, i), spread(0.5), (spread(1), spread(1), spread(1)))
@@ -215,16 +237,19 @@ def project(
                 for term in range(TERM_COUNT[degree]):
                     a, b, c = factors(powers, term, 0)
                     colour = mix(spread(1), colour, a * b * c * TERM_FACTOR[term], load3(block, TERM_ROW[term], i))
-            store3(out, RED, i, (greater(colour[0], 0), greater(colour[1], 0), greater(colour[2], 0)))
+            store3(out, HULL, 0, hull(xx, xy, yy, inverse, reach, lens[21] < np.inf))
+            store3(out, RED, 0, (greater(colour[0], 0), greater(colour[1], 0), greater(colour[2], 0)))
             inverse *= LOG2_E
-            store3(out, XX, i, (-0.5 * yy * inverse, xy * inverse, -0.5 * xx * inverse))
-            store(out, (X, i), x)
-            store(out, (Y, i), y)
-            store(out, (PEAK, i), peak)
-            store(out, (DEPTH, i), z)
-            store(out, (LEFT, i), left)
-            store(out, (TOP, i), top)
-            store(out, (BOTTOM, i), bottom)
+            store3(out, XX, 0, (-0.5 * yy * inverse, xy * inverse, -0.5 * xx * inverse))
+            store(out, (X, 0), x)
+            store(out, (Y, 0), y)
+            store(out, (PEAK, 0), peak)
+            store(out, (DEPTH, 0), z)
+            for field in range(0, SPLAT_FIELDS, WIDE):
+                transpose(out, (field, 0), splats, (start + i, field))
+            store(box, (LEFT, i), left)
+            store(box, (TOP, i), top)
+            store(box, (BOTTOM, i), bottom)
 
 
 @inline
@@ -251,7 +276,7 @@ def project_backward(
     table: np.ndarray,
     lens: np.ndarray,
     degree: int,
-    splats: np.ndarray,
+    boxes: np.ndarray,
     starts: np.ndarray,
     owners: np.ndarray,
     d_pairs: np.ndarray,
@@ -263,25 +288,28 @@ def project_backward(
 
     A chunk sums its own pairs in tile order, so the result does not depend on the number of threads.
     """
-    block, grads = np.zeros((len(table), PITCH), np.float32), np.empty((len(table), PITCH), np.float32)
-    sums, powers = np.empty((GRADIENT_FIELDS, PITCH), np.float32), np.ones((12, LANES), np.float32)
-    d_camera = np.empty((15, LANES), np.float32)
-    chunks = len(splats)
+    block, grads, pulls = empty(len(table), PITCH), empty(len(table), PITCH), empty(2, PITCH)
+    d_splats, sums = empty(CHUNK, SPLAT_FIELDS), empty(SPLAT_FIELDS, WIDE)
+    powers, d_camera, chunks = np.ones((12, WIDE), np.float32), np.empty((15, WIDE), np.float32), len(boxes)
     for chunk in tasks(queue, chunks):
-        start, out = chunk * CHUNK, splats[chunk]
+        start, box = chunk * CHUNK, boxes[chunk]
         count = min(CHUNK, table.shape[1] - start)
         copy_columns(table, start, block, 0, count)
-        sums.fill(0)
+        d_splats.fill(0)
+        pulls.fill(0)
         grads.fill(0)
         d_camera.fill(0)
         for cell in range(chunk, len(starts) - 1, chunks):
             for pair in range(np.uint64(starts[cell]), np.uint64(starts[cell + 1])):
-                for field in range(GRADIENT_FIELDS):
-                    sums[field, owners[pair]] += d_pairs[pair, field]
-        for i in range(0, count, LANES):
-            drawn = load(out, (RIGHT, i)) > 0
+                for field in range(0, SPLAT_FIELDS, WIDE):  # the slots past a gradient's get junk
+                    at = owners[pair] - start, field
+                    store(d_splats, at, load(d_splats, at) + load(d_pairs, (pair, field)))
+        for i in range(0, count, WIDE):
+            drawn = load(box, (RIGHT, i)) > 0
             if not some(drawn):
                 continue
+            for field in range(0, SPLAT_FIELDS, WIDE):
+                transpose(d_splats, (i, field), sums, (field, 0))
             for row in range(len(block)):  # so that a broken neighbour's NaN stays out of the camera's sums
                 store(block, (row, i), where(drawn, load(block, (row, i)), 1))
             rotation, mean, (x, y, _), inverse_z, (held_x, held_y), u, v = place(block, i, lens)
@@ -291,7 +319,7 @@ def project_backward(
             a, b, c = yy * inverse, neg(xy * inverse), xx * inverse
 
             # With conic C and second moments M, the covariance's gradient is C M C / 2.
-            mx, my, (mxx, mxy, myy) = load(sums, (X, i)), load(sums, (Y, i)), load3(sums, XX, i)
+            mx, my, (mxx, mxy, myy) = load(sums, (X, 0)), load(sums, (Y, 0)), load3(sums, XX, 0)
             d_x, d_y = a * mx + b * my, b * mx + c * my
             gxx, gyy = a * (a * mxx + 2 * b * mxy) + b * b * myy, c * (c * myy + 2 * b * mxy) + b * b * mxx
             gxy = a * (b * mxx + c * mxy) + b * (b * mxy + c * myy)
@@ -301,21 +329,19 @@ def project_backward(
             torque = mix(spread(2), cross(d_u, u), spread(2), cross(d_v, v))
             store(grads, (WXYZ, i), neg(dot(torque, xyz)))
             store3(grads, WXYZ + 1, i, mix(w, torque, spread(1), cross(torque, xyz)))
-            store(grads, (LOGIT, i), load(sums, (PEAK, i)) / (1 + exp(load(block, (LOGIT, i)))))
+            store(grads, (LOGIT, i), load(sums, (PEAK, 0)) / (1 + exp(load(block, (LOGIT, i)))))
 
             zoom_x, zoom_y = lens[15] * inverse_z, lens[16] * inverse_z
             free_x, free_y = (x - held_x) * (x - held_x) < 1e-30, (y - held_y) * (y - held_y) < 1e-30
             d_cam_x = zoom_x * (d_x - where(free_x, dot(d_u, rotation[2]) * inverse_z, 0))
             d_cam_y = zoom_y * (d_y - where(free_y, dot(d_v, rotation[2]) * inverse_z, 0))
-            d_cam_z = load(sums, (DEPTH, i)) - d_cam_x * x - d_cam_y * y - (dot(d_u, u) + dot(d_v, v)) * inverse_z
+            d_cam_z = load(sums, (DEPTH, 0)) - d_cam_x * x - d_cam_y * y - (dot(d_u, u) + dot(d_v, v)) * inverse_z
 
-            (red, green, blue), d = load3(out, RED, i), load3(sums, RED, i)
-            d_colour = where(red > 0, d[0], 0), where(green > 0, d[1], 0), where(blue > 0, d[2], 0)
-            d_offset = colour_backward(block, grads, i, d_colour, degree, lens, powers)
+            d_offset = colour_backward(block, grads, i, load3(sums, RED, 0), degree, lens, powers)
             d_cam = (d_cam_x, d_cam_y, d_cam_z)
             store3(grads, MEAN, i, mix(spread(1), apply(transposed(rotation), d_cam), spread(1), d_offset))
-            store(sums, (X, i), d_x)
-            store(sums, (Y, i), d_y)
+            store(pulls, (0, i), d_x)
+            store(pulls, (1, i), d_y)
             if len(d_lens):
                 d_forward = mix(zoom_x * held_x, d_u, zoom_y * held_y, d_v)
                 add3(d_camera, 0, 0, spread(1), mix(d_cam_x, mean, zoom_x, d_u))
@@ -324,7 +350,7 @@ def project_backward(
                 add3(d_camera, 9, 0, spread(1), d_cam)
                 add3(d_camera, 12, 0, spread(-1), d_offset)
         copy_columns(grads, 0, d_table, start, count)
-        copy_columns(sums, 0, d_screen, start, count)
+        copy_columns(pulls, 0, d_screen, start, count)
         if len(d_lens):
             for row in range(15):
                 d_lens[chunk, row] = total(load(d_camera, (row, 0)))

@@ -90,20 +90,19 @@ def _fit(trainer: Trainer, device: torch.device, folder: Path, model: Callable[[
         with uninterrupted(), replacing(folder / CHECKPOINT) as draft:
             np.savez(draft, version=VERSION, **trainer.state())
 
-    due, dice = time.monotonic() + CHECKPOINT_SECONDS, (trainer.done, trainer.rng.bit_generator.state)
+    due = time.monotonic() + CHECKPOINT_SECONDS
     try:
         while trainer.done < steps:
-            dice = trainer.done, trainer.rng.bit_generator.state
-            trainer.step(device)
-            advance("Training", trainer.done, steps)
+            with uninterrupted() as signals:
+                while trainer.done < steps and not signals and time.monotonic() <= due:
+                    trainer.step(device)
+                    advance("Training", trainer.done, steps)
             if (now := time.monotonic()) > due and trainer.done < steps:
                 save()
                 with replacing(folder / LIVE) as draft:
                     model().save(draft)
-                due = now + max(CHECKPOINT_SECONDS, (time.monotonic() - now) / CHECKPOINT_SHARE)
+                due = time.monotonic() + max(CHECKPOINT_SECONDS, (time.monotonic() - now) / CHECKPOINT_SHARE)
     except (KeyboardInterrupt, SystemExit):
-        if dice[0] == trainer.done:  # the step that was cut short is taken again
-            trainer.rng.bit_generator.state = dice[1]
         save()
         log.warning("Stopped at step %d of %d. The same command carries on from there.", trainer.done, steps)
         raise

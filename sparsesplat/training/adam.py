@@ -3,6 +3,7 @@
 import numpy as np
 import torch
 from torch import Tensor
+from torch.nn.functional import pad
 
 from sparsesplat.compute.jit import kernel, tasks
 from sparsesplat.compute.threads import share
@@ -20,22 +21,21 @@ class Adam(Saved):
         self.moments = values.new_zeros((2, *values.shape))
         self.steps = 0
 
-    @torch.no_grad()
     def step(self, rates: np.ndarray, reach: Tensor | None = None, reach_rows: int = 0) -> None:
         """`rates` has one entry for each row. In the first `reach_rows` rows, `reach` scales it for each column."""
         gradient, self.values.grad = self.values.grad, None
         if gradient is None:
             return
         self.steps += 1
-        rates = (rates * np.sqrt(1 - BETA2**self.steps) / (1 - BETA1**self.steps)).astype(np.float32)
+        rates = (rates * ((1 - BETA2**self.steps) ** 0.5 / (1 - BETA1**self.steps))).astype(np.float32)
         reach = self.values.new_ones(self.values.shape[1]) if reach is None else reach
         update = _with_torch if self.values.is_cuda else _with_kernel
         update(self.values.detach(), gradient.contiguous(), self.moments, rates, reach, reach_rows)
 
     def rebuild(self, kept: Tensor, added: Tensor) -> None:
         """Keep some columns with their history, and append new ones."""
-        self.values = torch.cat([self.values.detach()[:, kept], added], 1).requires_grad_()
-        self.moments = torch.cat([self.moments[:, :, kept], added.new_zeros((2, *added.shape))], 2)
+        self.values = torch.cat([self.values.detach().index_select(1, kept), added], 1).requires_grad_()
+        self.moments = pad(self.moments.gather(2, kept.expand(2, len(added), -1)), (0, added.shape[1]))
 
 
 def _with_torch(values: Tensor, gradient: Tensor, moments: Tensor, rates: np.ndarray, reach: Tensor, rows: int) -> None:

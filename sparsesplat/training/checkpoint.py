@@ -48,13 +48,13 @@ def _leaves(holder: dict[str, Any], prefix: str = "") -> Iterator[tuple[str, dic
 
 
 @contextmanager
-def uninterrupted() -> Iterator[None]:
-    """Ctrl-C and SIGTERM wait for the end of the block, so that they never find the state half changed."""
+def uninterrupted() -> Iterator[list[int]]:
+    """Ctrl-C and SIGTERM wait in a list until the block ends, so that they never find the state half changed."""
     caught: list[int] = []
     held = (signal.SIGINT, signal.SIGTERM) if threading.current_thread() is threading.main_thread() else ()
     before = [signal.signal(number, lambda number, _: caught.append(number)) for number in held]
     try:
-        yield
+        yield caught
     finally:
         for number, handler in zip(held, before, strict=True):
             signal.signal(number, handler)

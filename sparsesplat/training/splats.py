@@ -10,7 +10,7 @@ from torch import Tensor
 
 from sparsesplat.camera import Camera
 from sparsesplat.cloud import BACKDROP, FILLED, MEASURED, Cloud
-from sparsesplat.gaussians import LOG_SCALES, LOGIT, drawable, make_table, row_rates
+from sparsesplat.gaussians import LOG_SCALES, LOGIT, MEANS, drawable, make_table, row_rates
 from sparsesplat.raster import Picture, render
 from sparsesplat.settings import Preset
 from sparsesplat.training.adam import Adam
@@ -28,6 +28,7 @@ DECAY = 0.3  # of the opacity's rate: what the photos do not hold up fades
 BACKDROP_EVERY = 3  # steps; a surface that could always lean on the backdrop would turn see-through
 MIN_OPACITY = 0.02
 MAX_GROWTH = 3.0  # of a Gaussian's size; wider ones cost time and gain nothing
+NUDGE_EVERY = 4  # steps between applying the decay and that limit
 ROUNDS = 10  # of pruning, and of growth from a sparse start
 
 
@@ -40,6 +41,7 @@ class FewView(SceneModel):
     def __init__(self, cloud: Cloud, plan: Plan) -> None:
         self._plan, self._pull, self._dropout = plan, Pull(), plan.preset.dropout
         self._degree = int(len(plan.views) >= 8)  # fewer photos cannot tell view-dependent colour from wrong geometry
+        self._first_rates = row_rates(self._degree, POSITION_RATE, **RATES)
         self._rounds = sorted({plan.steps * n // (ROUNDS + 1) for n in range(1, ROUNDS + 1)})
         self._goal = plan.budget // 3 if not cloud.rays.any() else 0  # depth maps leave no gaps to grow into
 
@@ -54,16 +56,19 @@ class FewView(SceneModel):
         return table, np.array([reach, fades, table[LOG_SCALES].max(0) + math.log(MAX_GROWTH)])
 
     def _render(self, table: Tensor, camera: Camera, step: int, **choices: Any) -> Picture:
-        keep = torch.from_numpy(self._plan.rng.random(table.shape[1], np.float32) >= self._dropout).to(table.device)
+        dice = self._plan.rng.bit_generator.random_raw(table.shape[1] // 8 + 1).view(np.uint8)[: table.shape[1]]
+        keep = torch.from_numpy(dice >= round(256 * self._dropout)).to(table.device)
         if step % BACKDROP_EVERY:
-            keep &= self._traits[1].flatten() > 0
+            keep &= self._traits[1].flatten().bool()
         watch = partial(self._pull.add, camera) if table.shape[1] < self._goal else None
         reach = REACH if step < ROUGH * self._plan.steps else math.inf
         return render(table, camera, keep=keep, reach=reach, on_screen_gradient=watch, **choices)
 
     def _rates(self, step: int) -> np.ndarray:
         done = step / max(self._plan.steps, 1)
-        return row_rates(self._degree, POSITION_RATE * (1 / 3) ** done, **RATES) * 0.3**done
+        rates = self._first_rates * 0.3**done
+        rates[MEANS] /= 3**done
+        return rates
 
     def _growth(self, count: int, step: int) -> float:
         """The share to add in this round, so as to reach the goal three rounds before the end."""
@@ -83,18 +88,22 @@ class Splats(FewView):
         return self._render(self._adam.values, camera, step, **choices)
 
     def learn(self, step: int) -> None:
-        rates, (reach, fades, largest) = self._rates(step), self._traits
-        self._adam.step(rates, reach, 3)
-        table = self._adam.values.detach()
-        table[LOGIT].sub_(fades, alpha=DECAY * rates[LOGIT])
-        table[LOG_SCALES].clamp_(max=largest)
+        self._adam.step(rates := self._rates(step), self._traits[0], 3)
+        if step % NUDGE_EVERY == 0:
+            table, (_, fades, largest) = self._adam.values.detach(), self._traits
+            table[LOGIT].sub_(fades, alpha=NUDGE_EVERY * DECAY * rates[LOGIT])
+            table[LOG_SCALES].clamp_(max=largest)
         if step + 1 in self._rounds:
-            split, pull = torch.zeros_like(table[LOGIT], dtype=torch.bool), self._pull.take_mean()
-            if count := round(self._growth(len(split), step) * len(split)):
-                split[pull.topk(count).indices] = True
-            reach[split] /= 1.6
-            faint = table[LOGIT].sigmoid() < MIN_OPACITY
-            self._traits = self._traits[:, refine(self._adam, torch.zeros_like(split), split, faint, self._plan.rng)]
+            self._refine(step)
+
+    def _refine(self, step: int) -> None:
+        faint, pull = self._adam.values.detach()[LOGIT].sigmoid() < MIN_OPACITY, self._pull.take_mean()
+        split = torch.zeros_like(faint)
+        if count := round(self._growth(len(split), step) * len(split)):
+            split[pull.topk(count).indices] = True
+        self._traits[0, split] /= 1.6
+        ancestors = refine(self._adam, torch.zeros_like(split), split, faint, self._plan.rng)
+        self._traits = self._traits.index_select(1, ancestors)
 
     def arrays(self) -> dict[str, Any]:
         table = self._adam.values.detach().cpu().clone()

@@ -12,10 +12,11 @@ from torch import Tensor
 from sparsesplat.camera import Camera, View, are_cut_out
 from sparsesplat.raster import Picture
 from sparsesplat.settings import USUAL_PIXELS, Colour
-from sparsesplat.training.checkpoint import Saved, uninterrupted
-from sparsesplat.training.loss import depth_gradient, photometric
+from sparsesplat.training.checkpoint import Saved
+from sparsesplat.training.loss import as_floats, depth_gradient, photometric, term_with
 
 SSIM_SHARE = 0.2
+SSIM_STRIDE = 3  # windows overlap so much that those of every third row give nearly the whole gradient
 
 
 class SceneModel(Saved):
@@ -28,7 +29,7 @@ class SceneModel(Saved):
         """A picture that gradients flow back through. `choices` are for the rasteriser."""
 
     def penalty(self, picture: Picture, photo: Tensor, camera: Camera, step: int) -> Tensor | None:
-        """The model's own losses, for the picture that it has just drawn."""
+        """The model's own losses, for the picture that it has just drawn. `photo` may hold bytes."""
         return None
 
     @abstractmethod
@@ -54,26 +55,25 @@ class Trainer(Saved):
     def step(self, device: torch.device) -> None:
         step, scene, background = self.done, self.scene, self._background
         view = self._views[self._order[step]][step >= self._switch]
-        planes = torch.from_numpy(view.planes).to(device).float().mul_(1 / 255)
-        dice = self.rng.random(
-            3
-        )  # no Gaussian can match a colour that keeps changing, so a cut-out's space stays empty
+        # No Gaussian can match a colour that keeps changing, so a cut-out's space stays empty.
+        dice = self.rng.random(3)
         background = tuple((dice if self._cut_out else background + scene.shake * (2 * dice - 1)).tolist())
         picture = scene.draw(view.camera, step, background=background, with_depth=view.depth is not None)
-        photo = planes[:3]
-        if len(planes) == 4:
-            behind = photo.new_tensor(background)[:, None, None] if self._cut_out else picture.colour.detach()
-            photo = torch.lerp(behind, photo, planes[3])
-        loss, gradient = photometric(picture.colour, photo, SSIM_SHARE)
-        terms = [(picture.colour, gradient)]
+        photo = torch.from_numpy(view.planes).to(device)
+        if len(photo) == 4:
+            planes = as_floats(photo)
+            behind = planes.new_tensor(background)[:, None, None] if self._cut_out else picture.colour.detach()
+            photo = torch.lerp(behind, planes[:3], planes[3])
+        rows = slice(step // len(self._views) % SSIM_STRIDE, None, SSIM_STRIDE)
+        loss, gradient = photometric(picture.colour, photo, SSIM_SHARE, rows)
+        terms = [term_with(picture.colour, gradient)]
         if view.depth is not None:
-            terms.append((picture.extras, depth_gradient(picture.extras, view.depth, scene.depth_weight)))
+            terms.append(term_with(picture.extras, depth_gradient(picture.extras, view.depth, scene.depth_weight)))
         if (penalty := scene.penalty(picture, photo, view.camera, step)) is not None:
-            terms.append((penalty, torch.ones_like(penalty)))
-        torch.autograd.backward([output for output, _ in terms], [slope for _, slope in terms])
-        with uninterrupted():
-            scene.learn(step)
-            self.losses[step], self.done = loss, step + 1
+            terms.append(penalty)
+        torch.autograd.backward(terms)
+        scene.learn(step)
+        self.losses[step], self.done = loss, step + 1
 
 
 def _halved(view: View) -> View:
