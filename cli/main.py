@@ -1,5 +1,7 @@
 """The `sparsesplat` command: each function of `sparsesplat.api`, with options made from its signature."""
 
+import atexit
+import gc
 import inspect
 import json
 import signal
@@ -90,4 +92,7 @@ for _name, _entry in COMMANDS.items():
 def main() -> None:
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(143))  # unwinds, so children stop and drafts are removed
     sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
+    # The big packages make millions of lasting objects, and searching them for garbage would take half a second.
+    gc.set_threshold(100_000)
+    atexit.register(gc.freeze)
     app()

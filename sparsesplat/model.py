@@ -46,9 +46,9 @@ class Model:
 
         return (curves_at if self.arrays["kind"] == "curves" else network_at)(self._tensors, time or 0)
 
-    def render(self, camera: Camera) -> Picture:
+    def render(self, camera: Camera, **choices: Any) -> Picture:
         """`camera` is in the world, and gives the time."""
-        return render(self.table(camera.time), self.frame.local_camera(camera), background=self.background)
+        return render(self.table(camera.time), self.frame.local_camera(camera), background=self.background, **choices)
 
     def sight(self, camera: Camera) -> Sight:
         """The surface that a camera in the world sees, in the local frame."""

@@ -8,6 +8,7 @@ import pickle
 import subprocess
 import sys
 import tempfile
+from collections.abc import Callable
 from contextlib import AbstractContextManager, suppress
 from pathlib import Path
 from typing import Any
@@ -18,10 +19,13 @@ from sparsesplat.progress import advance
 
 
 class Colmap(AbstractContextManager["Colmap"]):
-    """A running child. `colmap("module.function", ...)` calls a function of this package in it."""
+    """A running child. `colmap("module.function", ...)` calls a function of this package in it.
 
-    def __init__(self, log_file: Path | None = None) -> None:
-        self._log_file = log_file
+    `meanwhile` is work to do while waiting for the first long call.
+    """
+
+    def __init__(self, log_file: Path | None = None, meanwhile: Callable[[], None] | None = None) -> None:
+        self._log_file, self._meanwhile = log_file, [meanwhile] if meanwhile else []
         self._scratch = tempfile.TemporaryDirectory(prefix="sparsesplat-", ignore_cleanup_errors=True)
         self.scratch = Path(self._scratch.name)
         settings = {"OMP_NUM_THREADS": str(threads.count()), "OPENBLAS_NUM_THREADS": "1"}
@@ -41,6 +45,8 @@ class Colmap(AbstractContextManager["Colmap"]):
             self._child.stdin.flush()
             while (message := pickle.load(self._child.stdout))[0] == "progress":  # our own pipe, never a file
                 advance(*message[1])
+                if self._meanwhile:
+                    self._meanwhile.pop()()
         except (EOFError, BrokenPipeError):
             where = f"; its log is {self._log_file}" if self._log_file else ""
             raise SparsesplatError(f"COLMAP stopped unexpectedly in {function}{where}.") from None

@@ -1,5 +1,6 @@
 """SIFT features and their matches, kept in a COLMAP database."""
 
+import itertools
 import os
 from pathlib import Path
 from typing import Any
@@ -19,7 +20,18 @@ THOROUGH: dict[str, Any] = {"max_num_features": 32768, "estimate_affine_shape": 
 EFFORTS = {"usual": USUAL, "paper": THOROUGH, "hard": THOROUGH | {"peak_threshold": 0.001, "max_num_features": 8192}}
 
 
-def extract(database: Path, shots: list[Shot], effort: str) -> None:
+def find_matches(
+    database: Path, shots: list[Shot], pairs: list[tuple[int, int]] | None, neighbours: int, effort: str, seed: int
+) -> dict[tuple[int, int], np.ndarray]:
+    """For each pair of photos that share a view, their matching pixels (matches, 2 photos, 2)."""
+    _extract(database, shots, effort)
+    if pairs is None and len(shots) > neighbours + 2:
+        pairs = _similar_pairs(database, neighbours * (2 if effort == "hard" else 1))
+    _match(database, shots, pairs or list(itertools.combinations(range(len(shots)), 2)), effort, seed)
+    return _verified(database)
+
+
+def _extract(database: Path, shots: list[Shot], effort: str) -> None:
     """Start a database. The shots' pictures are in one folder."""
     cameras = camera_ids(shots)
     with pycolmap.Database.open(database) as store:
@@ -45,7 +57,7 @@ def extract(database: Path, shots: list[Shot], effort: str) -> None:
     advance("Finding features", len(shots), len(shots))
 
 
-def similar_pairs(database: Path, neighbours: int) -> list[tuple[int, int]]:
+def _similar_pairs(database: Path, neighbours: int) -> list[tuple[int, int]]:
     """Each photo with the next two by name and with those whose largest features look most like its own."""
     with pycolmap.Database.open(database) as store:
         described = [_largest(store, number) for number in range(1, store.num_images() + 1)]
@@ -68,7 +80,7 @@ def _largest(store: Any, number: int, count: int = 384) -> np.ndarray:
     return descriptors / np.maximum(np.linalg.norm(descriptors, axis=1, keepdims=True), 1)
 
 
-def match(database: Path, shots: list[Shot], pairs: list[tuple[int, int]], effort: str, seed: int) -> None:
+def _match(database: Path, shots: list[Shot], pairs: list[tuple[int, int]], effort: str, seed: int) -> None:
     listing = database.with_suffix(".pairs")
     options = {"num_threads": THREADS, "guided_matching": effort == "paper"}
     checks = {
@@ -83,8 +95,7 @@ def match(database: Path, shots: list[Shot], pairs: list[tuple[int, int]], effor
     advance("Matching", len(pairs), len(pairs))
 
 
-def verified(database: Path) -> dict[tuple[int, int], np.ndarray]:
-    """For each pair of photos that share a view, their matching pixels (matches, 2 photos, 2)."""
+def _verified(database: Path) -> dict[tuple[int, int], np.ndarray]:
     with pycolmap.Database.open(database) as store:
         pixels = {number: store.read_keypoints(number)[:, :2] for number in range(1, store.num_images() + 1)}
         found = {}

@@ -36,6 +36,7 @@ def limit(threads: int | None) -> Iterator[None]:
     global _limit
     before, _limit = (_limit, cv2.getNumThreads()), threads
     cv2.setNumThreads(count())
+    np.empty(31 << 20, np.uint8)  # once it has freed such a block, glibc keeps smaller ones and saves their page faults
     try:
         # Our matrix products are tiny, and idle BLAS threads spin on the cores that the kernels need.
         with threadpool_limits(1, user_api="blas"):

@@ -1,6 +1,5 @@
 """Feature matches between pictures, through COLMAP."""
 
-import itertools
 import tempfile
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -43,8 +42,4 @@ def match(
     shots = [replace(shot, path=folder / f"{number:05d}.png") for number, shot in enumerate(shots)]
     list(each(lambda n: write_png(shots[n].path, pictures[n][..., :3]), range(len(shots))))
     database = folder / "features.db"
-    colmap("features.extract", database, shots, effort)
-    if pairs is None and len(shots) > NEIGHBOURS + 2:
-        pairs = colmap("features.similar_pairs", database, NEIGHBOURS * (2 if effort == "hard" else 1))
-    colmap("features.match", database, shots, pairs or list(itertools.combinations(range(len(shots)), 2)), effort, seed)
-    return Matches(database, shots, colmap("features.verified", database))
+    return Matches(database, shots, colmap("features.find_matches", database, shots, pairs, NEIGHBOURS, effort, seed))

@@ -3,7 +3,7 @@
 import importlib
 import shlex
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -44,7 +44,17 @@ class Job:
     draft: Path
     compute: Compute
     key: str  # a digest of the stage's inputs
+    later: list[str]  # the stages that follow in this command
     scratch: list[Path] = field(default_factory=list)  # files to delete once the stage is done
+
+    def import_later(self) -> None:
+        """Worth doing while the stage waits for COLMAP."""
+        for stage in self.later:
+            _builder(stage)
+
+
+def _builder(stage: str) -> Callable[[Job, Any], dict[str, Any]]:
+    return importlib.import_module(f"sparsesplat.stages.{stage}").build
 
 
 def recorded(workspace: Workspace, stage: str) -> Any:
@@ -67,8 +77,9 @@ def build(
     inputs = {stage: _inputs(workspace, stage, settings) for stage, settings in plan.items() if settings}
     results, before = {}, None
     with workspace.writing():
-        for stage, own in inputs.items():
-            before = _ensure(workspace, stage, plan[stage], own | _after(before), compute, stage in asked)
+        for done, (stage, own) in enumerate(inputs.items(), 1):
+            later = list(inputs)[done:]
+            before = _ensure(workspace, stage, plan[stage], own | _after(before), compute, stage in asked, later)
             results[stage] = _located(workspace, before)
     return results
 
@@ -99,7 +110,13 @@ def _after(before: Record | None) -> dict[str, str]:
 
 
 def _ensure(
-    workspace: Workspace, stage: str, settings: Seeded, inputs: dict[str, Any], compute: Compute, asked: bool
+    workspace: Workspace,
+    stage: str,
+    settings: Seeded,
+    inputs: dict[str, Any],
+    compute: Compute,
+    asked: bool,
+    later: list[str],
 ) -> Record:
     """A stage that was not `asked` for is neither forced nor touched."""
     name, options = f"{MODELS}/{digest(inputs)}/train" if stage == "train" else stage, _as_options(settings.to_json())
@@ -111,10 +128,10 @@ def _ensure(
         log.info("Running %s%s.", title, "" if asked else f", which is {'stale' if record else 'missing'}")
         from sparsesplat.compute import threads
 
-        work = importlib.import_module(f"sparsesplat.stages.{stage}").build
+        work = _builder(stage)
         with workspace.drafting() as draft, threads.limit(compute.threads):
             start = time.perf_counter()
-            result = work(job := Job(workspace, draft, compute, digest(inputs)), settings)
+            result = work(job := Job(workspace, draft, compute, digest(inputs), later), settings)
             result = {"seconds": round(time.perf_counter() - start, 3)} | result
             record = workspace.commit(name, draft, settings.to_json(), inputs, result)
         for path in job.scratch:

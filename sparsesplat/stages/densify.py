@@ -46,7 +46,7 @@ def build(job: Job, settings: DensifySettings) -> dict[str, Any]:
     else:
         with_coarse, loose, coarse = method in ("apa", "none"), read_tracks(job.workspace), Tracks()
         if with_coarse or split.train != list(entries) or not len(loose.points):  # no other photo may shape the points
-            with Colmap(job.workspace.log_file("densify")) as colmap:
+            with Colmap(job.workspace.log_file("densify"), job.import_later) as colmap:
                 loose, coarse = sparse_points(
                     colmap, views, PRESETS[settings.preset].features, settings.seed, with_coarse
                 )

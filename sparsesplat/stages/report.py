@@ -63,8 +63,9 @@ def _heat(values: np.ndarray, colours: int) -> np.ndarray:
 
 
 def _compared(model: Model, view: View, score: float | None) -> dict[str, Any]:
-    small, photo, ours = view.camera.within(SIDE), view.over(model.background), model.render(view.camera).pixels() / 255
-    shown, nearness = view.alpha > 127, 1 / model.depths(small)
+    small, picture = view.camera.within(SIDE), model.render(view.camera, with_depth=True)
+    shown, photo, ours = view.alpha > 127, view.over(model.background), picture.pixels() / np.float32(255)
+    nearness = (picture.alpha / picture.depth).where(picture.alpha > 0.5, np.nan).cpu().numpy()
     far, near = np.percentile(np.nan_to_num(nearness), [2, 98])
     pictures = {
         "Photo": 255 * photo,
@@ -81,7 +82,8 @@ def _compared(model: Model, view: View, score: float | None) -> dict[str, Any]:
 
 def _covered(model: Model, coverage: Coverage, camera: Camera) -> bytes:
     wider = camera.padded(camera.width // 6, camera.height // 6).within(SIDE)
-    pixels, counts = model.render(wider).pixels(), coverage.counts(wider) * (1 + model.moves)
+    pixels, counts = model.render(wider).pixels(), coverage.counts(wider.within(SIDE // 2)) * (1 + model.moves)
+    counts = cv2.resize(counts.astype(np.uint8), (wider.width, wider.height), interpolation=cv2.INTER_NEAREST_EXACT)
     for count, tint in enumerate(TINTS):
         pixels[counts == count] = (pixels[counts == count] + np.array(tint)) // 2
     return _jpeg(pixels, wider)

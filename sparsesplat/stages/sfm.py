@@ -25,7 +25,7 @@ from sparsesplat.workspace import SPARSE
 
 def build(job: Job, settings: SfmSettings) -> dict[str, Any]:
     source, tracks = discover(settings.source, settings.images), Tracks()
-    with Colmap(job.workspace.log_file("sfm")) as colmap:
+    with Colmap(job.workspace.log_file("sfm"), job.import_later) as colmap:
         given = _given(source, settings, colmap)
         # Scores against a dataset are taken on its stored values, and with one profile its cameras agree already.
         as_stored = bool(source.poses) and share_a_profile(given)
