@@ -11,10 +11,10 @@ from PIL import Image
 
 from sparsesplat import api
 from sparsesplat.formats.photos import read_mask, read_photo
-from sparsesplat.scores import psnr
+from sparsesplat.quality.scores import psnr
 from sparsesplat.settings import BASELINE, Compute
-from sparsesplat.stages import chain
-from sparsesplat.workspace import Workspace
+from sparsesplat.stages import reading
+from sparsesplat.stages.workspace import Workspace
 
 SIZE = 640, 512
 
@@ -31,7 +31,7 @@ def clip(data: Path, work: Path) -> None:
     folder = data / "endoscopy" / "pulling"
     run = timed("run", folder, "-w", work, "--holdout", 8)
     row("PSNR", "SSIM", "depth error", "seconds", "MB", "frames a second", "right eye: PSNR", "unmoved camera: PSNR")
-    with chain.opened(Workspace(work), Compute()) as scene:
+    with reading.opened(Workspace(work), Compute()) as scene:
         cameras, start = list(scene.cameras().values()), time.perf_counter()
         lefts = [scene.model.render(camera).pixels() for camera in cameras]
         rate, found = len(cameras) / (time.perf_counter() - start), []

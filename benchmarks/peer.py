@@ -10,8 +10,8 @@ import numpy as np
 
 from sparsesplat.formats.clouds import PointFile, write_cloud
 from sparsesplat.stages.store import read_start, read_views
+from sparsesplat.stages.workspace import Workspace
 from sparsesplat.synthetic import write_dataset
-from sparsesplat.workspace import Workspace
 
 SHORT, LONG = 2, 12  # steps
 

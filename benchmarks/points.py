@@ -8,7 +8,7 @@ import torch
 import trimesh
 from common import row
 
-from sparsesplat.cloud import neighbours
+from sparsesplat.geometry.nearby import neighbours
 from sparsesplat.settings import UpsampleSettings
 from sparsesplat.upsampling import NETWORKS, upsample_points
 from sparsesplat.upsampling.thinning import farthest_points

@@ -16,8 +16,8 @@ from sparsesplat.formats.clouds import PointFile, read_cloud, write_cloud
 from sparsesplat.formats.video import write_video
 from sparsesplat.raster import render
 from sparsesplat.settings import Compute
-from sparsesplat.stages import chain
-from sparsesplat.workspace import Workspace
+from sparsesplat.stages import reading
+from sparsesplat.stages.workspace import Workspace
 
 AVX2 = {"NUMBA_CPU_NAME": "haswell", "NUMBA_CPU_FEATURES": "+avx2,+fma,+bmi,+bmi2,+f16c"}
 
@@ -56,7 +56,7 @@ def machine(data: Path, work: Path) -> None:
     both, one = (timed(*command, "--threads", count).result["seconds"] for count in (2, 1))
     narrow = timed(*command, **AVX2, NUMBA_CACHE_DIR=str(work / "cache")).result["seconds"]
     row("compiling: seconds", cold - warm, "two threads over one", one / both, "AVX2 over native time", narrow / both)
-    with chain.opened(Workspace(work / "w"), Compute()) as scene:
+    with reading.opened(Workspace(work / "w"), Compute()) as scene:
         table, camera = scene.model.table(), scene.model.frame.local_camera(next(iter(scene.training.values())))
         many = table[
             :, torch.arange(1_000_000) * table.shape[1] // 1_000_000
@@ -100,10 +100,8 @@ def commands(data: Path, work: Path) -> None:
         return timed(name, *sources, *flags, "-w", work / size / "w")[1:]
 
     for (name, sources, options), large in zip(calls(work / "small"), calls(work / "large"), strict=True):
-        (seconds, megabytes), (more, most) = (
-            on_the_command_line("small", name, sources, options),
-            on_the_command_line("large", *large),
-        )
+        (seconds, megabytes) = on_the_command_line("small", name, sources, options)
+        (more, most) = on_the_command_line("large", *large)
         for _ in range(2 if name in ("sfm", "train") else 1):  # so that imports are left out
             start = time.perf_counter()
             getattr(api, name.replace("eval", "evaluate"))(

@@ -10,9 +10,9 @@ import trimesh
 from common import row, timed
 
 from sparsesplat import api
-from sparsesplat.camera import Camera, View
-from sparsesplat.cloud import neighbours
 from sparsesplat.formats.photos import read_photo
+from sparsesplat.geometry.camera import Camera, View
+from sparsesplat.geometry.nearby import neighbours
 from sparsesplat.synthetic import write_dataset
 
 

@@ -9,10 +9,11 @@ import numpy as np
 from common import blind_copy, row, timed
 from scipy.spatial.transform import Rotation
 
-from sparsesplat import api, scores
+from sparsesplat import api
 from sparsesplat.formats.photos import read_photo
+from sparsesplat.quality import scores
 from sparsesplat.stages.store import read_cameras
-from sparsesplat.workspace import Workspace
+from sparsesplat.stages.workspace import Workspace
 
 LLFF = "fern", "flower", "room"
 
@@ -81,10 +82,8 @@ def starts(data: Path, work: Path) -> None:
     for method in ("none", "apa", "stereo"):
         shutil.rmtree(work, ignore_errors=True)
         test = blind_copy(scene := data / "scenes" / "fern", 3, work / "in")[1]
-        count, plain = (
-            api.run(work / "in", workspace=work / "w", method=method)["densify"]["points"],
-            score(scene, test, work),
-        )
+        count = api.run(work / "in", workspace=work / "w", method=method)["densify"]["points"]
+        plain = score(scene, test, work)
         api.upsample(workspace=work / "w")
         api.train(workspace=work / "w")
         row(method, count, *plain, *score(scene, test, work))

@@ -9,21 +9,19 @@ from pathlib import Path
 from typing import Any
 
 from sparsesplat.errors import SparsesplatError, UsageError
+from sparsesplat.presets import DensifyMethod, ModelKind, PresetName
 from sparsesplat.settings import (
     EXPORT_SUFFIXES,
     MESH_SUFFIXES,
     PORT,
     WORKSPACE,
     Compute,
-    DensifyMethod,
     DensifySettings,
     Device,
     EvalSettings,
     ExportSettings,
     MeshMethod,
     MeshSettings,
-    ModelKind,
-    PresetName,
     RenderSettings,
     SfmSettings,
     SplitOptions,
@@ -35,8 +33,8 @@ from sparsesplat.settings import (
     Views,
     check_suffix,
 )
-from sparsesplat.stages import chain
-from sparsesplat.workspace import REPORT, Workspace
+from sparsesplat.stages import chain, reading, staleness
+from sparsesplat.stages.workspace import REPORT, Workspace
 
 Result = dict[str, Any]
 Where = Path | str
@@ -64,7 +62,7 @@ def _sfm_settings(
 
 def _recorded_densify(workspace: Workspace, split: SplitOptions) -> DensifySettings:
     """As densify last ran, with whatever `split` changes."""
-    return (chain.recorded(workspace, "densify") or DensifySettings()).with_split(split)
+    return (staleness.recorded(workspace, "densify") or DensifySettings()).with_split(split)
 
 
 def sfm(
@@ -193,7 +191,7 @@ def run(
     if results["densify"]["test"]:
         results["eval"] = evaluate(workspace=workspace, device=device, threads=threads, seed=seed, force=force)
     else:
-        chain.reported(space, Compute(device, threads, force))
+        reading.reported(space, Compute(device, threads, force))
     return results | {"report": {"output": str(space.root / REPORT)}}
 
 
@@ -218,7 +216,7 @@ def render(
     settings = RenderSettings(
         split=split, cameras=_path(cameras), time=time, depth=depth, normals=normals, unseen=unseen
     )
-    with chain.opened(_path(splat) or Workspace(workspace), Compute(device, threads), spz_axes) as scene:
+    with reading.opened(_path(splat) or Workspace(workspace), Compute(device, threads), spz_axes) as scene:
         from sparsesplat.stages.render import render
 
         return render(scene, Path(output), settings)
@@ -237,7 +235,7 @@ def evaluate(
 ) -> Result:
     """Score the scene against held-out photos."""
     settings = EvalSettings(photos=_path(photos), masks=_path(masks), lpips=lpips, seed=seed)
-    return chain.scored(Workspace(workspace), settings, Compute(device, threads, force))
+    return reading.scored(Workspace(workspace), settings, Compute(device, threads, force))
 
 
 def mesh(
@@ -260,7 +258,7 @@ def mesh(
     settings = MeshSettings(
         method=method, resolution=resolution, faces=faces, upright=upright, time=time, sequence=sequence
     )
-    with chain.opened(Workspace(workspace), Compute(device, threads)) as scene:
+    with reading.opened(Workspace(workspace), Compute(device, threads)) as scene:
         from sparsesplat.stages.mesh import mesh
 
         return mesh(scene, Path(output), settings)
@@ -287,7 +285,7 @@ def export(
     settings = ExportSettings(
         crop=crop, gaussians=gaussians, upright=upright, time=time, sequence=sequence, spz_axes=spz_axes
     )
-    with chain.opened(_path(splat) or Workspace(workspace), Compute(device, threads), spz_axes) as scene:
+    with reading.opened(_path(splat) or Workspace(workspace), Compute(device, threads), spz_axes) as scene:
         from sparsesplat.stages.export import export
 
         return export(scene, Path(output), settings)
@@ -300,18 +298,18 @@ def view(
     if not 0 < port < 65536:
         raise UsageError(f"--port must be from 1 to 65535, not {port}.")
     if splat is None and not (space := Workspace(workspace)).exists:
-        raise chain.no_reconstruction(space)
+        raise staleness.no_reconstruction(space)
     from sparsesplat.stages.view import Viewer
 
     if splat is None:
         return {"url": Viewer(space, port).url}
-    with chain.opened(Path(splat), Compute("cpu"), spz_axes) as scene:
+    with reading.opened(Path(splat), Compute("cpu"), spz_axes) as scene:
         return {"url": Viewer(scene, port).url}
 
 
 def status(*, workspace: Where = WORKSPACE) -> Result:
     """Show which stages are done, stale or missing, and the models that are kept."""
-    return chain.status(Workspace(workspace))
+    return staleness.status(Workspace(workspace))
 
 
 def demo(
@@ -327,7 +325,7 @@ def demo(
 
     space = Workspace(workspace)
     shared: dict[str, Any] = {"workspace": workspace, "device": device, "threads": threads, "seed": seed}
-    folder, last = space.root / "demo", chain.recorded(space, "sfm")
+    folder, last = space.root / "demo", staleness.recorded(space, "sfm")
     if (last and last.source.parts[-2:] != ("demo", "images")) or (folder.exists() and not space.exists):
         raise SparsesplatError(f"{space.root} holds other work. Give the demo its own folder with -w.")
     with space.writing():

@@ -8,7 +8,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from sparsesplat.errors import SparsesplatError
+from sparsesplat.errors import SparsesplatError, UsageError
 
 
 @contextmanager
@@ -25,6 +25,11 @@ def replacing(path: Path) -> Iterator[Path]:
     finally:
         if draft.exists():
             draft.unlink()
+
+
+def check_not_input(output: Path, source: Path) -> None:
+    if output.exists() and source.exists() and output.samefile(source):
+        raise UsageError(f"{output} is the input, which would be lost. Give -o another name.")
 
 
 def settle(draft: Path, path: Path) -> None:

@@ -9,12 +9,12 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from sparsesplat.camera import Camera, Frame
 from sparsesplat.errors import SparsesplatError
 from sparsesplat.formats.arrays import read_arrays
+from sparsesplat.geometry.camera import Camera, Frame
 from sparsesplat.gvkf.decoder import unpack
+from sparsesplat.presets import Colour
 from sparsesplat.raster import Picture, render
-from sparsesplat.settings import Colour
 from sparsesplat.surface.field import Field
 from sparsesplat.surface.maps import Sight
 

@@ -1,4 +1,4 @@
-"""What can be asked of each stage, and what each preset means. Every default is stated here, once."""
+"""What can be asked of each stage, with the defaults and the limits."""
 
 import math
 from contextlib import suppress
@@ -7,22 +7,18 @@ from pathlib import Path
 from typing import Any, Literal, Self, get_args
 
 from sparsesplat.errors import UsageError
+from sparsesplat.presets import PRESETS, Colour, DensifyMethod, ModelKind, Preset, PresetName
 
 Device = Literal["auto", "cpu", "cuda"]
-DensifyMethod = Literal["stereo", "apa", "depth", "none"]
 MeshMethod = Literal["stereo", "fusion", "field"]
 UpsampleMethod = Literal["eva", "mpu"]
-ModelKind = Literal["splat", "gvkf", "deformable"]
-PresetName = Literal["fast", "default", "best", "eap-gs", "gvkf", "surgical-gaussian"]
 SplitPart = Literal["test", "train"]
 SpzAxes = Literal["ply", "rub"]
 Views = int | Literal["all"] | None
-Colour = tuple[float, float, float]
 
 WORKSPACE, PORT = Path("workspace"), 8080
 MESH_SUFFIXES = ".ply", ".obj", ".glb", ".stl"
 EXPORT_SUFFIXES = ".ply", ".splat", ".spz", ".sog", ".glb", ".html"
-USUAL_PIXELS = 504 * 378
 MAX_PHOTOS = 1000
 MAX_POINTS = 50_000_000
 MAX_GAUSSIANS = 30_000_000
@@ -263,45 +259,3 @@ class ExportSettings(Timed):
             if len(box := [float(number) for number in self.crop.split(",")]) == 6:
                 return box
         raise UsageError(f"--crop takes a box's lowest and highest corners, as x,y,z,x,y,z; not {self.crop}.")
-
-
-@dataclass(frozen=True)
-class Preset:
-    model: ModelKind | None = None  # set where the preset follows that model's paper in losses and schedule
-    method: DensifyMethod = "stereo"
-    features: str = "usual"  # the effort of feature matching
-    evens_exposure: bool = True
-    cells: int = 48_000  # depths that stereo finds in each photo of the usual size
-    copies: int = 1  # independent runs of stereo, whose errors then average out
-    gaussians: int = 90_000  # the budget for three such photos
-    steps: int = 400  # for three photos
-    steps_per_photo: int = 45  # for each further one
-    steps_per_frame: int = 24  # of a clip; 0 where the steps do not depend on its length
-    dropout: float = 0.2
-    background: Colour | None = None
-
-    def start(self) -> tuple[Any, ...]:
-        """All that shapes the starting points, beside the method."""
-        return self.features, self.evens_exposure, self.cells, self.copies, self.gaussians, self.model == "deformable"
-
-    def steps_for(self, photos: int, is_clip: bool) -> int:
-        return (is_clip and self.steps_per_frame * photos) or self.steps + self.steps_per_photo * max(photos - 3, 0)
-
-    def cells_for(self, pixels: int) -> float:
-        return self.cells * math.sqrt(pixels / USUAL_PIXELS)
-
-    def gaussians_for(self, photos: int, pixels: int) -> int:
-        return round(self.gaussians * (photos / 3 * pixels / USUAL_PIXELS) ** 0.4)
-
-
-_PAPER = Preset(steps_per_photo=0, steps_per_frame=0, dropout=0)
-PRESETS: dict[PresetName, Preset] = {
-    "fast": Preset(cells=24_000, gaussians=40_000, steps=80, steps_per_photo=15, steps_per_frame=6),
-    "default": Preset(),
-    "best": Preset(cells=70_000, copies=4, gaussians=120_000, steps=1500, steps_per_photo=150, steps_per_frame=72),
-    "eap-gs": replace(
-        _PAPER, model="splat", steps=5000, method="apa", features="paper", evens_exposure=False, background=(0, 0, 0)
-    ),
-    "gvkf": replace(_PAPER, model="gvkf", steps=30_000),
-    "surgical-gaussian": replace(_PAPER, model="deformable", steps=40_000, background=(1, 1, 1)),
-}

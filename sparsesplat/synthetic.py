@@ -7,9 +7,9 @@ import cv2
 import numpy as np
 from scipy.ndimage import map_coordinates
 
-from sparsesplat.camera import Camera, View
 from sparsesplat.compute.threads import each
 from sparsesplat.formats.photos import write_png
+from sparsesplat.geometry.camera import Camera, View
 
 FLOOR, WALL = 0.6, 1.6  # their y and z
 BALLS = ((-0.75, 0.18, 0.1), 0.42), ((0.15, 0.38, -0.6), 0.22), ((0.75, -0.45, 0.45), 0.25)

@@ -14,8 +14,8 @@ from scipy.spatial.transform import Rotation
 
 from sparsesplat import api, synthetic
 from sparsesplat.settings import Compute
-from sparsesplat.stages import chain
-from sparsesplat.workspace import Workspace
+from sparsesplat.stages import reading
+from sparsesplat.stages.workspace import Workspace
 
 settings.register_profile("quick", derandomize=True, deadline=None, max_examples=150, database=None)
 settings.load_profile("quick")
@@ -31,7 +31,7 @@ def cli(*args, **options):
 
 
 def opened(source):
-    return chain.opened(source if source.is_file() else Workspace(source), Compute())
+    return reading.opened(source if source.is_file() else Workspace(source), Compute())
 
 
 def degrees_between(a, b):

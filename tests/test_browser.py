@@ -5,18 +5,23 @@ import json
 import shutil
 import socket
 import time
+from contextlib import nullcontext
 from dataclasses import replace
 
 import numpy as np
 import pytest
+import viser
 from conftest import opened
 from PIL import Image
 from playwright.sync_api import expect, sync_playwright
+from websockets.exceptions import ConnectionClosedError
+from websockets.sync.client import connect
 
 from sparsesplat import api
-from sparsesplat.scores import psnr
+from sparsesplat.pages.server import PrivateServer
+from sparsesplat.quality.scores import psnr
 from sparsesplat.stages.view import Viewer
-from sparsesplat.workspace import Workspace
+from sparsesplat.stages.workspace import Workspace
 
 NAME = "<img src=x onerror=document.title=1>"
 FLAGS = "--enable-unsafe-swiftshader --use-angle=swiftshader --disable-quic --disable-background-networking"
@@ -96,3 +101,27 @@ def test_the_viewer_follows_training_and_makes_every_layer(workspace):
         assert any(all(map(viewer._server.scene.get_handle_by_name, layers)) or time.sleep(0.2) for _ in range(600))
     finally:
         viewer.stop()
+
+
+@pytest.mark.parametrize(
+    ("host", "origin", "is_shown"),
+    [
+        ("127.0.0.1:1", "http://127.0.0.1:1", True),
+        ("localhost:9000", "http://localhost:9000", True),  # through ssh -L
+        ("127.0.0.1:1", "https://site.invalid", False),
+        ("127.0.0.1:1", "http://127.0.0.1:2", False),
+        ("127.0.0.1:1", "null", False),
+        ("site.invalid:1", "http://site.invalid:1", False),  # a name that was pointed at loopback
+    ],
+)
+def test_only_the_viewers_own_page_gets_the_scene(monkeypatch, host, origin, is_shown):
+    monkeypatch.setattr("viser._viser.ViserTunnel", lambda *_: pytest.fail("a tunnel was opened"))
+    server = PrivateServer(0, "test")
+    try:
+        line = socket.create_connection(("127.0.0.1", server.get_port()))  # `host` is only ever a header
+        client = connect(f"ws://{host}", sock=line, origin=origin, subprotocols=[f"viser-v{viser.__version__}"])
+        with client, nullcontext() if is_shown else pytest.raises(ConnectionClosedError, match="1008"):
+            assert client.recv(10)
+        assert server.request_share_url() is None
+    finally:
+        server.stop()

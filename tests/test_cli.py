@@ -92,11 +92,11 @@ def test_threads_follow_a_containers_quota():
 
 def test_kernels_run_with_nowhere_to_cache(tmp_path):
     (tmp_path / "file").touch()
-    code = "import numpy as n; from sparsesplat.surface.field import _bin; print(_bin(n.zeros((1, 4), int), 1, 1)[0])"
+    code = "from sparsesplat.compute.lanes import empty; print(empty(2, 3).ctypes.data % 64)"
     found = subprocess.check_output(
         [sys.executable, "-c", code], env=os.environ | {"NUMBA_CACHE_DIR": str(tmp_path / "file")}
     )
-    assert found.strip() == b"[0 1]"
+    assert found.strip() == b"0"
 
 
 def test_the_demo(tmp_path):

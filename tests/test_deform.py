@@ -11,12 +11,12 @@ from conftest import opened
 from PIL import Image
 
 from sparsesplat import api
-from sparsesplat.camera import Camera
 from sparsesplat.errors import SparsesplatError
 from sparsesplat.formats.photos import read_photo, write_png
 from sparsesplat.formats.splats import read_splat
+from sparsesplat.geometry.camera import Camera
 from sparsesplat.progress import listening
-from sparsesplat.scores import psnr
+from sparsesplat.quality.scores import psnr
 
 FRAMES, EYE = 17, Camera(160, 128, 140, 140, 80, 64, np.eye(4))
 RIGHT = EYE.placed(np.eye(3), np.array([4.3, 0, 0]))

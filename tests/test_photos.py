@@ -14,10 +14,10 @@ from scipy.spatial.transform import Rotation
 from sparsesplat import api, synthetic
 from sparsesplat.errors import SparsesplatError
 from sparsesplat.formats.photos import UnreadablePhoto, read_header, read_photo, with_alpha, write_png
+from sparsesplat.geometry.survey import Shot
 from sparsesplat.sfm.intake import NO_LENS, take_in
 from sparsesplat.stages.store import read_cameras, read_entries
-from sparsesplat.survey import Shot
-from sparsesplat.workspace import Workspace
+from sparsesplat.stages.workspace import Workspace
 
 UNDO = {
     2: "FLIP_LEFT_RIGHT",

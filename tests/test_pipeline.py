@@ -14,9 +14,9 @@ from sparsesplat.errors import SparsesplatError
 from sparsesplat.formats.clouds import PointFile, write_cloud
 from sparsesplat.formats.photos import read_photo, with_alpha
 from sparsesplat.formats.splats import read_splat
-from sparsesplat.scores import psnr
+from sparsesplat.quality.scores import psnr
 from sparsesplat.stages.store import read_start
-from sparsesplat.workspace import Workspace
+from sparsesplat.stages.workspace import Workspace
 
 GOOD = 32
 

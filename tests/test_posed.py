@@ -16,7 +16,7 @@ from sparsesplat import api
 from sparsesplat.errors import SparsesplatError
 from sparsesplat.formats.photos import write_png
 from sparsesplat.stages.store import read_entries, read_views
-from sparsesplat.workspace import Workspace
+from sparsesplat.stages.workspace import Workspace
 
 
 def imported(dataset, **options):

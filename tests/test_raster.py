@@ -9,9 +9,9 @@ import reference
 import torch
 from scipy.spatial.transform import Rotation
 
-from sparsesplat import gaussians as rows
-from sparsesplat.camera import Camera
 from sparsesplat.compute import threads
+from sparsesplat.geometry import gaussians as rows
+from sparsesplat.geometry.camera import Camera
 from sparsesplat.raster import cpu, cuda, render
 from sparsesplat.raster.options import Options
 

@@ -16,10 +16,10 @@ from sparsesplat import api
 from sparsesplat.errors import SparsesplatError
 from sparsesplat.formats.ply import read_ply, write_ply
 from sparsesplat.formats.splats import read_splat, write_splat
-from sparsesplat.gaussians import drawable
+from sparsesplat.geometry.gaussians import drawable
+from sparsesplat.geometry.turning import FLIP_X, turned_table
+from sparsesplat.quality.scores import psnr
 from sparsesplat.raster import render
-from sparsesplat.scores import psnr
-from sparsesplat.turning import FLIP_X, turned_table
 
 SUFFIXES = [".ply", ".compressed.ply", ".splat", ".spz", ".sog", ".glb"]
 

@@ -14,11 +14,11 @@ from test_raster import CAMERA, STRAIGHT, random_table
 from test_upsampling import sphere
 
 from sparsesplat import api, synthetic
-from sparsesplat.camera import Camera, View
 from sparsesplat.errors import SparsesplatError
-from sparsesplat.flight import ring
 from sparsesplat.formats.photos import read_photo
-from sparsesplat.gaussians import make_table
+from sparsesplat.geometry.camera import Camera, View
+from sparsesplat.geometry.flight import ring
+from sparsesplat.geometry.gaussians import make_table
 from sparsesplat.gvkf import losses
 from sparsesplat.settings import MeshSettings
 from sparsesplat.surface.field import Field, signed_distance
@@ -39,10 +39,8 @@ def plain_kernels(table, camera, points):
         Rotation.from_quat(table[6:10].T, scalar_first=True).as_matrix().mT
         / np.sqrt(np.exp(2 * table[3:6]) + blur).T[..., None]
     )
-    starts, rays = (
-        np.einsum("gij,gj->gi", whiten, camera.centre - table[:3].T),
-        np.einsum("gij,pj->pgi", whiten, points - camera.centre),
-    )
+    starts = np.einsum("gij,gj->gi", whiten, camera.centre - table[:3].T)
+    rays = np.einsum("gij,pj->pgi", whiten, points - camera.centre)
     peaks = -(starts * rays).sum(2) / (rays * rays).sum(2)
     return (
         peaks,

@@ -5,7 +5,7 @@ import pytest
 import torch
 from scipy.ndimage import gaussian_filter
 
-from sparsesplat import scores
+from sparsesplat.quality import scores
 from sparsesplat.training import adam, loss
 
 

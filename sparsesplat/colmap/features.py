@@ -9,8 +9,8 @@ import numpy as np
 import pycolmap
 
 from sparsesplat.colmap.models import camera_ids, to_camera
+from sparsesplat.geometry.survey import Shot
 from sparsesplat.progress import advance
-from sparsesplat.survey import Shot
 
 THREADS = int(os.environ.get("OMP_NUM_THREADS", 1))
 LARGE_PIXELS = 500_000

@@ -5,7 +5,7 @@ import pycolmap
 
 from sparsesplat.colmap.models import to_camera
 from sparsesplat.errors import SparsesplatError
-from sparsesplat.survey import Lens
+from sparsesplat.geometry.survey import Lens
 
 
 def straighten(lens: Lens, width: int, height: int) -> tuple[np.ndarray, np.ndarray | None]:

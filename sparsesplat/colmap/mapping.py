@@ -7,8 +7,8 @@ import numpy as np
 import pycolmap
 
 from sparsesplat.colmap.models import build, to_camera, to_lens, unpack
+from sparsesplat.geometry.survey import Lens, Shot, Tracks
 from sparsesplat.progress import advance
-from sparsesplat.survey import Lens, Shot, Tracks
 
 FEW_PHOTOS = 12  # so few need their two-view tracks, and cannot tell distortion from depth
 

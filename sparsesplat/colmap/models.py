@@ -9,7 +9,7 @@ import numpy as np
 import pycolmap
 
 from sparsesplat.errors import SparsesplatError
-from sparsesplat.survey import Lens, Shot, Tracks
+from sparsesplat.geometry.survey import Lens, Shot, Tracks
 
 
 def to_camera(lens: Lens, camera_id: int = 1) -> Any:

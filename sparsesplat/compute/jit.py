@@ -19,7 +19,14 @@ from sparsesplat.progress import log
 
 # No other fast-math flags: the kernels rely on NaN comparing false, and exp2 on the order of additions.
 _OPTIONS = {"fastmath": {"contract", "nsz", "arcp"}, "error_model": "numpy", "nogil": True}
-_SHARED = ("compute/jit.py", "compute/lanes.py", "gaussians.py", "raster/layout.py")
+_SHARED = (
+    "compute/jit.py",
+    "compute/lanes.py",
+    "geometry/gaussians.py",
+    "raster/algebra.py",
+    "raster/blocks.py",
+    "raster/layout.py",
+)
 
 
 @cache

@@ -7,12 +7,12 @@ import torch
 from scipy.interpolate import make_interp_spline
 from torch import Tensor
 
-from sparsesplat.camera import Camera, View
-from sparsesplat.cloud import MEASURED, Cloud
 from sparsesplat.deform.losses import never_seen, smoothing, stretch
 from sparsesplat.deform.motion import TINT_STEP, basis, curve_at, on_sheet
 from sparsesplat.deform.sheet import CELL, morphed, through_gaps, tissue_colours
-from sparsesplat.gaussians import SH_C0, make_table, row_rates
+from sparsesplat.geometry.camera import Camera, View
+from sparsesplat.geometry.cloud import MEASURED, Cloud
+from sparsesplat.geometry.gaussians import SH_C0, make_table, row_rates
 from sparsesplat.raster import Picture, render
 from sparsesplat.training.adam import Adam
 from sparsesplat.training.checkpoint import Saved

@@ -5,7 +5,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from sparsesplat.camera import View
+from sparsesplat.geometry.camera import View
 
 SMOOTHING = 0.02
 

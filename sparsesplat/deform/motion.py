@@ -8,7 +8,7 @@ from scipy.interpolate import BSpline
 from torch import Tensor
 from torch.nn.functional import interpolate, linear, normalize
 
-from sparsesplat.gaussians import LOG_SCALES, LOGIT, MEANS, SH, WXYZS
+from sparsesplat.geometry.gaussians import LOG_SCALES, LOGIT, MEANS, SH, WXYZS
 
 TINT_STEP = 0.008  # of a stored tint, in the units of the base colour: about half a level of 255
 OCTAVES, TIME_OCTAVES, WIDTH, LAYERS, SKIP = 10, 4, 256, 8, 5

@@ -7,12 +7,13 @@ import torch
 from torch import Tensor
 from torch.nn.functional import normalize
 
-from sparsesplat.camera import Camera
-from sparsesplat.cloud import MEASURED, Cloud, neighbours
 from sparsesplat.compute import threads
 from sparsesplat.deform.losses import never_seen, smoothing, stretch
 from sparsesplat.deform.motion import LAYER_SHAPES, LAYERS, network_at
-from sparsesplat.gaussians import LOG_SCALES, LOGIT, MEANS, WXYZS, turned
+from sparsesplat.geometry.camera import Camera
+from sparsesplat.geometry.cloud import MEASURED, Cloud
+from sparsesplat.geometry.gaussians import LOG_SCALES, LOGIT, MEANS, WXYZS, turned
+from sparsesplat.geometry.nearby import neighbours
 from sparsesplat.raster import Picture
 from sparsesplat.training.adam import Adam
 from sparsesplat.training.eap_gs import PaperSplats

@@ -10,12 +10,12 @@ import cv2
 import numpy as np
 from scipy.ndimage import gaussian_filter
 
-from sparsesplat.camera import Camera, View
-from sparsesplat.cloud import FILLED, MEASURED, Cloud
+from sparsesplat.compute.holes import push_pull
 from sparsesplat.compute.threads import each
 from sparsesplat.errors import SparsesplatError
+from sparsesplat.geometry.camera import Camera, View
+from sparsesplat.geometry.cloud import FILLED, MEASURED, Cloud
 from sparsesplat.progress import track
-from sparsesplat.stereo.backdrop import spread
 
 CELL, MARGIN = 8, 4  # pixels, and cells
 RIM = 9  # pixels round a tool in which flow is not believed
@@ -69,7 +69,7 @@ def _flow(pair: tuple[View, View]) -> np.ndarray:
     grid = pair[0].camera.pixel_grid().astype(np.float32)
     clear = [cv2.erode(view.alpha, np.ones((RIM, RIM), np.uint8)) for view in pair]
     known = np.minimum(clear[0], sample(clear[1], grid + flow, outside=False)) > 127
-    return cv2.GaussianBlur(spread(cv2.pyrDown(flow), cv2.pyrDown(known.astype(np.float32)) > 0.99), (0, 0), 1)
+    return cv2.GaussianBlur(push_pull(cv2.pyrDown(flow), cv2.pyrDown(known.astype(np.float32)) > 0.99), (0, 0), 1)
 
 
 def _log_depths(view: View, pixels: np.ndarray) -> np.ndarray:
@@ -95,7 +95,7 @@ def through_gaps(values: np.ndarray, known: np.ndarray, mix: Callable[..., np.nd
         here, source = known[n, ..., None], sources[n, ..., None]
         after, when = np.where(here, values[n], after), np.where(here, n, when)
         before = np.where(source < 0, after, np.take_along_axis(values, source[None], 0)[0])
-        ends = (spread(end, last >= 0) for end in (before, np.where(np.isinf(when), before, after)))
+        ends = (push_pull(end, last >= 0) for end in (before, np.where(np.isinf(when), before, after)))
         values[n] = np.where(
             here, values[n], mix(*ends, np.where(source < 0, np.float32(np.inf), n - source), when - n)
         )
@@ -136,6 +136,6 @@ def composite(views: list[View], paths: np.ndarray, factor: int) -> Cloud:
     first, seen = np.zeros(1), np.zeros(1, bool)
     for colours, known in tissue_colours(views, paths, factor):
         first, seen = np.where(seen[..., None], first, colours), seen | known
-    colours, nodes = spread(first, seen).reshape(-1, 3), finer(paths[0], factor).reshape(-1, 3)
+    colours, nodes = push_pull(first, seen).reshape(-1, 3), finer(paths[0], factor).reshape(-1, 3)
     kinds = np.where(seen.ravel(), MEASURED, FILLED)
     return Cloud.seen(views[0].camera, nodes[:, :2], np.exp(nodes[:, 2]), CELL / factor, colours, kinds)

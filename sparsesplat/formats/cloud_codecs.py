@@ -12,7 +12,7 @@ from sparsesplat.formats.ply import Columns, as_columns, read_ply, read_table, w
 from sparsesplat.progress import log
 from sparsesplat.settings import MAX_POINTS
 
-_RGB = ("red", "green", "blue")
+RGB = ("red", "green", "blue")
 
 
 class Codec(NamedTuple):
@@ -31,7 +31,7 @@ def _write_ply(path: Path, columns: Columns, _: Any) -> None:
     write_ply(path, {"vertex": columns})
 
 
-_NAMED = {"x", "y", "z", "r", "g", "b", *_RGB, "intensity", "reflectance"}
+_NAMED = {"x", "y", "z", "r", "g", "b", *RGB, "intensity", "reflectance"}
 
 
 def _spaced(line: str) -> str:
@@ -59,7 +59,7 @@ def _read_xyz(path: Path) -> tuple[Columns, None]:
         triple = np.nan_to_num(rest[start : start + 3])
         is_normal = triple.min() < 0 or np.allclose(np.linalg.norm(triple, axis=0), 1, atol=0.01)
         if not is_normal:
-            return columns | dict(zip(_RGB, triple, strict=True)), None
+            return columns | dict(zip(RGB, triple, strict=True)), None
     return columns, None
 
 
@@ -78,18 +78,16 @@ def _read_pcd(path: Path) -> tuple[Columns, Any]:
     columns = as_columns(np.atleast_1d(cloud.pc_data), cloud.metadata.points)
     for name in columns.keys() & {"rgb", "rgba"}:
         packed = columns.pop(name).view(np.uint32)
-        columns |= {
-            channel: (packed >> shift).astype(np.uint8) for channel, shift in zip(_RGB, (16, 8, 0), strict=True)
-        }
+        columns |= {channel: (packed >> shift).astype(np.uint8) for channel, shift in zip(RGB, (16, 8, 0), strict=True)}
     return columns, cloud.metadata.viewpoint
 
 
 def _write_pcd(path: Path, columns: Columns, viewpoint: Any) -> None:
     from pypcd4 import PointCloud
 
-    stored = {name: values for name, values in columns.items() if name not in _RGB}
+    stored = {name: values for name, values in columns.items() if name not in RGB}
     if "red" in columns:
-        stored["rgb"] = PointCloud.encode_rgb([columns[name] for name in _RGB])
+        stored["rgb"] = PointCloud.encode_rgb([columns[name] for name in RGB])
     cloud = PointCloud.from_points(list(stored.values()), list(stored), [values.dtype for values in stored.values()])
     if isinstance(viewpoint, tuple):
         cloud.metadata.viewpoint = viewpoint
@@ -110,7 +108,7 @@ def _read_las(path: Path) -> tuple[Columns, Any]:
     columns = {axis: stored[axis.upper()] * header.scales[i] + header.offsets[i] for i, axis in enumerate("xyz")}
     if stored["intensity"].any():  # the field is compulsory, and zero where nothing was measured
         columns["intensity"] = stored["intensity"]
-    return columns | {name: stored[name] for name in _RGB if name in stored}, header
+    return columns | {name: stored[name] for name in RGB if name in stored}, header
 
 
 def _write_las(path: Path, columns: Columns, header: Any) -> None:
@@ -130,7 +128,7 @@ def _write_las(path: Path, columns: Columns, header: Any) -> None:
         intensity = np.nan_to_num(columns["intensity"].astype(float))
         is_fraction = columns["intensity"].dtype.kind == "f" and intensity.max() <= 1
         cloud.intensity = (intensity * (65535 if is_fraction else 1)).round().clip(0, 65535)
-    for name in columns.keys() & _RGB:
+    for name in columns.keys() & RGB:
         cloud[name] = columns[name].astype(np.uint16) * 257
     cloud.write(path)
 

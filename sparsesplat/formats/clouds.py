@@ -7,15 +7,14 @@ from typing import Any
 
 import numpy as np
 
-from sparsesplat.errors import SparsesplatError, UsageError
-from sparsesplat.files import replacing
-from sparsesplat.formats.cloud_codecs import CODECS
+from sparsesplat.errors import SparsesplatError
+from sparsesplat.files import check_not_input, replacing
+from sparsesplat.formats.cloud_codecs import CODECS, RGB
 from sparsesplat.formats.ply import Columns
-from sparsesplat.gaussians import SH_C0
+from sparsesplat.geometry.gaussians import SH_C0
 from sparsesplat.progress import log
 from sparsesplat.settings import check_suffix
 
-_RGB = ("red", "green", "blue")
 _INTENSITY_NAMES = ("intensity", "scalar_intensity", "reflectance")
 
 
@@ -30,8 +29,7 @@ class PointFile:
 
 
 def check_writable(path: Path, source: Path) -> None:
-    if path.exists() and source.exists() and path.samefile(source):
-        raise UsageError(f"{path} is the input, which would be lost. Give -o another name.")
+    check_not_input(path, source)
     check_suffix(path, tuple(CODECS))
 
 
@@ -64,7 +62,7 @@ def read_cloud(path: Path) -> PointFile:
 
 
 def _colours(columns: Columns) -> np.ndarray | None:
-    for names in (_RGB, ("r", "g", "b"), [f"diffuse_{name}" for name in _RGB], [f"f_dc_{i}" for i in range(3)]):
+    for names in (RGB, ("r", "g", "b"), [f"diffuse_{name}" for name in RGB], [f"f_dc_{i}" for i in range(3)]):
         if all(name in columns for name in names):
             stored = np.stack([columns[name] for name in names], axis=1)
             values = np.nan_to_num(stored.astype(np.float32), posinf=0, neginf=0)
@@ -85,7 +83,7 @@ def write_cloud(path: Path, cloud: PointFile) -> None:
     if cloud.intensity is not None:
         columns["intensity"] = cloud.intensity
     if cloud.colours is not None:
-        columns |= zip(_RGB, cloud.colours.T, strict=True)
+        columns |= zip(RGB, cloud.colours.T, strict=True)
     try:
         with replacing(path) as draft:
             CODECS[path.suffix.lower()].write(draft, columns, cloud.header)

@@ -6,8 +6,8 @@ from pathlib import Path
 import cv2
 import numpy as np
 
-from sparsesplat.camera import View
 from sparsesplat.errors import SparsesplatError
+from sparsesplat.geometry.camera import View
 
 
 def read_depth(path: Path, size: tuple[int, int]) -> np.ndarray:

@@ -11,8 +11,8 @@ from sparsesplat.colmap import Colmap
 from sparsesplat.errors import SparsesplatError
 from sparsesplat.formats.discover import Source, list_photos, read_frames, unique_names
 from sparsesplat.formats.photos import read_header
+from sparsesplat.geometry.survey import Lens, Shot
 from sparsesplat.progress import listed, log
-from sparsesplat.survey import Lens, Shot
 
 _PERSPECTIVE = {"OPENCV", "FULL_OPENCV", "PINHOLE", "SIMPLE_PINHOLE", "SIMPLE_RADIAL", "RADIAL"}
 

@@ -10,7 +10,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from sparsesplat.gaussians import LOGIT, SH
+from sparsesplat.geometry.gaussians import LOGIT, SH
 
 GROUP, HIDDEN = 4, 12  # Gaussians to a voxel, and the width of each MLP
 CODES = 32, 42  # numbers in a voxel's code, without and with view-dependent colour

@@ -4,8 +4,8 @@ import torch
 from torch import Tensor
 from torch.nn.functional import normalize, pad
 
-from sparsesplat.camera import Camera
-from sparsesplat.gaussians import LOG_SCALES, MEANS, WXYZS, turned
+from sparsesplat.geometry.camera import Camera
+from sparsesplat.geometry.gaussians import LOG_SCALES, MEANS, WXYZS, turned
 from sparsesplat.raster import render_values
 
 DISTORTION, NORMAL = 100.0, 0.05

@@ -6,9 +6,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from sparsesplat.camera import Camera
-from sparsesplat.cloud import Cloud
-from sparsesplat.gaussians import LOG_SCALES, LOGIT, MEANS
+from sparsesplat.geometry.camera import Camera
+from sparsesplat.geometry.cloud import Cloud
+from sparsesplat.geometry.gaussians import LOG_SCALES, LOGIT, MEANS
 from sparsesplat.gvkf.decoder import CODES, GROUP, HIDDEN, WEIGHTS, decode, head_mask, pack
 from sparsesplat.gvkf.losses import surface_losses
 from sparsesplat.raster import Picture
@@ -90,10 +90,8 @@ class Voxels(FewView):
         adams["offsets"].rebuild(
             torch.cat([columns[0].view(GROUP, -1)[:, kept], columns[1].view(GROUP, -1)], 1).flatten(), added[:, :0]
         )
-        fixed["cells"], fixed["levels"] = (
-            torch.cat([fixed["cells"][:, kept], cells], 1),
-            torch.cat([fixed["levels"][kept], levels]),
-        )
+        fixed["cells"] = torch.cat([fixed["cells"][:, kept], cells], 1)
+        fixed["levels"] = torch.cat([fixed["levels"][kept], levels])
         inherited = self._traits[..., parents] * table.new_tensor([0.5, 1, 1])[:, None, None]
         self._traits = torch.cat([self._traits[..., kept], inherited], 2)
 

@@ -7,8 +7,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from sparsesplat import gaussians
-from sparsesplat.camera import Camera
+from sparsesplat.geometry import gaussians
+from sparsesplat.geometry.camera import Camera
 from sparsesplat.raster import cpu, cuda
 from sparsesplat.raster.options import Options
 
@@ -33,7 +33,7 @@ class Picture:
 
 
 def render(table: Tensor, camera: Camera, *, cam_from_world: Tensor | None = None, **choices: Any) -> Picture:
-    """Draw a table of Gaussians (see `sparsesplat.gaussians`) on the device that holds it.
+    """Draw a table of Gaussians (see `sparsesplat.geometry.gaussians`) on the device that holds it.
 
     `cam_from_world` (4, 4) replaces the camera's pose and receives a gradient. `choices` are those of `Options`.
     """

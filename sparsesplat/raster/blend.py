@@ -1,54 +1,53 @@
 """Alpha blending, splat by splat, in tiles small enough to stay in the first-level cache.
 
 Pictures have five planes: red, green, blue, weighted depth and alpha.
-A tile's state is one flat array that holds each block's pixels side by side, plane after plane.
 """
 
 from typing import Any
 
 import numpy as np
-from numba.cpython.unsafe.numbers import trailing_zeros
 
 from sparsesplat.compute.jit import inline, kernel, tasks
-from sparsesplat.compute.lanes import (
-    WIDE,
-    Lanes,
-    bits,
-    empty,
-    exp2,
-    lesser,
-    magnitude,
-    neg,
-    some,
-    store,
-    store_totals,
-    vectors_of,
-    where,
+from sparsesplat.compute.lanes import WIDE, empty, exp2, lesser, magnitude, neg, store, store_totals, vectors_of, where
+from sparsesplat.raster.blocks import (
+    AREA,
+    BLOCKS,
+    COLUMN,
+    LIGHT,
+    REST,
+    ROW,
+    SPARE,
+    STRIDE,
+    B,
+    G,
+    R,
+    Z,
+    covered,
+    light_up,
+    locate,
+    read_plane,
+    still_lit,
+    take_first,
+    write_plane,
 )
 from sparsesplat.raster.layout import (
-    BLOCK,
     BLUE,
     CUTOFF,
     DEPTH,
     GREEN,
-    HULL,
     MAX_ALPHA,
     MIN_LIGHT,
     PEAK,
     RED,
     SPLAT_FIELDS,
-    TILE,
     XX,
+    XY,
+    YY,
     X,
     Y,
 )
 
 spread, _, load = vectors_of(WIDE)
-_, short_ramp, load_row = vectors_of(BLOCK)
-AREA, BLOCKS = BLOCK**2, (TILE // BLOCK) ** 2
-R, G, B, Z, LIGHT, REST, COLUMN, ROW, STRIDE = (plane * AREA for plane in range(9))
-STRIDE += AREA  # blocks a power of two apart would fight over the same cache sets
-CENTRES = (np.indices((TILE // BLOCK,) * 2)[::-1].reshape(2, -1).astype(np.float32) + 0.5) * BLOCK
 CHECK_EVERY = 64  # splats between looks at which blocks have gone dark
 
 
@@ -76,83 +75,10 @@ def sort_by_depth(words: np.ndarray, order: np.ndarray, keys: np.ndarray, counts
 
 
 @inline
-def locate(tile: int, picture: np.ndarray) -> Any:
-    """The tile's left, top, width and height."""
-    row, column = divmod(tile, -(-picture.shape[2] // TILE))
-    left, top = column * TILE, row * TILE
-    return left, top, min(TILE, picture.shape[2] - left), min(TILE, picture.shape[1] - top)
-
-
-@inline
-def pixel(x: int, y: int) -> int:
-    return (y // BLOCK * (TILE // BLOCK) + x // BLOCK) * STRIDE + y % BLOCK * BLOCK + x % BLOCK
-
-
-@inline
-def light_up(state: np.ndarray, place: Any) -> None:
-    left, top, width, height = place
-    state.fill(0)
-    for y in range(TILE):
-        for x in range(0, TILE, BLOCK):
-            store(state, pixel(x, y) + LIGHT, where(short_ramp() < (width - x) * (y < height), 1, 0))
-            store(state, pixel(x, y) + COLUMN, short_ramp() + (left + x + 0.5))
-            store(state, pixel(x, y) + ROW, 0 * short_ramp() + (top + y + 0.5))
-
-
-@inline
-def read_plane(plane: np.ndarray, place: Any, state: np.ndarray, offset: int) -> None:
-    left, top, width, height = place
-    for y in range(height):
-        for x in range(0, width - BLOCK + 1, BLOCK):
-            store(state, pixel(x, y) + offset, load_row(plane, (top + y, left + x)))
-        for x in range(width - width % BLOCK, width):
-            state[pixel(x, y) + offset] = plane[top + y, left + x]
-
-
-@inline
-def write_plane(plane: np.ndarray, place: Any, state: np.ndarray, offset: int) -> None:
-    left, top, width, height = place
-    for y in range(height):
-        for x in range(0, width - BLOCK + 1, BLOCK):
-            store(plane, (top + y, left + x), load_row(state, pixel(x, y) + offset))
-        for x in range(width - width % BLOCK, width):
-            plane[top + y, left + x] = state[pixel(x, y) + offset]
-
-
-@inline
 def gather(splats: np.ndarray, owners: np.ndarray, own: np.ndarray) -> None:
     for i in range(len(owners)):
         for field in range(0, SPLAT_FIELDS, WIDE):
             store(own, (i, field), load(splats, (owners[i], field)))
-
-
-@inline
-def form(own: np.ndarray, i: int, field: int, dx: Lanes, dy: Lanes, constant: Any) -> Lanes:
-    return constant + own[i, field + 2] * dy * dy + (own[i, field] * dx + own[i, field + 1] * dy) * dx
-
-
-@inline
-def covered(own: np.ndarray, i: int, place: Any) -> np.uint64:
-    x, y, blocks = own[i, X] - np.float32(place[0]), own[i, Y] - np.float32(place[1]), np.uint64(0)
-    for first in range(0, BLOCKS, WIDE):
-        inside = form(own, i, HULL, load(CENTRES, (0, first)) - x, load(CENTRES, (1, first)) - y, 0) < 1
-        blocks |= bits(inside) << np.uint64(first)
-    return blocks
-
-
-@inline
-def still_lit(state: np.ndarray) -> np.uint64:
-    blocks = np.uint64(0)
-    for block in range(BLOCKS):
-        for at in range(0, AREA, WIDE):
-            blocks |= np.uint64(some(load(state, block * STRIDE + at + LIGHT) > 0)) << np.uint64(block)
-    return blocks
-
-
-@inline
-def take_first(blocks: np.uint64) -> Any:
-    """Where the first block of a set starts in the state, and the rest of the set."""
-    return np.int64(trailing_zeros(blocks)) * STRIDE, blocks & blocks - np.uint64(1)
 
 
 @inline
@@ -170,7 +96,7 @@ def absorb(state: np.ndarray, at: int, splat: Any) -> Any:
 
 @inline
 def fetch(own: np.ndarray, i: int) -> Any:
-    splat = own[i, X], own[i, Y], own[i, XX], own[i, XX + 1], own[i, XX + 2], own[i, PEAK]
+    splat = own[i, X], own[i, Y], own[i, XX], own[i, XY], own[i, YY], own[i, PEAK]
     return splat, own[i, RED], own[i, GREEN], own[i, BLUE], own[i, DEPTH]
 
 
@@ -247,7 +173,6 @@ def blend_backward(
     """
     most, state = np.diff(starts).max(), empty(1, BLOCKS * STRIDE)[0]
     own = empty(most, SPLAT_FIELDS)
-    spare = STRIDE - AREA
     for tile in tasks(queue, len(starts) - 1):
         first, last, place = starts[tile], starts[tile + 1], locate(tile, picture)
         ranks, sets, out = order[first:last], drawn[first:last], d_pairs[first:last]
@@ -256,10 +181,10 @@ def blend_backward(
         for plane in range(2 + len(d_extras), -1, -1):  # alpha's gradient borrows the place of depth's
             held = min(plane, 3) * AREA
             read_plane(d_colour[plane] if plane < 3 else d_extras[plane - 3], place, state, held)
-            read_plane(picture[plane], place, state, spare)
+            read_plane(picture[plane], place, state, SPARE)
             for block in range(0, len(state), STRIDE):
                 for at in range(block, block + AREA, WIDE):
-                    value = load(state, at + spare) - (1 if plane == 4 else 0)  # alpha is 1 - light
+                    value = load(state, at + SPARE) - (1 if plane == 4 else 0)  # alpha is 1 - light
                     store(state, at + REST, load(state, at + REST) + load(state, at + held) * value)
         out.fill(0)
         for n in range(len(ranks)):

@@ -6,11 +6,11 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from sparsesplat.camera import Camera
-from sparsesplat.compute.lanes import empty
+from sparsesplat.compute.lanes import WIDE, empty
 from sparsesplat.compute.threads import share
+from sparsesplat.geometry.camera import Camera
 from sparsesplat.raster.blend import blend, blend_backward
-from sparsesplat.raster.layout import CHUNK, GRADIENT_FIELDS, RIGHT, SPLAT_FIELDS
+from sparsesplat.raster.layout import CHUNK, GRADIENT_FIELDS, SPLAT_FIELDS, TILE
 from sparsesplat.raster.options import Options
 from sparsesplat.raster.project import project, project_backward
 from sparsesplat.raster.tiles import pair_up
@@ -25,18 +25,16 @@ def _projected(table: np.ndarray, pose: np.ndarray, camera: Camera, options: Opt
     count, rotation, translation = table.shape[1], pose[:3, :3], pose[:3, 3]
     intrinsics = camera.fx, camera.fy, camera.cx, camera.cy, camera.width, camera.height, options.reach**2
     lens = np.array([*rotation.flat, *translation, *(-translation @ rotation), *intrinsics], np.float32)
-    chunks = count // CHUNK + 1
-    splats, boxes = empty(chunks * CHUNK, SPLAT_FIELDS), empty(4 * chunks, CHUNK).reshape(chunks, 4, CHUNK)
+    splats, boxes = empty(count + -count % WIDE, SPLAT_FIELDS), empty(4, count + -count % WIDE)
     keep = np.ones(count, bool) if options.keep is None else as_array(options.keep)
     share(project, table, keep, lens, options.sh_degree, splats, boxes)
     return lens, splats, boxes
 
 
-def boxes(table: np.ndarray, camera: Camera) -> np.ndarray:
-    """(4, N): the left, right, top and bottom of the pixels that each Gaussian touches; all 0 if it touches none."""
-    chunked = _projected(np.ascontiguousarray(table), camera.cam_from_world, camera, Options(sh_degree=0))[2]
-    spans = np.hstack(list(chunked))[:, : table.shape[1]]
-    return np.where(spans[RIGHT] > 0, spans, 0).astype(np.int64)
+def screen_boxes(table: np.ndarray, camera: Camera) -> np.ndarray:
+    """(4, N): the box of pixels that each Gaussian touches. RIGHT is 0 if it touches none."""
+    boxes = _projected(np.ascontiguousarray(table), camera.cam_from_world, camera, Options(sh_degree=0))[2]
+    return boxes[:, : table.shape[1]]
 
 
 class _Rasterise(torch.autograd.Function):
@@ -44,10 +42,10 @@ class _Rasterise(torch.autograd.Function):
     def forward(ctx: Any, table: Tensor, pose: Tensor, camera: Camera, options: Options) -> tuple[Tensor, Tensor]:
         degree, background, _, with_depth, _, on_screen_gradient = options
         lens, splats, boxes = _projected(as_array(table), as_array(pose), camera, options)
-        starts, owners = pair_up(boxes, camera.width, camera.height)
+        owners, firsts, starts = pair_up(boxes, camera.width, camera.height, TILE)
         picture = np.empty((5, camera.height, camera.width), np.float32)
         order, drawn = np.empty_like(owners), np.empty_like(owners, np.uint64)
-        tiles = splats, owners, starts[:: len(boxes)].copy(), order, drawn, with_depth
+        tiles = splats, owners, firsts, order, drawn, with_depth
         share(blend, *tiles, np.array(background, np.float32), picture)
         colour, extras = torch.from_numpy(picture[:3]), torch.from_numpy(picture[3:])
         ctx.set_materialize_grads(False)
@@ -67,7 +65,7 @@ class _Rasterise(torch.autograd.Function):
         share(blend_backward, *tiles, picture, *d_planes, d_pairs)
 
         d_table, d_screen = np.empty_like(table), np.empty((2 if on_screen_gradient else 0, table.shape[1]), np.float32)
-        d_lens = np.empty((len(boxes) if ctx.needs_input_grad[1] else 0, 15), np.float32)
+        d_lens = np.empty((boxes.shape[1] // CHUNK + 1 if ctx.needs_input_grad[1] else 0, 15), np.float32)
         share(project_backward, table, lens, degree, boxes, starts, owners, d_pairs, d_table, d_lens, d_screen)
         if on_screen_gradient:
             on_screen_gradient(torch.from_numpy(d_screen))

@@ -3,8 +3,8 @@
 import torch
 from torch import Tensor
 
-from sparsesplat.camera import Camera
-from sparsesplat.gaussians import LOG_SCALES, LOGIT, MEANS, SH, WXYZS
+from sparsesplat.geometry.camera import Camera
+from sparsesplat.geometry.gaussians import LOG_SCALES, LOGIT, MEANS, SH, WXYZS
 from sparsesplat.raster.layout import DILATION, NEAR
 from sparsesplat.raster.options import Options
 

@@ -2,7 +2,6 @@
 
 `lens` holds the camera as float32: a row-major rotation, the translation, the centre, fx, fy, cx, cy, width, height
 and the squared reach.
-Vectors are tuples of three, and matrices tuples of three rows.
 """
 
 import math
@@ -29,7 +28,8 @@ from sparsesplat.compute.lanes import (
     vectors_of,
     where,
 )
-from sparsesplat.gaussians import LOG_SCALE, LOGIT, MEAN, SH, SH_C0, SH_TERMS, WXYZ
+from sparsesplat.geometry.gaussians import LOG_SCALE, LOGIT, MEAN, SH, SH_C0, SH_TERMS, WXYZ
+from sparsesplat.raster.algebra import add3, apply, cross, dot, load3, mix, store3, times, transposed
 from sparsesplat.raster.layout import (
     BLOCK,
     BOTTOM,
@@ -59,53 +59,6 @@ TERM_ROW = SH + 3 * SH_TERMS[:, 0].astype(np.int64)
 TERM_FACTOR = SH_TERMS[:, 1].astype(np.float32)
 TERM_POWERS = SH_TERMS[:, 2:].astype(np.int64)
 TERM_COUNT = np.array([0, 3, 10, 23])  # up to each degree
-
-
-@inline
-def dot(a: Any, b: Any) -> Lanes:
-    return a[0] * b[0] + a[1] * b[1] + a[2] * b[2]
-
-
-@inline
-def cross(a: Any, b: Any) -> Any:
-    return a[1] * b[2] - a[2] * b[1], a[2] * b[0] - a[0] * b[2], a[0] * b[1] - a[1] * b[0]
-
-
-@inline
-def mix(s: Lanes, a: Any, t: Lanes, b: Any) -> Any:
-    return s * a[0] + t * b[0], s * a[1] + t * b[1], s * a[2] + t * b[2]
-
-
-@inline
-def times(a: Any, b: Any) -> Any:
-    return a[0] * b[0], a[1] * b[1], a[2] * b[2]
-
-
-@inline
-def apply(matrix: Any, a: Any) -> Any:
-    return dot(matrix[0], a), dot(matrix[1], a), dot(matrix[2], a)
-
-
-@inline
-def transposed(m: Any) -> Any:
-    return (m[0][0], m[1][0], m[2][0]), (m[0][1], m[1][1], m[2][1]), (m[0][2], m[1][2], m[2][2])
-
-
-@inline
-def load3(block: np.ndarray, row: int, i: int) -> Any:
-    return load(block, (row, i)), load(block, (row + 1, i)), load(block, (row + 2, i))
-
-
-@inline
-def store3(block: np.ndarray, row: int, i: int, a: Any) -> None:
-    store(block, (row, i), a[0])
-    store(block, (row + 1, i), a[1])
-    store(block, (row + 2, i), a[2])
-
-
-@inline
-def add3(block: np.ndarray, row: int, i: int, factor: Lanes, a: Any) -> None:
-    store3(block, row, i, mix(spread(1), load3(block, row, i), factor, a))
 
 
 @inline
@@ -207,16 +160,15 @@ def project(
     splats: np.ndarray,
     boxes: np.ndarray,
 ) -> None:
-    """Fill `splats` (chunks * CHUNK, SPLAT_FIELDS) and `boxes` (chunks, 4, CHUNK). RIGHT is 0 for one not drawn."""
+    """Fill `splats` (M, SPLAT_FIELDS) and `boxes` (4, M): N in whole vectors. RIGHT is 0 for one not drawn."""
     block, out = empty(len(table), PITCH), empty(SPLAT_FIELDS, WIDE)
     kept, powers = np.zeros(PITCH, np.float32), np.ones((12, WIDE), np.float32)
-    for chunk in tasks(queue, len(boxes)):
-        start, box = chunk * CHUNK, boxes[chunk]
+    for chunk in tasks(queue, len(splats) // CHUNK + 1):
+        start = chunk * CHUNK
         count = min(CHUNK, table.shape[1] - start)
         copy_columns(table, start, block, 0, count)
         for i in range(count):
             kept[i] = keep[np.uint64(start + i)]
-        box[RIGHT, count:] = 0
         for i in range(0, count, WIDE):
             _, mean, (x, y, z), _, _, u, v = place(block, i, lens)
             axes, scales, _, _ = shape(block, i)
@@ -228,7 +180,7 @@ def project(
             top, bottom = greater(0, floor(y - half_y + 0.5)), lesser(floor(y + half_y + 0.5), lens[20])
             drawn = (z > NEAR) & (z < FAR) & (reach > 0) & (inverse > 0) & (left < right) & (top < bottom)
             drawn = drawn & (load(kept, i) > 0) & (ramp() < count - i)
-            store(box, (RIGHT, i), where(drawn, right, 0))
+            store(boxes, (RIGHT, start + i), where(drawn, right, 0))
             if not some(drawn):
                 continue
             colour = mix(spread(SH_C0), load3(block, SH, i), spread(0.5), (spread(1), spread(1), spread(1)))
@@ -247,9 +199,9 @@ def project(
             store(out, (DEPTH, 0), z)
             for field in range(0, SPLAT_FIELDS, WIDE):
                 transpose(out, (field, 0), splats, (start + i, field))
-            store(box, (LEFT, i), left)
-            store(box, (TOP, i), top)
-            store(box, (BOTTOM, i), bottom)
+            store(boxes, (LEFT, start + i), left)
+            store(boxes, (TOP, start + i), top)
+            store(boxes, (BOTTOM, start + i), bottom)
 
 
 @inline
@@ -290,9 +242,11 @@ def project_backward(
     """
     block, grads, pulls = empty(len(table), PITCH), empty(len(table), PITCH), empty(2, PITCH)
     d_splats, sums = empty(CHUNK, SPLAT_FIELDS), empty(SPLAT_FIELDS, WIDE)
-    powers, d_camera, chunks = np.ones((12, WIDE), np.float32), np.empty((15, WIDE), np.float32), len(boxes)
+    powers = np.ones((12, WIDE), np.float32)
+    d_camera = np.empty((15, WIDE), np.float32)
+    chunks = boxes.shape[1] // CHUNK + 1
     for chunk in tasks(queue, chunks):
-        start, box = chunk * CHUNK, boxes[chunk]
+        start = chunk * CHUNK
         count = min(CHUNK, table.shape[1] - start)
         copy_columns(table, start, block, 0, count)
         d_splats.fill(0)
@@ -305,7 +259,7 @@ def project_backward(
                     at = owners[pair] - start, field
                     store(d_splats, at, load(d_splats, at) + load(d_pairs, (pair, field)))
         for i in range(0, count, WIDE):
-            drawn = load(box, (RIGHT, i)) > 0
+            drawn = load(boxes, (RIGHT, start + i)) > 0
             if not some(drawn):
                 continue
             for field in range(0, SPLAT_FIELDS, WIDE):

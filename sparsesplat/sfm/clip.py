@@ -6,14 +6,14 @@ from pathlib import Path
 import cv2
 import numpy as np
 
-from sparsesplat.camera import View
 from sparsesplat.compute.threads import each
 from sparsesplat.errors import SparsesplatError
 from sparsesplat.formats.depths import read_depth, without_strays
 from sparsesplat.formats.discover import CLIP_FOLDERS, Source, list_photos
 from sparsesplat.formats.photos import read_mask, read_photo, with_alpha
+from sparsesplat.geometry.camera import View
+from sparsesplat.geometry.survey import Shot
 from sparsesplat.progress import log, track
-from sparsesplat.survey import Shot
 
 LEAST_TISSUE = 0.05  # of the clip's pixels
 STEREO_CELLS, SHIFTS = 20_000, (2, 0.3)  # disparity is searched from this many pixels to this share of the width

@@ -11,8 +11,8 @@ import numpy as np
 from sparsesplat.compute.threads import each
 from sparsesplat.errors import SparsesplatError
 from sparsesplat.formats.photos import UnreadablePhoto, read_header, read_mask, read_photo, with_alpha, working_size
+from sparsesplat.geometry.survey import Lens, Shot
 from sparsesplat.progress import listed, log, track
-from sparsesplat.survey import Lens, Shot
 
 USUAL_FOCAL = 0.85  # of the longer side: a phone's main camera
 SMALLEST_SIDE = 32

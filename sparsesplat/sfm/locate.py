@@ -6,14 +6,14 @@ from dataclasses import replace
 import cv2
 import numpy as np
 
-from sparsesplat.camera import Camera, View
 from sparsesplat.colmap import Colmap
 from sparsesplat.errors import SparsesplatError
+from sparsesplat.geometry.camera import Camera, View
+from sparsesplat.geometry.survey import Shot
 from sparsesplat.progress import listed, track
 from sparsesplat.sfm.flow import corners, follow
 from sparsesplat.sfm.matching import NEIGHBOURS, Matches, match, shot_of
 from sparsesplat.sfm.undistort import Undistorter
-from sparsesplat.survey import Shot
 
 FEWEST_INLIERS = 20
 ROUNDS = 2
@@ -47,10 +47,8 @@ def locate(
             drawn, depth = draw(view.camera)
             starts = corners(drawn)
             ends, found = follow(drawn, view.pixels, starts)
-            points, lens = (
-                _lift(view.camera, depth, starts),
-                replace(shot_of(view).lens, focal_known=shots[n].lens.focal_known),
-            )
+            points = _lift(view.camera, depth, starts)
+            lens = replace(shot_of(view).lens, focal_known=shots[n].lens.focal_known)
             if shot := _solve(colmap, replace(shots[n], lens=lens), ends[found], points[found], seed):
                 view = undistorter.view(shot, view.pixels)
         views.append(view)

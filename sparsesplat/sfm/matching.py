@@ -6,11 +6,11 @@ from pathlib import Path
 
 import numpy as np
 
-from sparsesplat.camera import View
 from sparsesplat.colmap import Colmap
 from sparsesplat.compute.threads import each
 from sparsesplat.formats.photos import write_png
-from sparsesplat.survey import Shot, pinhole_lens
+from sparsesplat.geometry.camera import View
+from sparsesplat.geometry.survey import Shot, pinhole_lens
 
 NEIGHBOURS = 8  # the photos that each is matched with, when there are too many for all pairs
 

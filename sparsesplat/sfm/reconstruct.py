@@ -7,11 +7,11 @@ from scipy.spatial.transform import Rotation
 
 from sparsesplat.colmap import Colmap
 from sparsesplat.errors import SparsesplatError
+from sparsesplat.geometry.survey import Shot, Tracks
+from sparsesplat.geometry.turning import levelling
 from sparsesplat.progress import log
 from sparsesplat.sfm.matching import Matches, match
 from sparsesplat.sfm.refine import refined
-from sparsesplat.survey import Shot, Tracks
-from sparsesplat.turning import levelling
 
 FIRST_ANGLES = 8.0, 2.0  # degrees of parallax in the first pair; a wide one is safer, if there is one
 LEAST_PARALLAX = 1.0  # degrees, at the median point

@@ -6,14 +6,14 @@ import cv2
 import numpy as np
 from scipy.ndimage import map_coordinates
 
-from sparsesplat.camera import View
 from sparsesplat.colmap import Colmap
 from sparsesplat.compute.threads import each
+from sparsesplat.geometry.camera import View
+from sparsesplat.geometry.survey import Shot, Tracks
 from sparsesplat.sfm.flow import corners, follow
 from sparsesplat.sfm.undistort import Undistorter
-from sparsesplat.stereo import measure
+from sparsesplat.stereo.dense import measure
 from sparsesplat.stereo.maps import DepthMap
-from sparsesplat.survey import Shot, Tracks
 
 CELLS = 12_000
 CORNERS = 6000  # over all the photos

@@ -4,12 +4,12 @@ from dataclasses import replace
 
 import numpy as np
 
-from sparsesplat.camera import Camera, Frame, View
 from sparsesplat.colmap import Colmap
 from sparsesplat.errors import SparsesplatError
+from sparsesplat.geometry.camera import Camera, Frame, View
+from sparsesplat.geometry.survey import Tracks
 from sparsesplat.progress import listed
 from sparsesplat.sfm.matching import NEIGHBOURS, Matches, match, shot_of
-from sparsesplat.survey import Tracks
 
 
 def sparse_points(

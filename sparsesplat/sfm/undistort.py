@@ -5,10 +5,10 @@ from dataclasses import replace
 import cv2
 import numpy as np
 
-from sparsesplat.camera import Camera, View
 from sparsesplat.colmap import Colmap
 from sparsesplat.formats.depths import read_depth
-from sparsesplat.survey import Lens, Shot, Tracks
+from sparsesplat.geometry.camera import Camera, View
+from sparsesplat.geometry.survey import Lens, Shot, Tracks
 
 
 class Undistorter:

@@ -6,24 +6,24 @@ from typing import Any
 
 import numpy as np
 
-from sparsesplat import apa, stereo
-from sparsesplat.camera import Frame, View
-from sparsesplat.cloud import MEASURED, Cloud, track_colours
 from sparsesplat.colmap import Colmap
 from sparsesplat.deform import sheet
 from sparsesplat.errors import SparsesplatError
-from sparsesplat.exposure import exposed, exposure_gains
 from sparsesplat.formats.clouds import cleaned, read_cloud
 from sparsesplat.formats.depths import with_fitted_depth
+from sparsesplat.geometry.camera import Frame, View
+from sparsesplat.geometry.cloud import MEASURED, Cloud, track_colours
+from sparsesplat.geometry.survey import Tracks
+from sparsesplat.presets import PRESETS
 from sparsesplat.progress import listed, log
-from sparsesplat.settings import PRESETS, DensifySettings
+from sparsesplat.settings import DensifySettings
 from sparsesplat.sfm.triangulate import sparse_points
-from sparsesplat.split import Split, choose_split
-from sparsesplat.stages.chain import Job
+from sparsesplat.stages.job import Job
+from sparsesplat.stages.split import Split, choose_split
 from sparsesplat.stages.store import Start, read_entries, read_tracks, read_views, write_start
-from sparsesplat.stereo import supplied
-from sparsesplat.survey import Tracks
-from sparsesplat.workspace import POINTS
+from sparsesplat.stages.workspace import POINTS
+from sparsesplat.stereo import apa, dense, supplied
+from sparsesplat.stereo.exposure import exposed, exposure_gains
 
 FEWEST_POINTS = 8
 
@@ -50,10 +50,8 @@ def build(job: Job, settings: DensifySettings) -> dict[str, Any]:
                 loose, coarse = sparse_points(
                     colmap, views, PRESETS[settings.preset].features, settings.seed, with_coarse
                 )
-        start, result = (
-            _still(views, split, loose, coarse, method, settings),
-            {"coarse_points": len(coarse.points)} if with_coarse else {},
-        )
+        start = _still(views, split, loose, coarse, method, settings)
+        result = {"coarse_points": len(coarse.points)} if with_coarse else {}
     write_start(job.draft / POINTS, start)
     return {"method": method, "points": len(start.cloud), **result, **split._asdict()}
 
@@ -90,12 +88,12 @@ def _still(
     elif method in ("stereo", "depth"):
         clouds = []
         for _ in range(preset.copies):
-            maps, searches = stereo.measure(evened, loose, cells, rng)
+            maps, searches = dense.measure(evened, loose, cells, rng)
             if method == "depth":
                 maps = list(map(supplied.over, maps, map(with_fitted_depth, views, fits)))
             if preset.evens_exposure:  # again, since features miss the even surfaces
-                gains = exposure_gains(views, stereo.sightings(views, maps, searches))
-            clouds.append(stereo.dense_cloud(list(map(exposed, views, gains)), maps, searches, budget, rng))
+                gains = exposure_gains(views, dense.sightings(views, maps, searches))
+            clouds.append(dense.fused_cloud(list(map(exposed, views, gains)), maps, searches, budget, rng))
         cloud = Cloud.join([replace(cloud, copies=cloud.copies + n) for n, cloud in enumerate(clouds)])
     elif method == "apa":
         cloud = apa.augment(evened, coarse, loose, cells, rng)

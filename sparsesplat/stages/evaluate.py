@@ -6,22 +6,22 @@ from typing import Any
 
 import numpy as np
 
-from sparsesplat.camera import View, are_cut_out
 from sparsesplat.colmap import Colmap
 from sparsesplat.errors import SparsesplatError
 from sparsesplat.formats.discover import list_photos
 from sparsesplat.formats.photos import read_mask
 from sparsesplat.formats.posed import named
+from sparsesplat.geometry.camera import View, are_cut_out
+from sparsesplat.geometry.survey import Lens, Shot
 from sparsesplat.model import Model
 from sparsesplat.progress import listed, log, track
-from sparsesplat.scores import lpips, psnr, ssim
+from sparsesplat.quality.scores import lpips, psnr, ssim
 from sparsesplat.settings import EvalSettings
 from sparsesplat.sfm.intake import NO_LENS, companions, take_in
 from sparsesplat.sfm.locate import locate
-from sparsesplat.stages.chain import recorded
 from sparsesplat.stages.scene import Scene
+from sparsesplat.stages.staleness import recorded
 from sparsesplat.stages.store import read_entries, read_views
-from sparsesplat.survey import Lens, Shot
 from sparsesplat.version import VERSION
 
 POSES = {

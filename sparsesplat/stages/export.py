@@ -7,23 +7,24 @@ from typing import Any
 import numpy as np
 import torch
 
-from sparsesplat.camera import Frame
 from sparsesplat.errors import SparsesplatError
+from sparsesplat.files import check_not_input
 from sparsesplat.formats.splats import antimatter, write_splat
-from sparsesplat.gaussians import LOG_SCALES, LOGIT, MEANS, drawable, placed
+from sparsesplat.geometry.camera import Frame
+from sparsesplat.geometry.gaussians import LOG_SCALES, LOGIT, MEANS, drawable, placed
+from sparsesplat.geometry.turning import turned_table
 from sparsesplat.pages import write_page
 from sparsesplat.progress import track
 from sparsesplat.raster import render_values
 from sparsesplat.settings import ExportSettings
 from sparsesplat.stages.scene import Scene, file_axes, numbered
-from sparsesplat.turning import turned_table
 
 WITNESSES = 24  # cameras that judge which Gaussians matter
 
 
 def export(scene: Scene, output: Path, settings: ExportSettings) -> dict[str, Any]:
-    if isinstance(scene.source, Path) and output.exists() and output.samefile(scene.source):
-        raise SparsesplatError(f"{output} is the input, which would be lost. Give -o another name.")
+    if isinstance(scene.source, Path):
+        check_not_input(output, scene.source)
     (frame, turn, offset), times = scene.placement(settings.upright), scene.times(settings.time, settings.sequence)
     for number, time in enumerate(track("Exporting", times, len(times))):
         table, path = scene.model.table(time).cpu().numpy(), numbered(output, number, len(times))

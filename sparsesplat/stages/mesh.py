@@ -7,8 +7,9 @@ from typing import Any
 import numpy as np
 from trimesh import Trimesh
 
-from sparsesplat.camera import View
 from sparsesplat.files import replacing
+from sparsesplat.formats.splats.gltf import linear
+from sparsesplat.geometry.camera import View
 from sparsesplat.settings import MeshSettings
 from sparsesplat.stages.scene import Scene, file_axes, numbered
 from sparsesplat.stages.store import read_start, training_views
@@ -32,9 +33,9 @@ def mesh(scene: Scene, output: Path, settings: MeshSettings) -> dict[str, Any]:
         with replacing(numbered(output, number, len(times))) as draft:
             found = surface(scene, settings, time)
             found.vertices = frame.world(found.vertices) @ turn.T
-            if output.suffix.lower() == ".glb":  # whose vertex colours are linear
+            if output.suffix.lower() == ".glb":
                 colours = np.array(found.visual.vertex_colors)[:, :3]  # type: ignore[union-attr]
-                found.visual.vertex_colors = (255 * (colours / 255) ** 2.2).round().astype(np.uint8)  # type: ignore[union-attr]
+                found.visual.vertex_colors = (255 * linear(colours / 255)).round().astype(np.uint8)  # type: ignore[union-attr]
             found.export(draft, output.suffix.lower()[1:])
     counts = {"vertices": len(found.vertices), "faces": len(found.faces), "files": len(times)}
     return {"output": str(numbered(output, 0, len(times))), **counts, "offset": offset.tolist()}

@@ -1,33 +1,35 @@
 """Pictures and video of a splat."""
 
-from collections.abc import Callable
+from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from sparsesplat.camera import Camera
 from sparsesplat.compute.threads import each
-from sparsesplat.coverage import Coverage
 from sparsesplat.errors import SparsesplatError, UsageError
 from sparsesplat.files import replacing
-from sparsesplat.flight import FPS
 from sparsesplat.formats.discover import PHOTO_SUFFIXES, Source, discover, read_frames
 from sparsesplat.formats.photos import write_png
 from sparsesplat.formats.posed import named, read_transforms
 from sparsesplat.formats.video import write_video
+from sparsesplat.geometry.camera import Camera
+from sparsesplat.geometry.flight import FPS
+from sparsesplat.model import Model
 from sparsesplat.progress import log, track
+from sparsesplat.quality.coverage import Coverage
 from sparsesplat.settings import MAX_RENDER_PIXELS, RenderSettings
 from sparsesplat.stages.scene import Scene
-from sparsesplat.workspace import IMAGES, Workspace
+from sparsesplat.stages.workspace import IMAGES, Workspace
 
 
 def render(scene: Scene, output: Path, settings: RenderSettings) -> dict[str, Any]:
     model, shots = scene.model, _shots(scene, settings)
     frames = track("Rendering", (model.render(camera).pixels() for camera in shots.values()), len(shots))
+    wants_maps = settings.depth or settings.normals or settings.unseen
     if output.suffix.lower() == ".mp4":
-        if settings.depth or settings.normals or settings.unseen:
+        if wants_maps:
             raise UsageError("--depth, --normals and --unseen write a file for each frame. Give -o a folder.")
         if len(sizes := {(camera.width, camera.height) for camera in shots.values()}) > 1:
             raise SparsesplatError("These cameras differ in size, so they cannot share a video. Give -o a folder.")
@@ -35,24 +37,24 @@ def render(scene: Scene, output: Path, settings: RenderSettings) -> dict[str, An
         return {"frames": len(shots), "output": str(output)}
     _check_not_photos(output, scene)
     list(each(lambda pair: _write(output / f"{pair[0]}.png", pair[1]), zip(shots, frames, strict=True)))
-    for pattern, draw in _maps(scene, settings).items():
+    if wants_maps:
+        coverage = Coverage(model, scene.cameras(scene.names("train"))) if settings.unseen else None
         for name, camera in track("Rendering maps", shots.items(), len(shots)):
-            _write(output / pattern.replace("*", name), draw(camera))
+            for pattern, values in _maps(model, camera, coverage, settings):
+                _write(output / pattern.replace("*", name), values)
     return {"frames": len(shots), "output": str(output)}
 
 
-def _maps(scene: Scene, settings: RenderSettings) -> dict[str, Callable[[Camera], np.ndarray]]:
-    model, maps = scene.model, {}
+def _maps(
+    model: Model, camera: Camera, coverage: Coverage | None, settings: RenderSettings
+) -> Iterator[tuple[str, np.ndarray]]:
+    sight = model.sight(camera)
     if settings.depth:
-        maps["depth/*.npy"] = lambda camera: np.nan_to_num(model.depths(camera))
+        yield "depth/*.npy", np.nan_to_num(sight.depth * np.float32(model.frame.scale))
     if settings.normals:  # in the axes of normal maps: x right, y up, z towards the viewer
-        maps["normals/*.png"] = lambda camera: np.uint8(
-            np.nan_to_num(127.5 * model.sight(camera).normals() * [1, -1, -1] + 128)
-        )
-    if settings.unseen:
-        coverage = Coverage(model, scene.cameras(scene.names("train")))
-        maps["unseen/*.png"] = lambda camera: (coverage.counts(camera) == 0) * np.uint8(255)
-    return maps
+        yield "normals/*.png", np.nan_to_num(127.5 * sight.normals() * [1, -1, -1] + 128).astype(np.uint8)
+    if coverage:
+        yield "unseen/*.png", (coverage.counts(sight) == 0) * np.uint8(255)
 
 
 def _write(path: Path, values: np.ndarray) -> None:

@@ -5,17 +5,17 @@ from typing import Any
 import cv2
 import numpy as np
 
-from sparsesplat.camera import Camera, View
-from sparsesplat.coverage import Coverage
-from sparsesplat.gaussians import MEANS
+from sparsesplat.geometry.camera import Camera, View
+from sparsesplat.geometry.gaussians import MEANS
+from sparsesplat.geometry.turning import levelling
 from sparsesplat.model import Model
 from sparsesplat.pages import write_page
-from sparsesplat.scores import psnr
+from sparsesplat.quality.coverage import Coverage
+from sparsesplat.quality.scores import psnr
 from sparsesplat.stages.scene import Scene
 from sparsesplat.stages.store import read_views
-from sparsesplat.turning import levelling
+from sparsesplat.stages.workspace import LOSSES, REPORT
 from sparsesplat.version import VERSION
-from sparsesplat.workspace import LOSSES, REPORT
 
 SIDE, VIEWS = 400, 6  # pixels of a picture, and how many views are shown
 TINTS = (230, 0, 160), (255, 190, 0)  # for what no photo saw, and what one did
@@ -82,7 +82,8 @@ def _compared(model: Model, view: View, score: float | None) -> dict[str, Any]:
 
 def _covered(model: Model, coverage: Coverage, camera: Camera) -> bytes:
     wider = camera.padded(camera.width // 6, camera.height // 6).within(SIDE)
-    pixels, counts = model.render(wider).pixels(), coverage.counts(wider.within(SIDE // 2)) * (1 + model.moves)
+    pixels = model.render(wider).pixels()
+    counts = coverage.counts(model.sight(wider.within(SIDE // 2))) * (1 + model.moves)
     counts = cv2.resize(counts.astype(np.uint8), (wider.width, wider.height), interpolation=cv2.INTER_NEAREST_EXACT)
     for count, tint in enumerate(TINTS):
         pixels[counts == count] = (pixels[counts == count] + np.array(tint)) // 2
@@ -94,10 +95,8 @@ def _layout(scene: Scene, shown: dict[str, Camera]) -> dict[str, Any]:
     cameras, frame = scene.cameras() | shown, scene.model.frame
     plan = levelling(np.array([camera.rotation for camera in scene.training.values()]))[[0, 2]].T * [1, -1]
     means = scene.model.table()[MEANS].T.cpu().numpy()
-    points, centres = (
-        means[:: len(means) // 2000 + 1] @ plan,
-        frame.local(np.array([c.centre for c in cameras.values()])) @ plan,
-    )
+    points = means[:: len(means) // 2000 + 1] @ plan
+    centres = frame.local(np.array([c.centre for c in cameras.values()])) @ plan
     reach, held_out = 1.3 * max(np.abs(centres).max(), 0.5), {*scene.result("densify")["test"], *shown}
     marks = [
         (name, name in scene.training, (at / reach).round(3), (at / reach + 0.12 * camera.rotation[2] @ plan).round(3))

@@ -7,14 +7,14 @@ from typing import Any
 import numpy as np
 import torch
 
-from sparsesplat.camera import Camera, Frame
 from sparsesplat.errors import SparsesplatError, UsageError
-from sparsesplat.flight import fly_through, ring
-from sparsesplat.gaussians import LOG_SCALES, MEANS
+from sparsesplat.geometry.camera import Camera, Frame
+from sparsesplat.geometry.flight import fly_through, ring
+from sparsesplat.geometry.gaussians import LOG_SCALES, MEANS
+from sparsesplat.geometry.turning import FLIP_X, FLIP_Z, levelling, turned_table
 from sparsesplat.model import Model
 from sparsesplat.stages.store import read_cameras, read_entries
-from sparsesplat.turning import FLIP_X, FLIP_Z, levelling, turned_table
-from sparsesplat.workspace import Workspace
+from sparsesplat.stages.workspace import Workspace
 
 FILE_LENS = Camera(960, 720, 900, 900, 480, 360, np.eye(4))
 FILE_BACKGROUND = 0.0, 0.0, 0.0

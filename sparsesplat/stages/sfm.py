@@ -5,22 +5,22 @@ from typing import Any
 
 import numpy as np
 
-from sparsesplat.camera import View
-from sparsesplat.cloud import track_colours
 from sparsesplat.colmap import Colmap
 from sparsesplat.errors import SparsesplatError
 from sparsesplat.formats.discover import RAW_SUFFIXES, Source, discover, list_photos
 from sparsesplat.formats.posed import named, read_dataset
+from sparsesplat.geometry.camera import View
+from sparsesplat.geometry.cloud import track_colours
+from sparsesplat.geometry.survey import Shot, Tracks
 from sparsesplat.progress import listed, log
 from sparsesplat.settings import BASELINE, MAX_PHOTOS, SfmSettings
 from sparsesplat.sfm.clip import clip_views, is_clip
 from sparsesplat.sfm.intake import NO_LENS, companions, distinct, share_a_profile, take_in
 from sparsesplat.sfm.matching import shot_of
 from sparsesplat.sfm.undistort import Undistorter
-from sparsesplat.stages.chain import Job
+from sparsesplat.stages.job import Job
 from sparsesplat.stages.store import write_views
-from sparsesplat.survey import Shot, Tracks
-from sparsesplat.workspace import SPARSE
+from sparsesplat.stages.workspace import SPARSE
 
 
 def build(job: Job, settings: SfmSettings) -> dict[str, Any]:

@@ -7,16 +7,16 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from sparsesplat.camera import Camera, Frame, View
-from sparsesplat.cloud import Cloud
 from sparsesplat.compute.threads import each
-from sparsesplat.exposure import exposed
 from sparsesplat.formats.arrays import read_arrays
 from sparsesplat.formats.depths import read_depth, with_fitted_depth
 from sparsesplat.formats.photos import read_photo, write_png
-from sparsesplat.split import Split
-from sparsesplat.survey import Tracks
-from sparsesplat.workspace import CAMERAS, DEPTHS, IMAGES, POINTS, TRACKS, UPSAMPLED, Workspace
+from sparsesplat.geometry.camera import Camera, Frame, View
+from sparsesplat.geometry.cloud import Cloud
+from sparsesplat.geometry.survey import Tracks
+from sparsesplat.stages.split import Split
+from sparsesplat.stages.workspace import CAMERAS, DEPTHS, IMAGES, POINTS, TRACKS, UPSAMPLED, Workspace
+from sparsesplat.stereo.exposure import exposed
 
 
 def write_views(root: Path, views: list[View], notes: list[dict[str, Any]], tracks: Tracks) -> None:
@@ -89,10 +89,8 @@ def write_start(path: Path, start: Start) -> None:
 
 def read_start(workspace: Workspace, upsampled: bool) -> Start:
     arrays = read_arrays(workspace.root / (UPSAMPLED if upsampled else POINTS))
-    cloud, frame = (
-        Cloud(*(arrays[field.name] for field in fields(Cloud))),
-        Frame(arrays["origin"], float(arrays["scale"])),
-    )
+    cloud = Cloud(*(arrays[field.name] for field in fields(Cloud)))
+    frame = Frame(arrays["origin"], float(arrays["scale"]))
     split = Split(arrays["train"].tolist(), arrays["test"].tolist())
     return Start(cloud, frame, split, *(arrays[name] for name in Start._fields[3:]))
 

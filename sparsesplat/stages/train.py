@@ -13,12 +13,14 @@ from sparsesplat.compute.device import using
 from sparsesplat.errors import SparsesplatError
 from sparsesplat.files import replacing
 from sparsesplat.formats.arrays import read_arrays
-from sparsesplat.gaussians import drawable
+from sparsesplat.geometry.gaussians import drawable
 from sparsesplat.model import Model
+from sparsesplat.presets import PRESETS
 from sparsesplat.progress import advance, log
-from sparsesplat.settings import PRESETS, TrainSettings, parse_colour
-from sparsesplat.stages.chain import Job
+from sparsesplat.settings import TrainSettings, parse_colour
+from sparsesplat.stages.job import Job
 from sparsesplat.stages.store import Start, read_start, training_views
+from sparsesplat.stages.workspace import CHECKPOINT, LIVE, LOSSES, MODEL, MODELS
 from sparsesplat.training.checkpoint import uninterrupted
 from sparsesplat.training.eap_gs import PaperSplats
 from sparsesplat.training.ensemble import Ensemble
@@ -26,7 +28,6 @@ from sparsesplat.training.plan import Plan
 from sparsesplat.training.splats import Splats
 from sparsesplat.training.trainer import SceneModel, Trainer, natural_background
 from sparsesplat.version import VERSION
-from sparsesplat.workspace import CHECKPOINT, LIVE, LOSSES, MODEL, MODELS
 
 CHECKPOINT_SECONDS, CHECKPOINT_SHARE = 4.0, 0.02  # the least time between two, and the most that they may take of it
 

@@ -7,19 +7,19 @@ from pathlib import Path
 
 import numpy as np
 import torch
-import viser
 from scipy.spatial.transform import Rotation
 from scipy.special import expit
 
 from sparsesplat.errors import SparsesplatError
-from sparsesplat.gaussians import BASE_COLOURS, LOG_SCALES, LOGIT, MEANS, SH_C0, WXYZS
+from sparsesplat.geometry.gaussians import BASE_COLOURS, LOG_SCALES, LOGIT, MEANS, SH_C0, WXYZS
 from sparsesplat.model import Model
+from sparsesplat.pages.server import LOOPBACK, PrivateServer
 from sparsesplat.progress import log
 from sparsesplat.settings import MeshSettings
 from sparsesplat.stages.mesh import surface
 from sparsesplat.stages.scene import Scene
 from sparsesplat.stages.store import read_start
-from sparsesplat.workspace import LIVE, MODELS, Workspace
+from sparsesplat.stages.workspace import LIVE, MODELS, Workspace
 
 POLL_SECONDS = 0.5
 MESH_FACES = 300_000
@@ -42,9 +42,8 @@ class Viewer:
 
     def __init__(self, source: Workspace | Scene, port: int) -> None:
         with contextlib.redirect_stdout(io.StringIO()):  # its banner is not a result
-            self._server = server = viser.ViserServer("127.0.0.1", port, "sparsesplat", verbose=False)
-        self.url, self._source, self._stopping = f"http://127.0.0.1:{server.get_port()}", source, threading.Event()
-        server.gui.configure_theme(show_share_button=False, show_logo=False)  # sharing would publish the scene
+            self._server = server = PrivateServer(port, "sparsesplat")
+        self.url, self._source, self._stopping = f"http://{LOOPBACK}:{server.get_port()}", source, threading.Event()
         self._status = server.gui.add_text("Showing", "Waiting for training to start", disabled=True, multiline=True)
         self._boxes = {
             name: server.gui.add_checkbox(name, name in ("Splat", "Cameras"))

@@ -3,7 +3,8 @@
 import cv2
 import numpy as np
 
-from sparsesplat.cloud import BACKDROP, Cloud
+from sparsesplat.compute.holes import push_pull
+from sparsesplat.geometry.cloud import BACKDROP, Cloud
 from sparsesplat.stereo.maps import DepthMap
 
 MARGIN = 0.25  # of the longer side
@@ -25,11 +26,11 @@ def backdrop(depth: DepthMap, picture: np.ndarray, shown: np.ndarray) -> Cloud:
     front, inside = depth.inverse > far * FRONT, padded(shown)
     known = padded(shown & (cv2.dilate(front.astype(np.uint8), None) == 0))
     values = padded(np.dstack([picture, depth.inverse]))
-    behind = spread(values, known)
+    behind = push_pull(values, known)
     # Past the border, the foreground is as likely to go on as the background is.
-    guess = np.where(inside[..., None], behind, (behind + spread(values, inside)) / 2)
+    guess = np.where(inside[..., None], behind, (behind + push_pull(values, inside)) / 2)
     grid = depth.camera.padded(margin, margin).pixel_grid() - margin
-    rise = np.sum(spread(padded(planes), inside)[..., 1:] * (grid - grid.clip(0, size)), 2)
+    rise = np.sum(push_pull(padded(planes), inside)[..., 1:] * (grid - grid.clip(0, size)), 2)
     guess[..., 3] += np.clip(rise, -0.3 * guess[..., 3], 0.3 * guess[..., 3])
 
     wanted = (~inside | (values[..., 3] > guess[..., 3] * FRONT)) & (guess[..., 3] > 0)
@@ -40,14 +41,3 @@ def backdrop(depth: DepthMap, picture: np.ndarray, shown: np.ndarray) -> Cloud:
         block = guess[at][chosen]
         parts.append(Cloud.seen(depth.camera, grid[at][chosen], PUSH / block[:, 3], side, block[:, :3], BACKDROP))
     return Cloud.join(parts)
-
-
-def spread(values: np.ndarray, weights: np.ndarray) -> np.ndarray:
-    """Push-pull: where weights fall short of 1, blend in ever coarser averages."""
-    values, weights = values.astype(np.float32), weights.astype(np.float32)
-    if min(weights.shape) <= 2:
-        return np.broadcast_to(np.average(values, (0, 1), weights + 1e-9), values.shape).astype(np.float32)
-    coarse = cv2.pyrDown(weights, borderType=cv2.BORDER_REPLICATE)
-    means = cv2.pyrDown(values * weights[..., None], borderType=cv2.BORDER_REPLICATE) / (coarse[..., None] + 1e-12)
-    smooth = cv2.pyrUp(spread(means, np.minimum(2 * coarse, 1)), dstsize=weights.shape[::-1])
-    return smooth + (values - smooth) * weights[..., None]

@@ -6,8 +6,8 @@ from typing import NamedTuple
 import cv2
 import numpy as np
 
-from sparsesplat.camera import Camera, View
 from sparsesplat.compute.threads import each, share
+from sparsesplat.geometry.camera import Camera, View
 from sparsesplat.progress import advance
 from sparsesplat.stereo.maps import DepthMap, mapping, parallax
 from sparsesplat.stereo.pairs import Search
@@ -49,10 +49,8 @@ def estimate_depths(
     window = _window()
     for level, sweeps in enumerate(schedule):
         side = cell * 2 ** (levels - 1 - level)
-        grids, cameras = (
-            [_reduced(v.camera, side) for v in views],
-            [_reduced(v.camera, max(side / 2, 1)) for v in views],
-        )
+        grids = [_reduced(v.camera, side) for v in views]
+        cameras = [_reduced(v.camera, max(side / 2, 1)) for v in views]
         maps = [_enlarged(maps[n], grid) if level else _random(grid, limits[n], rng) for n, grid in enumerate(grids)]
         pictures, scores = _pack(views, cameras, limits), [np.ones((*m.trusted.shape, 2), np.float32) for m in maps]
         for depth, search in zip(maps, searches, strict=True):
@@ -93,10 +91,8 @@ def _enlarged(depth: DepthMap, grid: Camera) -> DepthMap:
     x, y = (np.arange(grid.width) + 0.5) * zoom[0], (np.arange(grid.height) + 0.5) * zoom[1]
     planes = depth.planes[y.astype(int)][:, x.astype(int)]
     planes[..., 0] += planes[..., 1] * (x % 1 - 0.5) + planes[..., 2] * (y % 1 - 0.5)[:, None]
-    planes[..., 0], planes[..., 1:] = (
-        planes[..., 0].clip(depth.inverse.min(), depth.inverse.max()),
-        planes[..., 1:] * zoom,
-    )
+    planes[..., 0] = planes[..., 0].clip(depth.inverse.min(), depth.inverse.max())
+    planes[..., 1:] = planes[..., 1:] * zoom
     return DepthMap(grid, np.ascontiguousarray(planes), np.zeros(planes.shape[:2], bool))
 
 

@@ -5,8 +5,8 @@ from typing import NamedTuple
 import cv2
 import numpy as np
 
-from sparsesplat.cloud import FILLED, MEASURED, Cloud
 from sparsesplat.compute.threads import each
+from sparsesplat.geometry.cloud import FILLED, MEASURED, Cloud
 from sparsesplat.stereo.backdrop import backdrop
 from sparsesplat.stereo.maps import DepthMap
 
@@ -77,10 +77,8 @@ def _merged(sheet: Sheet, keep: np.ndarray, flat: float) -> Cloud:
         even = (spread[..., :3].max(2) < flat / side) & (spread[..., 3] < flat / 1200 * means[..., 3])
         chosen = (_block_means(left, side) > 0.99) & (even | (side == 1))
         left[: len(chosen) * side, : chosen.shape[1] * side] &= ~chosen.repeat(side, 0).repeat(side, 1)
-        pixels, kinds = (
-            (np.argwhere(chosen)[:, ::-1] + 0.5) * side,
-            np.where(_block_means(depth.trusted, side) > 0.5, MEASURED, FILLED),
-        )
+        pixels = (np.argwhere(chosen)[:, ::-1] + 0.5) * side
+        kinds = np.where(_block_means(depth.trusted, side) > 0.5, MEASURED, FILLED)
         parts.append(Cloud.seen(depth.camera, pixels, 1 / means[chosen, 3], side, means[chosen, :3], kinds[chosen]))
     return Cloud.join(parts)
 

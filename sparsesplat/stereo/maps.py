@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import cv2
 import numpy as np
 
-from sparsesplat.camera import Camera
+from sparsesplat.geometry.camera import Camera
 
 
 @dataclass(frozen=True, eq=False)

@@ -4,8 +4,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from sparsesplat.camera import Camera
-from sparsesplat.survey import Tracks
+from sparsesplat.geometry.camera import Camera
+from sparsesplat.geometry.survey import Tracks
 
 SOURCES, NEIGHBOURS = 4, 16
 NEARER = 5.0  # features miss blank floors, so the search reaches this many times closer than the nearest of them

@@ -133,10 +133,8 @@ def sweep(
             for i in range(0, samples, LANES):
                 u, v = (load(window, (0, i)) + x) * zoom_x, (load(window, (1, i)) + y) * zoom_y
                 unlike = difference(nearest(pictures, pictures.colours, view, u, v), centre)
-                weight, value = (
-                    exp2(greater(unlike * (-1 / costs.likeness), -4)),
-                    grey(pictures, view, u, v) - centre[1],
-                )
+                weight = exp2(greater(unlike * (-1 / costs.likeness), -4))
+                value = grey(pictures, view, u, v) - centre[1]
                 store(weights, i, weight)
                 store(ours, i, weight * value)
                 mass, mean, variance = mass + weight, mean + weight * value, variance + weight * value * value
@@ -161,21 +159,17 @@ def sweep(
             unlike = difference(nearest(pictures, pictures.colours, view, u, v), centre)
             store(around, (2, 0), (exp2(unlike * (-1 / costs.edge)) + costs.base) * costs.smoothness)
 
-            best, unseen = (
-                np.inf,
-                costs.unseen * (our_variance + costs.blank * costs.noise) / (our_variance + costs.noise),
-            )
+            best = np.inf
+            unseen = costs.unseen * (our_variance + costs.blank * costs.noise) / (our_variance + costs.noise)
             for turn in range(rounds):
                 store(trial, (0, 0), lesser(greater(load(trial, (0, 0)), limits[0]), limits[1]))
                 plane = load(trial, (0, 0)), load(trial, (1, 0)), load(trial, (2, 0))
                 cost, votes, least = spread(costs.doubt * unseen), spread(costs.doubt), spread(2)
                 for n in range(len(sources)):
                     source = sources[n]
-                    hu, hv, hw = (
-                        warp(mapping, n, 0, x, y, plane),
-                        warp(mapping, n, 1, x, y, plane),
-                        warp(mapping, n, 2, x, y, plane),
-                    )
+                    hu = warp(mapping, n, 0, x, y, plane)
+                    hv = warp(mapping, n, 1, x, y, plane)
+                    hw = warp(mapping, n, 2, x, y, plane)
                     u, v = hu[0] / hw[0], hv[0] / hw[0]
                     inside = (
                         (hw[0] > 0)
@@ -190,17 +184,13 @@ def sweep(
                     for i in range(samples):
                         sx, sy = window[0, i], window[1, i]
                         inverse = 1 / (hw[0] + hw[1] * sx + hw[2] * sy)
-                        su, sv = (
-                            (hu[0] + hu[1] * sx + hu[2] * sy) * inverse,
-                            (hv[0] + hv[1] * sx + hv[2] * sy) * inverse,
-                        )
+                        su = (hu[0] + hu[1] * sx + hu[2] * sy) * inverse
+                        sv = (hv[0] + hv[1] * sx + hv[2] * sy) * inverse
                         value = grey(pictures, source, su, sv) - centre[1]
                         weighted = value * weights[i]
-                        mean, variance, product = (
-                            mean + weighted,
-                            variance + weighted * value,
-                            product + value * ours[i],
-                        )
+                        mean = mean + weighted
+                        variance = variance + weighted * value
+                        product = product + value * ours[i]
                     mean *= share
                     # SSIM's structure term: unlike plain correlation, it lets blank match blank.
                     agreement = 2 * (product * share - mean * our_mean) + costs.noise
@@ -237,10 +227,8 @@ def sweep(
                     inverses = where(number < 2, anywhere, inverse + luck * exp2(5 - number) * (2 / parallax))
                     tilt = where(number > 3, exp2(1.4 * number - 7), 0) * (inverse / max(rows, columns))
                     kept = where(number < 1, 0, where(magnitude(number - 3) < 0.5, 0, 1))
-                    slope_x, slope_y = (
-                        kept * slope_x + tilt * load(dice, at + LANES),
-                        kept * slope_y + tilt * load(dice, at + 2 * LANES),
-                    )
+                    slope_x = kept * slope_x + tilt * load(dice, at + LANES)
+                    slope_y = kept * slope_y + tilt * load(dice, at + 2 * LANES)
                 else:  # floors, ceilings and side walls, which are too steep to reach by shaking
                     inverses = where(magnitude(number - 4.5) < 1, inverse, anywhere)
                     horizon = load(dice, at + LANES) * (0.2 * rows)

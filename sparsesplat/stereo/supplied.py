@@ -3,12 +3,12 @@
 import cv2
 import numpy as np
 
-from sparsesplat.camera import View
 from sparsesplat.errors import SparsesplatError
 from sparsesplat.formats.depths import fitted
+from sparsesplat.geometry.camera import View
+from sparsesplat.geometry.survey import Tracks
 from sparsesplat.progress import listed, log
 from sparsesplat.stereo.maps import DepthMap
-from sparsesplat.survey import Tracks
 
 FEWEST = 8  # triangulated points with a supplied depth
 WORST = 0.15  # the median relative error of a fit that is still believed

@@ -10,13 +10,14 @@ import numpy as np
 from scipy.spatial.transform import Rotation
 from scipy.special import expit
 
-from sparsesplat.camera import Camera
 from sparsesplat.compute.jit import inline, kernel, tasks
 from sparsesplat.compute.lanes import LANES, exp2, greater, lesser, load, ramp, some, spread, sqrt, store, where
 from sparsesplat.compute.threads import share
-from sparsesplat.gaussians import LOG_SCALES, LOGIT, MEANS, WXYZS
-from sparsesplat.raster.cpu import boxes
-from sparsesplat.raster.layout import DILATION, MIN_ALPHA, NEAR
+from sparsesplat.geometry.camera import Camera
+from sparsesplat.geometry.gaussians import LOG_SCALES, LOGIT, MEANS, WXYZS
+from sparsesplat.raster.cpu import screen_boxes
+from sparsesplat.raster.layout import DILATION, MIN_ALPHA, NEAR, RIGHT
+from sparsesplat.raster.tiles import pair_up
 
 TILE = LANES  # pixels along a side
 MAX_ALPHA, OFFSET = 0.99, 0.15  # the authors' cap, and their shift of the zero level
@@ -29,8 +30,9 @@ class Field:
     """A splat as one camera sees it."""
 
     def __init__(self, table: np.ndarray, camera: Camera) -> None:
-        spans = boxes(table, camera)
-        table, spans, self._camera = table[:, spans[1] > 0], spans[:, spans[1] > 0], camera
+        boxes = screen_boxes(table, camera)
+        drawn, self._camera = np.flatnonzero(boxes[RIGHT] > 0), camera
+        table = table.take(drawn, 1)
         centres = table[MEANS].T @ camera.rotation.T + camera.cam_from_world[:3, 3]
         # The renderer's blur is part of what the photos were matched with.
         scales = np.sqrt(np.exp(2 * table[LOG_SCALES].T) + DILATION * (centres[:, 2:] / camera.fx) ** 2)
@@ -41,8 +43,8 @@ class Field:
         kernels = np.c_[whiten, centres, expit(table[LOGIT]), centres[:, 2] - 3.5 * scales.max(1)].astype(np.float32)
         order = np.argsort(kernels[:, FRONT])
         self._columns = -(-camera.width // TILE)
-        tiles = (spans[:, order] - [[0], [1], [0], [1]]) // TILE
-        self._lists = kernels[order], *_bin(np.ascontiguousarray(tiles.T), self._columns, -(-camera.height // TILE))
+        pairs = pair_up(boxes.take(drawn[order], 1), camera.width, camera.height, TILE)
+        self._lists = kernels.take(order, 0), pairs.tiles, pairs.owners
 
     def opacity(self, points: np.ndarray) -> np.ndarray:
         """(N,) along the ray from the camera to each of the points; NaN outside the frame."""
@@ -69,24 +71,6 @@ def signed_distance(opacity: np.ndarray) -> np.ndarray:
     """Positive outside. It inverts a logistic curve, so it has no unit."""
     held = opacity.clip(1e-4, 1 - 1e-4)
     return np.log(1 / held - 1) - OFFSET
-
-
-@kernel
-def _bin(tiles: np.ndarray, columns: int, rows: int) -> Any:
-    """Each tile's start in a list of members, and that list. `tiles` (N, 4) is the first and last column and row."""
-    starts, members = np.zeros(rows * columns + 2, np.int64), np.empty(0, np.uint32)
-    for filling in range(2):
-        for i in range(len(tiles)):
-            for row in range(tiles[i, 2], tiles[i, 3] + 1):
-                for tile in range(row * columns + tiles[i, 0], row * columns + tiles[i, 1] + 1):
-                    if filling:
-                        members[starts[tile + 1]] = i
-                    starts[tile + 2 - filling] += 1
-        if not filling:
-            for tile in range(1, len(starts)):
-                starts[tile] += starts[tile - 1]
-            members = np.empty(starts[-1], np.uint32)
-    return starts[:-1], members
 
 
 @inline
@@ -149,10 +133,8 @@ def _median(
                     peak = greater(z + past * z, NEAR)
                     store(met, (count, 0, 0), peak)
                     store(met, (count, 1, 0), 1 - alpha)
-                    low, high = (
-                        where(alpha > 0, lesser(peak, low), low),
-                        where((alpha > 0) & (light > 0.5), greater(peak, high), high),
-                    )
+                    low = where(alpha > 0, lesser(peak, low), low)
+                    high = where((alpha > 0) & (light > 0.5), greater(peak, high), high)
                     light, count = greater(light * (1 - alpha), 1e-9), count + 1
             for _ in range(16):
                 middle, before = sqrt(low * high), spread(1)

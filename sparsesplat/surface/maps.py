@@ -4,9 +4,9 @@ from functools import cached_property
 
 import numpy as np
 
-from sparsesplat.camera import Camera
 from sparsesplat.compute.jit import kernel, tasks
 from sparsesplat.compute.threads import share
+from sparsesplat.geometry.camera import Camera
 
 JUMP = 0.03  # of depth: neighbours further apart than this are on different surfaces
 SPAN = 4096  # points to a task
@@ -25,10 +25,8 @@ class Sight:
         for axis in (0, 1):
             around = np.pad(points, [(step * (axis == n),) * 2 for n in range(3)], constant_values=np.nan)
             count = points.shape[axis]
-            behind, ahead = (
-                points - around.take(range(count), axis),
-                around.take(range(2 * step, 2 * step + count), axis) - points,
-            )
+            behind = points - around.take(range(count), axis)
+            ahead = around.take(range(2 * step, 2 * step + count), axis) - points
             back, front = (np.nan_to_num(np.abs(side[..., 2:]), nan=np.inf) for side in (behind, ahead))
             even = np.maximum(back, front) < JUMP * points[..., 2:]
             tangents.append(np.where(even, behind + ahead, np.where(back < front, behind, ahead)))
@@ -61,18 +59,14 @@ def _gaps(
         for i in range(task * SPAN, min((task + 1) * SPAN, len(points))):
             a, b, c = points[i, 0], points[i, 1], points[i, 2]
             z = m[2, 0] * a + m[2, 1] * b + m[2, 2] * c + m[2, 3]
-            x, y = (
-                (m[0, 0] * a + m[0, 1] * b + m[0, 2] * c + m[0, 3]) / z,
-                (m[1, 0] * a + m[1, 1] * b + m[1, 2] * c + m[1, 3]) / z,
-            )
+            x = (m[0, 0] * a + m[0, 1] * b + m[0, 2] * c + m[0, 3]) / z
+            y = (m[1, 0] * a + m[1, 1] * b + m[1, 2] * c + m[1, 3]) / z
             if not (z > 0 and 0 <= x < width and 0 <= y < height):
                 found[0, i], found[1, i] = np.nan, 0
                 continue
-            own, left, top = (
-                depth[int(y), int(x)],
-                min(max(int(x - 0.5), 0), width - 2),
-                min(max(int(y - 0.5), 0), height - 2),
-            )
+            own = depth[int(y), int(x)]
+            left = min(max(int(x - 0.5), 0), width - 2)
+            top = min(max(int(y - 0.5), 0), height - 2)
             right, down = x - 0.5 - left, y - 0.5 - top
             p, q, r, s = depth[top, left], depth[top, left + 1], depth[top + 1, left], depth[top + 1, left + 1]
             if abs(p - s) + abs(q - r) < 2 * JUMP * own:

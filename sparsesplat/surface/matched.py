@@ -6,14 +6,14 @@ Training moves Gaussians wherever the pictures improve, so their depth is severa
 import cv2
 import numpy as np
 
-from sparsesplat.camera import View
-from sparsesplat.stereo import measure
-from sparsesplat.stereo.backdrop import spread
+from sparsesplat.compute.holes import push_pull
+from sparsesplat.geometry.camera import View
+from sparsesplat.geometry.survey import Tracks
+from sparsesplat.stereo.dense import measure
 from sparsesplat.stereo.depth import SURFACE
 from sparsesplat.stereo.maps import DepthMap
 from sparsesplat.stereo.supplied import over
 from sparsesplat.surface.maps import Sight
-from sparsesplat.survey import Tracks
 
 SEEDS = 12  # pixels between the splat's depths that start the search
 HOLE = 25  # pixels; the splat fills only holes wider than this, since narrow ones are the edges of things
@@ -57,7 +57,7 @@ def _merged(depth: DepthMap, splat: Sight, others: list[Sight]) -> Sight:
 def _patched(logs: np.ndarray) -> np.ndarray:
     """Close each hole whose rim lies on one smooth surface. `logs` are of depth, and -30 in the holes."""
     known = logs > -30
-    smooth = spread(np.dstack([logs, logs]), known)[..., 0]
+    smooth = push_pull(np.dstack([logs, logs]), known)[..., 0]
     count, labels = cv2.connectedComponents(cv2.dilate((~known).astype(np.uint8), None))
     rim = known & (labels > 0)
     rough = np.abs(logs - cv2.blur(smooth, (9, 9)))[rim] > ROUGH

@@ -5,8 +5,8 @@ import numpy as np
 from scipy import sparse
 from trimesh import Trimesh
 
-from sparsesplat.camera import View
 from sparsesplat.errors import SparsesplatError
+from sparsesplat.geometry.camera import View
 from sparsesplat.progress import track
 from sparsesplat.settings import MeshSettings
 from sparsesplat.surface.field import Field, signed_distance

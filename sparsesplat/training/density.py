@@ -7,8 +7,8 @@ import torch
 from scipy.spatial.transform import Rotation
 from torch import Tensor
 
-from sparsesplat.camera import Camera
-from sparsesplat.gaussians import LOG_SCALES, MEANS, WXYZS
+from sparsesplat.geometry.camera import Camera
+from sparsesplat.geometry.gaussians import LOG_SCALES, MEANS, WXYZS
 from sparsesplat.training.adam import Adam
 from sparsesplat.training.checkpoint import Saved
 

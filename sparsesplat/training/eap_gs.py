@@ -6,9 +6,9 @@ from typing import Any
 import numpy as np
 from torch import Tensor
 
-from sparsesplat.camera import Camera
-from sparsesplat.cloud import Cloud
-from sparsesplat.gaussians import LOG_SCALES, LOGIT, drawable, make_table, row_rates
+from sparsesplat.geometry.camera import Camera
+from sparsesplat.geometry.cloud import Cloud
+from sparsesplat.geometry.gaussians import LOG_SCALES, LOGIT, drawable, make_table, row_rates
 from sparsesplat.raster import Picture, render
 from sparsesplat.training.adam import Adam
 from sparsesplat.training.density import Pull, refine

@@ -6,9 +6,9 @@ from typing import Any
 import numpy as np
 from scipy.special import expit, logit
 
-from sparsesplat.camera import Camera
-from sparsesplat.cloud import Cloud
-from sparsesplat.gaussians import LOGIT
+from sparsesplat.geometry.camera import Camera
+from sparsesplat.geometry.cloud import Cloud
+from sparsesplat.geometry.gaussians import LOGIT
 from sparsesplat.raster import Picture
 from sparsesplat.training.plan import Plan
 from sparsesplat.training.splats import Splats

@@ -6,8 +6,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from sparsesplat.camera import View
-from sparsesplat.settings import Preset
+from sparsesplat.geometry.camera import View
+from sparsesplat.presets import Preset
 
 
 @dataclass(frozen=True)

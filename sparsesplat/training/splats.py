@@ -8,11 +8,11 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from sparsesplat.camera import Camera
-from sparsesplat.cloud import BACKDROP, FILLED, MEASURED, Cloud
-from sparsesplat.gaussians import LOG_SCALES, LOGIT, MEANS, drawable, make_table, row_rates
+from sparsesplat.geometry.camera import Camera
+from sparsesplat.geometry.cloud import BACKDROP, FILLED, MEASURED, Cloud
+from sparsesplat.geometry.gaussians import LOG_SCALES, LOGIT, MEANS, drawable, make_table, row_rates
+from sparsesplat.presets import Preset
 from sparsesplat.raster import Picture, render
-from sparsesplat.settings import Preset
 from sparsesplat.training.adam import Adam
 from sparsesplat.training.density import Pull, refine
 from sparsesplat.training.plan import Plan

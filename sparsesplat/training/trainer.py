@@ -9,9 +9,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from sparsesplat.camera import Camera, View, are_cut_out
+from sparsesplat.geometry.camera import Camera, View, are_cut_out
+from sparsesplat.presets import USUAL_PIXELS, Colour
 from sparsesplat.raster import Picture
-from sparsesplat.settings import USUAL_PIXELS, Colour
 from sparsesplat.training.checkpoint import Saved
 from sparsesplat.training.loss import as_floats, depth_gradient, photometric, term_with
 

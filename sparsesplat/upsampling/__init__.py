@@ -7,10 +7,10 @@ from typing import Any
 
 import numpy as np
 
-from sparsesplat.cloud import neighbours
 from sparsesplat.compute.device import using
 from sparsesplat.errors import SparsesplatError
 from sparsesplat.formats.clouds import check_writable, cleaned, read_cloud, write_cloud
+from sparsesplat.geometry.nearby import neighbours
 from sparsesplat.settings import MAX_POINTS, UpsampleSettings
 from sparsesplat.upsampling.eva import Eva
 from sparsesplat.upsampling.mpu import Mpu

@@ -5,9 +5,9 @@ from typing import NamedTuple
 
 import numpy as np
 import torch
-from scipy.spatial import KDTree
 from torch import Tensor
 
+from sparsesplat.geometry.nearby import neighbours, space_order
 from sparsesplat.progress import track
 from sparsesplat.upsampling.features import Features
 from sparsesplat.upsampling.patches import Patches
@@ -43,7 +43,7 @@ def in_blocks(
     propose: Callable[[Patches, Tensor], Proposal], patches: Patches, rng: np.random.Generator, with_features: bool
 ) -> Candidates:
     """Run a network on one region at a time, with a margin of two neighbourhoods, so that memory stays bounded."""
-    order, phases = KDTree(patches.points, 256).indices, torch.from_numpy(rng.random((len(patches), 2), np.float32))
+    order, phases = space_order(patches.points, 256), torch.from_numpy(rng.random((len(patches), 2), np.float32))
     patches = patches.narrowed()
     blocks, whole = np.array_split(order, 1 << ((len(order) - 1) // BLOCK).bit_length()), None
     for core in track("Upsampling", blocks, len(blocks)):
@@ -64,13 +64,22 @@ def thinned(candidates: Candidates, patches: Patches, count: int) -> np.ndarray:
     """`count` of the candidates, evenly spread."""
     points, spacings = candidates.points.reshape(-1, 3), even_spacings(patches).repeat(candidates.points.shape[1])
     # Only doubt beyond what is usual nearby counts, or else hard regions would get too few points.
-    doubts = CAUTION * np.maximum(
-        candidates.doubts
-        - np.maximum(USUAL * candidates.doubts.mean(1)[patches.members].mean(1), SURE * patches.scales)[:, None],
-        0,
-    )
-    chosen = points[np.sort(farthest_points(points, count, spacings, doubts.ravel()))]
-    return np.where(np.ptp(patches.points, axis=0) > 0, chosen, patches.points[0])  # a drawing stays exactly flat
+    allowed = np.maximum(USUAL * candidates.doubts.mean(1)[patches.members].mean(1), SURE * patches.scales)
+    doubts = CAUTION * np.maximum(candidates.doubts - allowed[:, None], 0)
+    return _kept_flat(points[np.sort(farthest_points(points, count, spacings, doubts.ravel()))], patches)
+
+
+def settled(chosen: np.ndarray, candidates: Candidates, patches: Patches) -> np.ndarray:
+    """Each chosen point moves to the mean of the candidates nearest to it, which evens gaps and averages errors."""
+    points, doubts = candidates.points.reshape(-1, 3), candidates.doubts.ravel()
+    owners, weights = neighbours(chosen, 1, of=points)[1][:, 0], np.median(doubts) / (doubts + np.median(doubts))
+    pulls = [np.bincount(owners, weights * (points[:, n] - chosen[owners, n]), len(chosen)) for n in range(3)]
+    return _kept_flat(chosen + (pulls / (np.bincount(owners, weights, len(chosen)) + 1e-30)).T, patches)
+
+
+def _kept_flat(points: np.ndarray, patches: Patches) -> np.ndarray:
+    """A drawing stays exactly so."""
+    return np.where(np.ptp(patches.points, axis=0) > 0, points, patches.points[0])
 
 
 def even_spacings(patches: Patches) -> np.ndarray:

@@ -9,6 +9,7 @@ from torch import Tensor
 from sparsesplat.upsampling.features import exactly
 
 _SECTORS = 24
+_OVERLAP = 1.1  # cells overlap, since the surface leaves the plane
 _NEAREST = 0.3  # the least radius of a cell, in patch scales; an even cloud's is about 0.33
 
 
@@ -33,7 +34,7 @@ def scattered(edges: Tensor, reaches: np.ndarray, phases: Tensor, count: int) ->
     sectors = torch.searchsorted(ends, around).clamp(max=_SECTORS - 1)
     turns = (sectors + 1 - (ends.gather(1, sectors) - around) / shares.gather(1, sectors)) / _SECTORS
     outwards = ((torch.arange(count) + phases[:, 1:]) / count).sqrt()
-    return _directions(turns) * (outwards * radii.gather(1, sectors))[..., None]
+    return _directions(turns) * (_OVERLAP * outwards * radii.gather(1, sectors))[..., None]
 
 
 def code_terms(places: Tensor) -> Tensor:

@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from sparsesplat.upsampling.candidates import Proposal, in_blocks, thinned
+from sparsesplat.upsampling.candidates import Proposal, in_blocks, settled, thinned
 from sparsesplat.upsampling.cells import code_terms, scattered
 from sparsesplat.upsampling.features import (
     EDGE_CHANNELS,
@@ -65,9 +65,7 @@ class Eva(nn.Module):
         self, patches: Patches, features: Features, shared: Tensor, phases: Tensor, count: int, rows: slice
     ) -> tuple[Tensor, ...]:
         sizes, edges = self.sizes, local_edges(patches, features.frames, rows)
-        flat = 1.1 * scattered(
-            edges[:, :3], patches.reaches[rows], phases[rows], count
-        )  # cells overlap, since the surface leaves the plane
+        flat = scattered(edges[:, :3], patches.reaches[rows], phases[rows], count)
         # Anchors off the plane find the other side of a thin part.
         heights = 0.3 * ((phases[rows, 1:] * 7 + torch.arange(count) * 2**0.5) % 1 - 0.5)
         anchors = torch.cat([flat, heights[..., None]], 2)
@@ -97,4 +95,5 @@ class Eva(nn.Module):
     def upsample(self, points: np.ndarray, count: int, rng: np.random.Generator) -> np.ndarray:
         patches = find_patches(points, self.sizes.features.neighbours)
         propose = partial(self, count=math.ceil(np.clip(CANDIDATES / count, *SURPLUS) * count / len(points)))
-        return thinned(in_blocks(propose, patches, rng, with_features=False), patches, count)
+        candidates = in_blocks(propose, patches, rng, with_features=False)
+        return settled(thinned(candidates, patches, count), candidates, patches)

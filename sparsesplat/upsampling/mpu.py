@@ -9,8 +9,8 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from sparsesplat.cloud import neighbours
 from sparsesplat.errors import UsageError
+from sparsesplat.geometry.nearby import neighbours
 from sparsesplat.upsampling.candidates import Proposal, in_blocks, thinned
 from sparsesplat.upsampling.cells import code_terms, scattered
 from sparsesplat.upsampling.features import Extractor, FeatureSizes, gather, in_chunks, local_edges, perceptron
@@ -53,7 +53,7 @@ class Unit(nn.Module):
 
         def expand(rows: slice) -> tuple[Tensor, ...]:
             # A copy's code is its place in the point's cell. The features also scale the code, to bend the surface.
-            codes = 1.1 * scattered(
+            codes = scattered(
                 local_edges(patches, extracted.frames, rows)[:, :3], patches.reaches[rows], phases[rows], count
             )
             shift, gain = self.own(features[rows])[:, None].chunk(2, 2)

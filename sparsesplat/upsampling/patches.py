@@ -4,9 +4,9 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from sparsesplat.cloud import neighbours
 from sparsesplat.compute import threads
 from sparsesplat.compute.jit import kernel, tasks
+from sparsesplat.geometry.nearby import neighbours
 
 _REACH = 1.1
 _REACHES = (0.28, 0.41), (0.75, 0.42)  # once narrowed: from the evenness of a random cloud to that of an even one

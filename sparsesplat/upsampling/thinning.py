@@ -1,16 +1,16 @@
 """Choosing evenly spread points from many candidates."""
 
 import numpy as np
-from scipy.spatial import KDTree
 
 from sparsesplat.compute.jit import kernel
+from sparsesplat.geometry.nearby import space_order
 
 _LEAF = 32
 
 
 def farthest_points(points: np.ndarray, count: int, spacings: np.ndarray, doubts: np.ndarray) -> np.ndarray:
     """Indices of `count` of the points, each the one with most (distance to the earlier ones - doubt) / spacing."""
-    order = KDTree(points, _LEAF, compact_nodes=False).indices  # neighbours in space become neighbours in memory
+    order = space_order(points, _LEAF)  # neighbours in space become neighbours in memory
     leaves = 1 << ((len(points) - 1) // _LEAF).bit_length()
     boxes, gaps, chosen = np.empty((2 * leaves, 2, 3)), np.full(len(points), np.inf), np.empty(count, np.int64)
     starts = np.arange(leaves + 1) * len(points) // leaves

@@ -11,7 +11,7 @@ import zstandard
 from sparsesplat.errors import SparsesplatError
 from sparsesplat.files import replacing
 from sparsesplat.formats.splats import antimatter, gltf, ply, sog, spz
-from sparsesplat.gaussians import LOGIT, WXYZS, drawable, row_count, sh_degree
+from sparsesplat.geometry.gaussians import LOGIT, WXYZS, drawable, row_count, sh_degree
 from sparsesplat.progress import log
 
 READERS = {".ply": ply.read, ".splat": antimatter.read, ".spz": spz.read, ".sog": sog.read, ".glb": gltf.read}

@@ -5,7 +5,7 @@ from pathlib import Path
 import numpy as np
 
 from sparsesplat.formats.splats import packing
-from sparsesplat.gaussians import BASE_COLOURS, LOG_SCALES, MEANS, SH_C0, WXYZS, sh_degree
+from sparsesplat.geometry.gaussians import BASE_COLOURS, LOG_SCALES, MEANS, SH_C0, WXYZS, sh_degree
 from sparsesplat.progress import log
 
 RECORD = np.dtype([("mean", "<f4", 3), ("scale", "<f4", 3), ("rgb", "u1", 3), ("opacity", "u1"), ("wxyz", "u1", 4)])
@@ -25,11 +25,9 @@ def encode(table: np.ndarray) -> bytes:
     if sh_degree(table):
         log.warning("This format holds no view-dependent colour, so that is left out.")
     rows = np.empty(table.shape[1], RECORD)
-    rows["mean"], rows["scale"], rows["opacity"] = (
-        table[MEANS].T,
-        np.exp(table[LOG_SCALES].T),
-        packing.opacity_bytes(table),
-    )
+    rows["mean"] = table[MEANS].T
+    rows["scale"] = np.exp(table[LOG_SCALES].T)
+    rows["opacity"] = packing.opacity_bytes(table)
     rows["rgb"] = packing.quantised(0.5 + SH_C0 * table[BASE_COLOURS].T)
     rows["wxyz"] = packing.quantised((table[WXYZS] / np.linalg.norm(table[WXYZS], axis=0) + 1).T * (128 / 255))
     return rows[np.argsort(-rows["scale"].prod(1) * rows["opacity"], kind="stable")].tobytes()

@@ -9,11 +9,16 @@ import numpy as np
 from scipy.special import expit, logit
 
 from sparsesplat.formats.splats import packing
-from sparsesplat.gaussians import BASE_COLOURS, LOG_SCALES, LOGIT, MEANS, SH, SH_C0, WXYZS
+from sparsesplat.geometry.gaussians import BASE_COLOURS, LOG_SCALES, LOGIT, MEANS, SH, SH_C0, WXYZS
 
 KHR = "KHR_gaussian_splatting"
 FLOAT, TYPES = 5126, {1: "SCALAR", 3: "VEC3", 4: "VEC4"}
 HARMONICS = [f"{KHR}:SH_DEGREE_{degree}_COEF_{n}" for degree in range(4) for n in range(2 * degree + 1)]
+
+
+def linear(srgb: np.ndarray) -> np.ndarray:
+    """glTF's vertex colours, from sRGB in 0..1."""
+    return np.where(srgb < 0.04045, srgb / 12.92, ((srgb + 0.055) / 1.055) ** 2.4)
 
 
 def read(path: Path) -> np.ndarray:
@@ -44,19 +49,14 @@ def read(path: Path) -> np.ndarray:
 
 
 def write(path: Path, table: np.ndarray) -> None:
-    colours = np.clip(0.5 + SH_C0 * table[BASE_COLOURS], 0, 1)
-    attributes = (
-        {
-            "POSITION": table[MEANS],
-            "COLOR_0": np.where(
-                colours < 0.04045, colours / 12.92, ((colours + 0.055) / 1.055) ** 2.4
-            ),  # for point viewers
-            f"{KHR}:ROTATION": np.roll(table[WXYZS], -1, 0),
-            f"{KHR}:SCALE": np.exp(table[LOG_SCALES]),
-            f"{KHR}:OPACITY": expit(table[[LOGIT]]),
-        }
-        | dict(zip(HARMONICS, table[SH:].reshape(-1, 3, table.shape[1]), strict=False))
-    )
+    attributes = {
+        "POSITION": table[MEANS],
+        "COLOR_0": linear(np.clip(0.5 + SH_C0 * table[BASE_COLOURS], 0, 1)),  # for viewers of plain points
+        f"{KHR}:ROTATION": np.roll(table[WXYZS], -1, 0),
+        f"{KHR}:SCALE": np.exp(table[LOG_SCALES]),
+        f"{KHR}:OPACITY": expit(table[[LOGIT]]),
+    }
+    attributes |= zip(HARMONICS, table[SH:].reshape(-1, 3, table.shape[1]), strict=False)
     blobs = [rows.T.astype("<f4").tobytes() for rows in attributes.values()]
     accessors: list[dict[str, Any]] = [
         {"bufferView": n, "componentType": FLOAT, "count": table.shape[1], "type": TYPES[len(rows)]}

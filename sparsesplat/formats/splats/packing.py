@@ -3,10 +3,10 @@
 from typing import Any
 
 import numpy as np
-from scipy.spatial import KDTree
 from scipy.special import expit, logit
 
-from sparsesplat.gaussians import LOGIT, MEANS, SH
+from sparsesplat.geometry.gaussians import LOGIT, MEANS, SH
+from sparsesplat.geometry.nearby import space_order
 from sparsesplat.settings import MAX_GAUSSIANS
 
 
@@ -32,7 +32,7 @@ def checked(count: int) -> int:
 
 def in_space_order(table: np.ndarray) -> np.ndarray:
     """Neighbours follow each other, which narrows a chunk's ranges and helps compression."""
-    return table[:, KDTree(table[MEANS].T, 64).indices]
+    return table[:, space_order(table[MEANS].T, 64)]
 
 
 def by_channel(table: np.ndarray) -> np.ndarray:

@@ -6,7 +6,7 @@ import numpy as np
 
 from sparsesplat.formats.ply import Columns, read_ply, write_ply
 from sparsesplat.formats.splats import packing
-from sparsesplat.gaussians import BASE_COLOURS, LOG_SCALES, LOGIT, MEANS, SH_C0, WXYZS, row_count
+from sparsesplat.geometry.gaussians import BASE_COLOURS, LOG_SCALES, LOGIT, MEANS, SH_C0, WXYZS, row_count
 from sparsesplat.progress import log
 from sparsesplat.settings import MAX_GAUSSIANS
 
@@ -64,10 +64,8 @@ def _read_compressed(elements: dict[str, Columns]) -> np.ndarray:
         low, high = (np.array([chunks[f"{end}_{name}"][own] for name in names]) for end in ("min", "max"))
         return low + shares * (high - low)
 
-    rotation, colour = (
-        packing.parted(packed["packed_rotation"], ROTATION),
-        packing.parted(packed["packed_color"], COLOUR),
-    )
+    rotation = packing.parted(packed["packed_rotation"], ROTATION)
+    colour = packing.parted(packed["packed_color"], COLOUR)
     return np.vstack(
         [
             ranged(packing.parted(packed["packed_position"], VECTOR) / _LEVELS, RANGES[0]),

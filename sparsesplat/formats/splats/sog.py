@@ -9,10 +9,10 @@ from zipfile import ZipFile, ZipInfo
 
 import numpy as np
 from PIL import Image
-from scipy.spatial import KDTree
 
 from sparsesplat.formats.splats import packing
-from sparsesplat.gaussians import BASE_COLOURS, LOG_SCALES, MEANS, SH, WXYZS, sh_degree
+from sparsesplat.geometry.gaussians import BASE_COLOURS, LOG_SCALES, MEANS, SH, WXYZS, sh_degree
+from sparsesplat.geometry.nearby import space_order
 
 PALETTE, ROW = 16384, 64  # entries for the higher harmonics, and how many lie in a row of their picture
 
@@ -39,10 +39,8 @@ def read(path: Path) -> np.ndarray:
             np.array(meta["sh0"]["codebook"], float)[colours[:3]],
         ]
         if "shN" in meta:
-            labels, palette = (
-                picture("shN", 1),
-                picture("shN", 0, None)[:3].T.reshape(-1, 3 * (meta["shN"]["bands"] + 1) ** 2 - 3),
-            )
+            labels = picture("shN", 1)
+            palette = picture("shN", 0, None)[:3].T.reshape(-1, 3 * (meta["shN"]["bands"] + 1) ** 2 - 3)
             rows.append(np.array(meta["shN"]["codebook"], np.float32)[palette[labels[0] + 256 * labels[1]].T])
     return np.vstack(rows)
 
@@ -82,7 +80,7 @@ def write(path: Path, table: np.ndarray) -> None:
     }
     if degree := sh_degree(table):
         higher, entries, labels = table[SH + 3 :], min(count, PALETTE), np.empty(count, int)
-        labels[KDTree(higher.T, 1).indices] = np.arange(count) * entries // count  # runs of a k-d tree's leaves
+        labels[space_order(higher.T, 1)] = np.arange(count) * entries // count  # runs of a k-d tree's leaves
         book, palette = _coded(np.array([np.bincount(labels, row) for row in higher]) / np.bincount(labels))
         names = files(ROW * len(higher) // 3, shN_centroids=palette.T.reshape(-1, 3).T)["files"]
         names += files(shN_labels=[labels & 255, labels >> 8])["files"]

@@ -9,7 +9,7 @@ import zstandard
 
 from sparsesplat.errors import SparsesplatError
 from sparsesplat.formats.splats import packing
-from sparsesplat.gaussians import BASE_COLOURS, LOG_SCALES, MEANS, SH, WXYZS, sh_degree
+from sparsesplat.geometry.gaussians import BASE_COLOURS, LOG_SCALES, MEANS, SH, WXYZS, sh_degree
 from sparsesplat.progress import log
 
 HEADER = np.dtype(

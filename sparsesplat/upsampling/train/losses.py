@@ -4,7 +4,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from sparsesplat.cloud import neighbours
+from sparsesplat.geometry.nearby import neighbours
 from sparsesplat.upsampling.patches import Patches
 from sparsesplat.upsampling.train.examples import Example
 

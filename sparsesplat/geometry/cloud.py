@@ -4,11 +4,10 @@ from dataclasses import dataclass, replace
 from typing import Any, Self
 
 import numpy as np
-from scipy.spatial import KDTree
 
-from sparsesplat.camera import Camera, View
-from sparsesplat.compute import threads
-from sparsesplat.survey import Tracks
+from sparsesplat.geometry.camera import Camera, View
+from sparsesplat.geometry.nearby import neighbours
+from sparsesplat.geometry.survey import Tracks
 
 # How a point's depth is known: by matching, from the surfaces around it, or as a guess at what no photo shows.
 MEASURED, FILLED, BACKDROP = range(3)
@@ -56,13 +55,6 @@ class Cloud:
             return self
         chosen = self[np.sort(rng.choice(len(self), budget, replace=False))]
         return replace(chosen, spacings=chosen.spacings * np.sqrt(len(self) / budget))
-
-
-def neighbours(points: np.ndarray, count: int, of: np.ndarray | None = None) -> tuple[np.ndarray, np.ndarray]:
-    """Distances and indices (N, count) of the nearest `points` to each of `of`, or to each other."""
-    ranks = range(1, count + 1) if of is not None else range(2, count + 2)
-    tree = KDTree(points, balanced_tree=False)
-    return tree.query(points if of is None else of, list(ranks), workers=threads.count())
 
 
 def track_colours(tracks: Tracks, views: list[View]) -> np.ndarray:

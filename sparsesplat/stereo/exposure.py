@@ -6,8 +6,8 @@ from dataclasses import replace
 import cv2
 import numpy as np
 
-from sparsesplat.camera import View
-from sparsesplat.survey import Tracks
+from sparsesplat.geometry.camera import View
+from sparsesplat.geometry.survey import Tracks
 
 SHEEN = 0.17  # shiny surfaces make photos differ by up to this, so smaller differences are left to the model
 PRIOR = 1.0  # each photo counts as this many sightings in favour of leaving it alone

@@ -6,7 +6,7 @@ import numpy as np
 from scipy.ndimage import gaussian_filter1d
 from scipy.sparse.csgraph import depth_first_order, dijkstra, minimum_spanning_tree
 
-from sparsesplat.camera import Camera
+from sparsesplat.geometry.camera import Camera
 
 FPS = 30
 DEGREES_A_SECOND, SECONDS = 22, (6, 24)

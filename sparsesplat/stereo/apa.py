@@ -4,12 +4,12 @@ import math
 
 import cv2
 import numpy as np
-from scipy.spatial import KDTree
 
-from sparsesplat.camera import Camera, View
-from sparsesplat.cloud import Cloud, track_colours
-from sparsesplat.stereo import measure
-from sparsesplat.survey import Tracks
+from sparsesplat.geometry.camera import Camera, View
+from sparsesplat.geometry.cloud import Cloud, track_colours
+from sparsesplat.geometry.nearby import neighbours
+from sparsesplat.geometry.survey import Tracks
+from sparsesplat.stereo.dense import measure
 
 MIN_SAMPLES = 10  # DBSCAN's
 MAX_ERROR_PX = 1.0
@@ -27,8 +27,8 @@ def attention(camera: Camera, points: np.ndarray) -> np.ndarray:
     if len(pixels) < MIN_SAMPLES:
         return free > 0
     eps = math.sqrt(MIN_SAMPLES * free.size / (math.pi * len(pixels)))
-    cores = pixels[KDTree(pixels).query_ball_point(pixels, eps, return_length=True) >= MIN_SAMPLES]
-    x, y = pixels[KDTree(cores).query(pixels)[0] <= eps].T
+    cores = pixels[neighbours(pixels, MIN_SAMPLES, of=pixels)[0][:, -1] <= eps]
+    x, y = pixels[neighbours(cores, 1, of=pixels)[0][:, 0] <= eps].T
     free[y, x] = 0
     return cv2.distanceTransform(free, cv2.DIST_L2, cv2.DIST_MASK_PRECISE) > 2 * eps / 3
 
@@ -41,7 +41,7 @@ def augment(views: list[View], coarse: Tracks, loose: Tracks, cells: float, rng:
         ids, pixels = loose.point_idx[loose.view_idx == number], loose.pixels[loose.view_idx == number]
         x, y = np.clip(pixels, 0, np.array(region.shape[::-1]) - 1).astype(int).T
         fits = np.linalg.norm(view.camera.project(loose.points[ids])[0] - pixels, axis=1) < MAX_ERROR_PX
-        unused = KDTree(coarse.pixels[coarse.view_idx == number]).query(pixels)[0] > 0
+        unused = neighbours(coarse.pixels[coarse.view_idx == number], 1, of=pixels)[0][:, 0] > 0
         wanted[ids[~(region[y, x] & fits & unused)]] = False
     tracks = coarse + loose.select(wanted)
     points, colours = [tracks.points], [track_colours(tracks, views)]

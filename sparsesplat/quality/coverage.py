@@ -3,8 +3,8 @@
 import numpy as np
 import torch
 
-from sparsesplat.camera import Camera
 from sparsesplat.compute.threads import each
+from sparsesplat.geometry.camera import Camera
 from sparsesplat.model import Model
 from sparsesplat.raster import render_values
 from sparsesplat.surface.maps import Sight
@@ -21,16 +21,13 @@ class Coverage:
             zip(chosen, each(lambda name: model.sight(cameras[name].within(SIDE)), chosen), strict=True)
         )
 
-    def counts(self, camera: Camera) -> np.ndarray:
+    def counts(self, sight: Sight) -> np.ndarray:
         """(height, width): how many photos saw what each pixel shows. In a clip, 1 if any frame did."""
         model = self._model
-        if not model.moves:
-            return self._counts(model.sight(camera))
-        seen = torch.as_tensor(model.arrays["seen"], dtype=torch.float32, device=model.device).expand(3, -1)
-        picture = render_values(model.table(camera.time), model.frame.local_camera(camera), seen)
-        return (picture.colour[0] > 0.5).int().cpu().numpy()
-
-    def _counts(self, sight: Sight) -> np.ndarray:
+        if model.moves:
+            seen = torch.as_tensor(model.arrays["seen"], dtype=torch.float32, device=model.device).expand(3, -1)
+            picture = render_values(model.table(sight.camera.time), sight.camera, seen)
+            return (picture.colour[0] > 0.5).int().cpu().numpy()
         points = sight.camera.unproject(sight.camera.pixel_grid(), sight.depth).reshape(-1, 3)
         counts = sum(other.gaps(points)[0] > -HIDDEN * sight.depth.ravel() for other in self._sights.values())
         return np.reshape(counts, sight.depth.shape)
@@ -39,7 +36,7 @@ class Coverage:
         """About the photo with most that no other confirms."""
         if not self._sights:
             return "Tissue that no frame shows is filled in, not observed."
-        alone = {name: (self._counts(sight) < 2) & np.isfinite(sight.depth) for name, sight in self._sights.items()}
+        alone = {name: (self.counts(sight) < 2) & np.isfinite(sight.depth) for name, sight in self._sights.items()}
         name = max(alone, key=lambda name: alone[name].mean())
         if alone[name].mean() < 0.08:
             return "Two photos or more confirm nearly all of every view. To see more, carry on past the outermost ones."

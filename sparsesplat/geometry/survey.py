@@ -6,7 +6,7 @@ from typing import Self
 
 import numpy as np
 
-from sparsesplat.camera import Camera
+from sparsesplat.geometry.camera import Camera
 
 
 @dataclass(frozen=True)

@@ -3,7 +3,7 @@
 import numpy as np
 from scipy.spatial.transform import Rotation
 
-from sparsesplat.gaussians import MEANS, SH, SH_TERMS, WXYZS
+from sparsesplat.geometry.gaussians import MEANS, SH, SH_TERMS, WXYZS
 
 FLIP_X, FLIP_Z = np.diag([1.0, -1, -1]), np.diag([-1.0, -1, 1])  # half turns about those axes
 

@@ -1,0 +1,1 @@
+"""Cameras, points and Gaussians: the types that every layer shares."""
