@@ -19,10 +19,10 @@ class Preset:
     features: str = "usual"  # the effort of feature matching
     evens_exposure: bool = True
     cells: int = 48_000  # depths that stereo finds in each photo of the usual size
-    copies: int = 1  # independent runs of stereo, whose errors then average out
-    gaussians: int = 90_000  # the budget for three such photos
-    steps: int = 400  # for three photos
-    steps_per_photo: int = 45  # for each further one
+    copies: tuple[float, ...] = (1,)  # runs of stereo, each with this many times the cells. Their errors average out
+    gaussians: int = 120_000  # the budget for three such photos
+    steps: int = 650  # for three photos
+    steps_per_photo: int = 55  # for each further one
     steps_per_frame: int = 24  # of a clip; 0 where the steps do not depend on its length
     dropout: float = 0.2
     background: Colour | None = None
@@ -45,7 +45,7 @@ _PAPER = Preset(steps_per_photo=0, steps_per_frame=0, dropout=0)
 PRESETS: dict[PresetName, Preset] = {
     "fast": Preset(cells=24_000, gaussians=40_000, steps=80, steps_per_photo=15, steps_per_frame=6),
     "default": Preset(),
-    "best": Preset(cells=70_000, copies=4, gaussians=120_000, steps=1500, steps_per_photo=150, steps_per_frame=72),
+    "best": Preset(copies=(0.5, 1, 2, 3.5), steps=2200, steps_per_photo=200, steps_per_frame=72),
     "eap-gs": replace(
         _PAPER, model="splat", steps=5000, method="apa", features="paper", evens_exposure=False, background=(0, 0, 0)
     ),

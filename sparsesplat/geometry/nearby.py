@@ -1,6 +1,5 @@
 """Which points are near which."""
 
-
 import numpy as np
 from scipy.spatial import KDTree
 

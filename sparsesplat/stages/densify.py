@@ -87,13 +87,14 @@ def _still(
         cloud = _thinned(frame.local(given[0]), given[1], budget, rng)
     elif method in ("stereo", "depth"):
         clouds = []
-        for _ in range(preset.copies):
-            maps, searches = dense.measure(evened, loose, cells, rng)
+        for fineness in preset.copies:
+            maps, searches = dense.measure(evened, loose, cells * fineness, rng)
             if method == "depth":
                 maps = list(map(supplied.over, maps, map(with_fitted_depth, views, fits)))
             if preset.evens_exposure:  # again, since features miss the even surfaces
                 gains = exposure_gains(views, dense.sightings(views, maps, searches))
-            clouds.append(dense.fused_cloud(list(map(exposed, views, gains)), maps, searches, budget, rng))
+            most = round(budget * fineness**0.5)
+            clouds.append(dense.fused_cloud(list(map(exposed, views, gains)), maps, searches, most, rng))
         cloud = Cloud.join([replace(cloud, copies=cloud.copies + n) for n, cloud in enumerate(clouds)])
     elif method == "apa":
         cloud = apa.augment(evened, coarse, loose, cells, rng)

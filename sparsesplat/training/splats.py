@@ -11,7 +11,6 @@ from torch import Tensor
 from sparsesplat.geometry.camera import Camera
 from sparsesplat.geometry.cloud import BACKDROP, FILLED, MEASURED, Cloud
 from sparsesplat.geometry.gaussians import LOG_SCALES, LOGIT, MEANS, drawable, make_table, row_rates
-from sparsesplat.presets import Preset
 from sparsesplat.raster import Picture, render
 from sparsesplat.training.adam import Adam
 from sparsesplat.training.density import Pull, refine
@@ -25,6 +24,7 @@ DOUBT = 0.03  # a filled point starts as a streak along its ray, this share of i
 POSITION_RATE, GUESS_FREEDOM = 0.15, 5.0  # spacings a step, and the factor where depth was not measured
 RATES = {"scale": 0.05, "rotation": 0.015, "opacity": 0.08, "colour": 0.01}
 DECAY = 0.3  # of the opacity's rate: what the photos do not hold up fades
+FADING_STEPS = 265, 45  # and for each photo; in longer runs the decay is slower, or they would go bare
 BACKDROP_EVERY = 3  # steps; a surface that could always lean on the backdrop would turn see-through
 MIN_OPACITY = 0.02
 MAX_GROWTH = 3.0  # of a Gaussian's size; wider ones cost time and gain nothing
@@ -51,7 +51,7 @@ class FewView(SceneModel):
         # With more photos, each Gaussian is in fewer of them, and is held up less often.
         photos = len(self._plan.views)
         fades = (cloud.kinds != BACKDROP) * min(3 / photos, 1) ** (2 / 3)
-        fades *= min(Preset().steps_for(photos, False) / max(self._plan.steps, 1), 1) ** 0.5  # long runs would go bare
+        fades *= min((FADING_STEPS[0] + FADING_STEPS[1] * photos) / max(self._plan.steps, 1), 1) ** 0.5
         reach = cloud.spacings * np.where(cloud.kinds == MEASURED, 1, GUESS_FREEDOM)
         return table, np.array([reach, fades, table[LOG_SCALES].max(0) + math.log(MAX_GROWTH)])
 
