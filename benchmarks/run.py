@@ -15,7 +15,7 @@ PARTS = {
     for part in (
         *(views.defaults, views.presets, views.photos_only, views.starts, views.voxels, points.upsampling),
         *(surfaces.motorcycle, surfaces.box, clips.clip, clips.hidden, clips.network),
-        *(speed.step, speed.machine, speed.commands, speed.large),
+        *(speed.step, speed.fast, speed.machine, speed.commands, speed.kitchen, speed.large),
     )
 }
 

@@ -22,17 +22,24 @@ from sparsesplat.stages.workspace import Workspace
 AVX2 = {"NUMBA_CPU_NAME": "haswell", "NUMBA_CPU_FEATURES": "+avx2,+fma,+bmi,+bmi2,+f16c"}
 
 
+def _step(workspace: Path, *options: object, **environment: str) -> tuple[float, int]:
+    """Its seconds, and the mean of the two runs' last Gaussian counts."""
+    short, long = (
+        timed("train", "-w", workspace, "--force", "--steps", n, *options, **environment) for n in (200, 1000)
+    )
+    return (long.seconds - short.seconds) / 800, (short.result["gaussians"] + long.result["gaussians"]) // 2
+
+
 def step(data: Path, work: Path) -> None:
     """Set OPENSPLAT to its program for the ratios."""
     blind_copy(data / "scenes" / "fern", 3, work / "in")
     timed("run", work / "in", "-w", work / "warm", "--steps", 1)
     run = timed("run", work / "in", "-w", work / "w")
     mesh = timed("mesh", "-w", work / "w", "-o", work / "mesh.ply")
-    short, long = (timed("train", "-w", work / "w", "--steps", steps) for steps in (200, 1000))
-    ours, count = (long.seconds - short.seconds) / 800, (short.result["gaussians"] + long.result["gaussians"]) // 2
+    ours, count = _step(work / "w")
     row("fern run: seconds, MB", run.seconds, run.megabytes, "its training", run.result["train"]["seconds"])
     row("its mesh: seconds, MB", mesh.seconds, mesh.megabytes)
-    row("step: ms, mean of the two runs' last Gaussian counts", 1000 * ours, count)
+    row("step: ms, Gaussians", 1000 * ours, count)
     if program := os.environ.get("OPENSPLAT"):
         same, usual = (opensplat_step(Path(program), work / "w", n) for n in (count, 60_000))
         row(
@@ -52,10 +59,10 @@ def machine(data: Path, work: Path) -> None:
     blind_copy(data / "scenes" / "fern", 3, work / "in")
     command = "run", work / "in", "-w", work / "w", "--steps", 1, "--force"
     cold, warm = (timed(*command, **AVX2, NUMBA_CACHE_DIR=str(work / "cache")).seconds for _ in range(2))
-    command = "train", "-w", work / "w", "--force"
-    both, one = (timed(*command, "--threads", count).result["seconds"] for count in (2, 1))
-    narrow = timed(*command, **AVX2, NUMBA_CACHE_DIR=str(work / "cache")).result["seconds"]
-    row("compiling: seconds", cold - warm, "two threads over one", one / both, "AVX2 over native time", narrow / both)
+    timed(*command)
+    both, one = (_step(work / "w", "--threads", count)[0] for count in (2, 1))
+    narrow = _step(work / "w", **AVX2, NUMBA_CACHE_DIR=str(work / "cache"))[0]
+    row("compiling: seconds", cold - warm, "a step: one thread over two", one / both, "AVX2 over native", narrow / both)
     with reading.opened(Workspace(work / "w"), Compute()) as scene:
         table, camera = scene.model.table(), scene.model.frame.local_camera(next(iter(scene.training.values())))
         many = table[
@@ -72,6 +79,15 @@ def machine(data: Path, work: Path) -> None:
             for _ in range(10):
                 render(drawn, lens).pixels()
             row(f"{name}: frames a second", 10 / (time.perf_counter() - start))
+
+
+def fast(data: Path, work: Path) -> None:
+    """Medians of five runs in turn, since the ratio is close to the machine's noise."""
+    blind_copy(data / "scenes" / "fern", 3, work / "in")
+    choices = ("--preset", "fast"), (), ("--threads", 1)
+    runs = [[timed("run", work / "in", "-w", work / "w", "--force", *o).seconds for o in choices] for _ in range(5)]
+    quick, usual, single = np.median(runs, axis=0).tolist()
+    row("fern: fast, default and one thread's seconds", quick, usual, single, "ratios", quick / usual, single / usual)
 
 
 def commands(data: Path, work: Path) -> None:
@@ -116,6 +132,13 @@ def commands(data: Path, work: Path) -> None:
             most,
             more / seconds,
         )
+
+
+def kitchen(data: Path, work: Path) -> None:
+    row("kitchen: photos", "seconds", "MB")
+    for views in (5, 50):
+        options = "--holdout", 0, "--views", views
+        row(views, *timed("run", data / "scenes" / "kitchen", "-w", work / f"{views}", *options)[1:])
 
 
 def large(data: Path, work: Path) -> None:

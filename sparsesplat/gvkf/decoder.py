@@ -16,7 +16,6 @@ GROUP, HIDDEN = 4, 12  # Gaussians to a voxel, and the width of each MLP
 CODES = 32, 42  # numbers in a voxel's code, without and with view-dependent colour
 CODE_STEP, OFFSET_STEP = 2.5, 1 / 64  # of the stored integers
 CODE_SIZE = 30.0  # about how large a code's numbers are
-WEIGHTS = "direct", "bias", "hidden", "hidden_bias", "output"
 
 
 def head_mask(rows: int) -> np.ndarray:
@@ -38,6 +37,7 @@ def decode(voxels: dict[str, Tensor]) -> Tensor:
 
 def pack(voxels: dict[str, Tensor]) -> dict[str, Any]:
     arrays = {name: values.detach().cpu().numpy() for name, values in voxels.items()}
+    arrays["offsets"] = arrays["offsets"].reshape(3, -1)
     arrays["cells"] = np.diff(arrays["cells"].astype(np.int64), prepend=0)  # neighbours follow each other
     for name, step in (("codes", CODE_STEP), ("offsets", OFFSET_STEP), ("cells", 1), ("levels", 1)):
         integers = np.round(arrays[name] / step).astype("<i4")

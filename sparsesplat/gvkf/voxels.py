@@ -9,16 +9,17 @@ from torch import Tensor
 from sparsesplat.geometry.camera import Camera
 from sparsesplat.geometry.cloud import Cloud
 from sparsesplat.geometry.gaussians import LOG_SCALES, LOGIT, MEANS
-from sparsesplat.gvkf.decoder import CODES, GROUP, HIDDEN, WEIGHTS, decode, head_mask, pack
+from sparsesplat.gvkf.decoder import CODES, GROUP, HIDDEN, decode, head_mask, pack
 from sparsesplat.gvkf.losses import surface_losses
 from sparsesplat.raster import Picture
 from sparsesplat.training.adam import Adam
-from sparsesplat.training.loss import as_floats
+from sparsesplat.training.loss import as_floats, term_with
 from sparsesplat.training.plan import Plan
-from sparsesplat.training.splats import DECAY, MIN_OPACITY, NUDGE_EVERY, FewView
+from sparsesplat.training.splats import MIN_OPACITY, FewView
 
-CODE_RATE = 1.15  # a code's unit is one step of plain training
-WEIGHT_RATES = dict(zip(WEIGHTS, (4e-5, 0.004, 6e-4, 6e-4, 0.006), strict=True))
+WEIGHTS_EVERY = 4  # steps
+# The biases stay as they start. Learned, they would undo the opacities' decay, even in voxels that no photo sees.
+WEIGHT_RATES = {"direct": 4e-5, "hidden": 6e-4, "output": 0.006}
 
 
 class Voxels(FewView):
@@ -30,7 +31,7 @@ class Voxels(FewView):
         cells = np.floor(table[MEANS].mean(1) / 2**levels)
         offsets = table[MEANS] / 2**levels - (cells[:, None] + 0.5)
         table[LOG_SCALES] -= levels * np.log(2)
-        units = self._first_rates[3:].repeat(GROUP)[:, None]
+        units = self._first_rates[3:].repeat(GROUP)[:, None]  # a code's unit is one step of training
         outputs = table[3:].reshape(len(units), -1) / units
         bias, width = outputs.mean(1, keepdims=True), CODES[self._degree]
         # The principal axes of the start, and among those that it leaves free, the ones that turn a voxel least.
@@ -39,37 +40,46 @@ class Voxels(FewView):
         )
         direct = np.linalg.eigh(np.cov(outputs, bias=True) + 30 * prior)[1][:, ::-1][:, :width]
         hidden = plan.rng.normal(0, width**-0.5, (3 * HIDDEN, width))
-        first = direct, bias, hidden, np.zeros((3 * HIDDEN, 1)), np.zeros((len(units), 3 * HIDDEN))
-        learned = dict(zip(WEIGHTS, first, strict=True))
-        learned |= {"codes": direct.T @ (outputs - bias), "offsets": offsets.reshape(3, -1)}
-        fixed = {"cells": cells, "levels": levels, "units": units, "links": head_mask(len(table))}
-        self._adams = {name: Adam(plan.tensor(values)) for name, values in learned.items()}
-        self._fixed, self._traits = {name: plan.tensor(values) for name, values in fixed.items()}, plan.tensor(traits)
-        self._drawn: list[Tensor] = []  # this step's table; not part of a checkpoint
+        first = direct, hidden, np.zeros((len(units), 3 * HIDDEN))
+        self._weights = {name: Adam(plan.tensor(values)) for name, values in zip(WEIGHT_RATES, first, strict=True)}
+        own = {"cells": cells, "levels": levels, "codes": direct.T @ (outputs - bias), "offsets": offsets}
+        self._own = {name: plan.tensor(values) for name, values in own.items()}  # their last axis is the voxel
+        shared = {
+            "units": units,
+            "links": head_mask(len(table)),
+            "bias": bias,
+            "hidden_bias": np.zeros((3 * HIDDEN, 1)),
+        }
+        self._shared = {name: plan.tensor(values) for name, values in shared.items()}
+        self._traits = plan.tensor(traits)
+        self._adam = Adam(decode(self._voxels()))
+        self._decoded: list[Tensor] = []  # this step's table; not part of a checkpoint
 
     def _voxels(self) -> dict[str, Tensor]:
-        return self._fixed | {name: adam.values for name, adam in self._adams.items()}
+        return self._own | self._shared | {name: adam.values for name, adam in self._weights.items()}
 
     def draw(self, camera: Camera, step: int, **choices: Any) -> Picture:
-        self._drawn = [decode(self._voxels())]
-        return self._render(self._drawn[0], camera, step, **choices)
+        with torch.set_grad_enabled(step % WEIGHTS_EVERY == 0):
+            self._decoded = [decode(self._voxels())]
+        self._adam.values.detach().copy_(self._decoded[0].detach())
+        return super().draw(camera, step, **choices)
 
-    @torch.no_grad()
     def learn(self, step: int) -> None:
-        rates, table = self._rates(step), self._drawn.pop().view(-1, *self._traits.shape[1:])
-        pace, (reach, fades, largest), adams = rates[LOGIT] / self._first_rates[LOGIT], self._traits, self._adams
-        adams["offsets"].step(rates[:3], (reach / self._fixed["levels"].exp2()).flatten(), 3)
-        for name, rate in (WEIGHT_RATES | {"codes": CODE_RATE}).items():
-            adams[name].step(np.full(len(adams[name].values), rate * pace))
-        if step % NUDGE_EVERY == 0:
-            back = (adams["direct"].values / self._fixed["units"]).T  # nearly the inverse of the direct path
-            adams["codes"].values.addmm_(
-                back[:, : 3 * GROUP], (table[LOG_SCALES] - largest).relu_().flatten(0, 1), alpha=-1
-            )
-            opacities = back[:, (LOGIT - 3) * GROUP : (LOGIT - 2) * GROUP]
-            adams["codes"].values.addmm_(opacities, fades, alpha=-NUDGE_EVERY * DECAY * rates[LOGIT])
-        if step + 1 in self._rounds:
-            self._refine(table, step)
+        """The Gaussians take a plain step, and the voxels follow it as far as their codes can."""
+        decoded, rates = self._decoded.pop(), self._rates(step)
+        if decoded.requires_grad:
+            term_with(decoded, self._adam.values.grad).backward()
+            for name, adam in self._weights.items():
+                adam.step(np.full(len(adam.values), WEIGHT_RATES[name] * rates[LOGIT] / self._first_rates[LOGIT]))
+        self._improve(step)
+        with torch.no_grad():
+            table = self._adam.values.view(len(decoded), GROUP, -1)
+            change = decoded.detach().view_as(table).sub_(table)
+            back = (self._weights["direct"].values / self._shared["units"]).T  # nearly the inverse of the direct path
+            self._own["codes"].addmm_(back, change[3:].flatten(0, 1), alpha=-1)
+            self._own["offsets"].addcdiv_(change[MEANS], self._own["levels"].exp2(), value=-1)
+            if step + 1 in self._rounds:
+                self._refine(table, step)
 
     def _parents(self, pull: Tensor, step: int) -> Tensor:
         """The voxels that are to have a child, from the strongest pull on a Gaussian of each."""
@@ -79,21 +89,18 @@ class Voxels(FewView):
         """Drop faded voxels. A child is the cell, one level finer, that holds its parent's most pulled Gaussian."""
         pull, member = self._pull.take_mean().to(table).expand(table[0].numel()).view(GROUP, -1).max(0)
         kept, parents = (table[LOGIT].sigmoid().amax(0) >= MIN_OPACITY).nonzero()[:, 0], self._parents(pull, step)
-        levels, adams, fixed = self._fixed["levels"][parents] - 1, self._adams, self._fixed
-        cells = (table[MEANS][:, member[parents], parents] / levels.exp2()).floor()
-        adams["codes"].rebuild(kept, adams["codes"].values[:, parents])
-        count, added = len(pull), self._plan.tensor(self._plan.rng.uniform(-0.5, 0.5, (3, GROUP * len(parents))))
-        columns = torch.arange(GROUP * (count + len(parents)), device=table.device).split(
-            [GROUP * count, added.shape[1]]
-        )
-        adams["offsets"].rebuild(columns[0], added)
-        adams["offsets"].rebuild(
-            torch.cat([columns[0].view(GROUP, -1)[:, kept], columns[1].view(GROUP, -1)], 1).flatten(), added[:, :0]
-        )
-        fixed["cells"] = torch.cat([fixed["cells"][:, kept], cells], 1)
-        fixed["levels"] = torch.cat([fixed["levels"][kept], levels])
+        levels = self._own["levels"][parents] - 1
+        children = {
+            "cells": (table[MEANS][:, member[parents], parents] / levels.exp2()).floor(),
+            "levels": levels,
+            "codes": self._own["codes"][:, parents],
+            "offsets": self._plan.tensor(self._plan.rng.uniform(-0.5, 0.5, (3, GROUP, len(parents)))),
+        }
+        self._own = {name: torch.cat([self._own[name][..., kept], new], -1) for name, new in children.items()}
         inherited = self._traits[..., parents] * table.new_tensor([0.5, 1, 1])[:, None, None]
         self._traits = torch.cat([self._traits[..., kept], inherited], 2)
+        columns = torch.arange(table[0].numel(), device=table.device).view(GROUP, -1)[:, torch.cat([kept, parents])]
+        self._adam.rebuild(columns.flatten(), table[:, 0, :0])
 
     def arrays(self) -> dict[str, Any]:
         return {"kind": "gvkf", "shown": np.float32(1 - self._dropout)} | pack(self._voxels())
@@ -110,9 +117,9 @@ class PaperVoxels(Voxels):
         self._rounds, self._goal = plan.stretched(range(1500, 15_001, 100), 30_000), 2 * plan.budget
 
     def penalty(self, picture: Picture, photo: Tensor, camera: Camera, step: int) -> Tensor:
-        volume = 0.01 * self._drawn[0][LOG_SCALES].sum(0).exp().mean()
+        volume = 0.01 * self._adam.values[LOG_SCALES].sum(0).exp().mean()
         return volume + (
-            surface_losses(self._drawn[0], camera, as_floats(photo)) if 2 * step >= self._plan.steps else 0
+            surface_losses(self._adam.values, camera, as_floats(photo)) if 2 * step >= self._plan.steps else 0
         )
 
     def _parents(self, pull: Tensor, step: int) -> Tensor:

@@ -35,6 +35,7 @@ ROUNDS = 10  # of pruning, and of growth from a sparse start
 class FewView(SceneModel):
     """The schedule that plain splats and GVKF's voxels share."""
 
+    _adam: Adam  # of the table
     _traits: Tensor
     coarse_share, shake = 0.6, 0.5
 
@@ -55,7 +56,8 @@ class FewView(SceneModel):
         reach = cloud.spacings * np.where(cloud.kinds == MEASURED, 1, GUESS_FREEDOM)
         return table, np.array([reach, fades, table[LOG_SCALES].max(0) + math.log(MAX_GROWTH)])
 
-    def _render(self, table: Tensor, camera: Camera, step: int, **choices: Any) -> Picture:
+    def draw(self, camera: Camera, step: int, **choices: Any) -> Picture:
+        table = self._adam.values
         dice = self._plan.rng.bit_generator.random_raw(table.shape[1] // 8 + 1).view(np.uint8)[: table.shape[1]]
         keep = torch.from_numpy(dice >= round(256 * self._dropout)).to(table.device)
         if step % BACKDROP_EVERY:
@@ -69,6 +71,13 @@ class FewView(SceneModel):
         rates = self._first_rates * 0.3**done
         rates[MEANS] /= 3**done
         return rates
+
+    def _improve(self, step: int) -> None:
+        self._adam.step(rates := self._rates(step), self._traits[0].flatten(), 3)
+        if step % NUDGE_EVERY == 0:
+            table, (_, fades, largest) = self._adam.values.detach(), self._traits.flatten(1)
+            table[LOGIT].sub_(fades, alpha=NUDGE_EVERY * DECAY * rates[LOGIT])
+            table[LOG_SCALES].clamp_(max=largest)
 
     def _growth(self, count: int, step: int) -> float:
         """The share to add in this round, so as to reach the goal three rounds before the end."""
@@ -84,15 +93,8 @@ class Splats(FewView):
         table, self._traits = map(plan.tensor, self._start(cloud))
         self._adam = Adam(table)
 
-    def draw(self, camera: Camera, step: int, **choices: Any) -> Picture:
-        return self._render(self._adam.values, camera, step, **choices)
-
     def learn(self, step: int) -> None:
-        self._adam.step(rates := self._rates(step), self._traits[0], 3)
-        if step % NUDGE_EVERY == 0:
-            table, (_, fades, largest) = self._adam.values.detach(), self._traits
-            table[LOGIT].sub_(fades, alpha=NUDGE_EVERY * DECAY * rates[LOGIT])
-            table[LOG_SCALES].clamp_(max=largest)
+        self._improve(step)
         if step + 1 in self._rounds:
             self._refine(step)
 
