@@ -1,6 +1,11 @@
 """The CPU kernels against the CUDA back end's own code, run in float64 on a plain stand-in for gsplat."""
 
 import inspect
+import itertools
+import os
+import subprocess
+import sys
+from pathlib import Path
 
 import gsplat
 import numpy as np
@@ -10,10 +15,12 @@ import torch
 from scipy.spatial.transform import Rotation
 
 from sparsesplat.compute import threads
+from sparsesplat.compute.lanes import LANES, WIDE
 from sparsesplat.geometry import gaussians as rows
 from sparsesplat.geometry.camera import Camera
 from sparsesplat.raster import cpu, cuda, render
 from sparsesplat.raster.options import Options
+from sparsesplat.raster.tiles import pair_up
 
 STRAIGHT = Camera(75, 45, 60.0, 66.0, 35.0, 24.0, np.eye(4))
 CAMERA = STRAIGHT.placed(Rotation.from_rotvec([0.1, -0.2, 0.3]).as_matrix(), np.array([0.2, -0.1, -2]))
@@ -100,3 +107,30 @@ def test_a_broken_gaussian_spoils_no_other(row, value):
 def test_no_gaussians_give_the_background():
     picture = render(torch.zeros(14, 0), CAMERA, background=(1, 0, 1))
     assert (picture.pixels() == [255, 0, 255]).all()
+
+
+@pytest.mark.skipif(WIDE == LANES, reason="this CPU has only one width of vector")
+def test_narrow_vectors_give_the_same_result(tmp_path):
+    code = f"import torch, test_raster as t; torch.save(t.rough_result(), {str(tmp_path / 'result')!r})"
+    narrow = {"NUMBA_CPU_NAME": "haswell", "NUMBA_CPU_FEATURES": "+avx2,+fma,+bmi,+bmi2,+f16c"}
+    subprocess.run([sys.executable, "-c", code], cwd=Path(__file__).parent, env=os.environ | narrow, check=True)
+    for ours, theirs in zip(rough_result(), torch.load(tmp_path / "result"), strict=True):
+        assert (ours - theirs).norm() <= 1e-4 * ours.norm()
+
+
+def rough_result():
+    table = random_table(0, 2500, 1, 0.05).requires_grad_()
+    colour = render(table, CAMERA, reach=2.0).colour
+    colour.square().sum().backward()
+    return colour.detach(), table.grad
+
+
+@pytest.mark.parametrize("side", [8, 32])
+def test_each_tile_lists_the_boxes_over_it_in_order(side):
+    rng, (width, height) = np.random.default_rng(side), (100, 70)
+    (left, right), (top, bottom) = (np.sort(rng.integers(0, n, (2, 5000)), 0) + np.c_[[0, 1]] for n in (width, height))
+    right[::3] = 0
+    pairs = pair_up(np.array([left, right, top, bottom], np.float32), width, height, side)
+    corners = itertools.product(range(0, height, side), range(0, width, side))
+    for (y, x), owners in zip(corners, np.split(pairs.owners, pairs.tiles[1:-1]), strict=True):
+        assert np.array_equal(owners, np.flatnonzero((left < x + side) & (right > x) & (top < y + side) & (bottom > y)))

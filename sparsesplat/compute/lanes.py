@@ -6,6 +6,7 @@ Comparisons give a mask, which `&`, `where` and `some` take. Loads and stores ar
 
 import operator
 from collections.abc import Callable
+from functools import partial, reduce
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -216,6 +217,17 @@ def empty(rows: int, columns: int) -> np.ndarray:
 
 def _pick(builder: Any, a: Any, b: Any, lanes: range) -> Any:
     return builder.shuffle_vector(a, b, ir.VectorType(_I32, len(lanes))(list(lanes)))
+
+
+@intrinsic
+def folded(_: Any, vector: Any) -> Any:
+    """A vector of 16 with the same total in WIDE lanes, so that a running sum takes one register."""
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        parts = [_pick(builder, args[0], args[0], range(lane, lane + WIDE)) for lane in range(0, 16, WIDE)]
+        return reduce(partial(builder.fadd, flags=_FLAGS), parts)
+
+    return _Vector(WIDE)(vector), emit
 
 
 def _unzip(builder: Any, vectors: list[Any]) -> list[list[Any]]:

@@ -8,7 +8,20 @@ from typing import Any
 import numpy as np
 
 from sparsesplat.compute.jit import inline, kernel, tasks
-from sparsesplat.compute.lanes import WIDE, empty, exp2, lesser, magnitude, neg, store, store_totals, vectors_of, where
+from sparsesplat.compute.lanes import (
+    WIDE,
+    Lanes,
+    empty,
+    exp2,
+    folded,
+    lesser,
+    magnitude,
+    neg,
+    store,
+    store_totals,
+    vectors_of,
+    where,
+)
 from sparsesplat.raster.blocks import (
     AREA,
     BLOCKS,
@@ -47,7 +60,8 @@ from sparsesplat.raster.layout import (
     Y,
 )
 
-spread, _, load = vectors_of(WIDE)
+_, _, load = vectors_of(AREA)
+spread, _, load_folded = vectors_of(WIDE)
 CHECK_EVERY = 64  # splats between looks at which blocks have gone dark
 
 
@@ -77,13 +91,12 @@ def sort_by_depth(words: np.ndarray, order: np.ndarray, keys: np.ndarray, counts
 @inline
 def gather(splats: np.ndarray, owners: np.ndarray, own: np.ndarray) -> None:
     for i in range(len(owners)):
-        for field in range(0, SPLAT_FIELDS, WIDE):
-            store(own, (i, field), load(splats, (owners[i], field)))
+        store(own, (i, 0), load(splats, (owners[i], 0)))
 
 
 @inline
 def absorb(state: np.ndarray, at: int, splat: Any) -> Any:
-    """Pass a vector of light through a splat. A pixel that it would black out is finished: its light turns negative."""
+    """Pass a block's light through a splat. A pixel that it would black out is finished: its light turns negative."""
     x, y, xx, xy, yy, peak = splat
     dx, dy, light = load(state, at + COLUMN) - x, load(state, at + ROW) - y, load(state, at + LIGHT)
     power = peak + yy * dy * dy + (xx * dx + xy * dy) * dx
@@ -91,7 +104,12 @@ def absorb(state: np.ndarray, at: int, splat: Any) -> Any:
     left = light - alpha * light
     lit = left > MIN_LIGHT
     store(state, at + LIGHT, where(lit, left, neg(magnitude(light))))
-    return dx, dy, alpha, where(lit, alpha * light, 0), lit
+    return dy, alpha, where(lit, alpha * light, 0), lit
+
+
+@inline
+def add(state: np.ndarray, at: int, change: Lanes) -> None:
+    store(state, at, load(state, at) + change)
 
 
 @inline
@@ -134,21 +152,18 @@ def blend(
                 blocks = sets[n] = covers[ranks[n]] & lit
                 splat, red, green, blue, depth = fetch(own, ranks[n])
                 while blocks:
-                    block, blocks = take_first(blocks)
-                    for part in range(0, AREA, WIDE):
-                        at = block + part
-                        weight = absorb(state, at, splat)[3]
-                        store(state, at + R, load(state, at + R) + weight * red)
-                        store(state, at + G, load(state, at + G) + weight * green)
-                        store(state, at + B, load(state, at + B) + weight * blue)
-                        if with_depth:
-                            store(state, at + Z, load(state, at + Z) + weight * depth)
-        for block in range(0, len(state), STRIDE):
-            for at in range(block, block + AREA, WIDE):
-                light = magnitude(load(state, at + LIGHT))
-                store(state, at + LIGHT, 1 - light)
-                for plane in range(3):
-                    store(state, at + plane * AREA, load(state, at + plane * AREA) + light * background[plane])
+                    at, blocks = take_first(blocks)
+                    weight = absorb(state, at, splat)[2]
+                    add(state, at + R, weight * red)
+                    add(state, at + G, weight * green)
+                    add(state, at + B, weight * blue)
+                    if with_depth:
+                        add(state, at + Z, weight * depth)
+        for at in range(0, len(state), STRIDE):
+            light = magnitude(load(state, at + LIGHT))
+            store(state, at + LIGHT, 1 - light)
+            for plane in range(3):
+                add(state, at + plane * AREA, light * background[plane])
         for plane in range(5):
             write_plane(picture[plane], place, state, plane * AREA)
 
@@ -182,10 +197,9 @@ def blend_backward(
             held = min(plane, 3) * AREA
             read_plane(d_colour[plane] if plane < 3 else d_extras[plane - 3], place, state, held)
             read_plane(picture[plane], place, state, SPARE)
-            for block in range(0, len(state), STRIDE):
-                for at in range(block, block + AREA, WIDE):
-                    value = load(state, at + SPARE) - (1 if plane == 4 else 0)  # alpha is 1 - light
-                    store(state, at + REST, load(state, at + REST) + load(state, at + held) * value)
+            for at in range(0, len(state), STRIDE):
+                value = load(state, at + SPARE) - (1 if plane == 4 else 0)  # alpha is 1 - light
+                add(state, at + REST, load(state, at + held) * value)
         out.fill(0)
         for n in range(len(ranks)):
             if not sets[n]:
@@ -193,21 +207,24 @@ def blend_backward(
             blocks, (splat, red, green, blue, depth) = sets[n], fetch(own, ranks[n])
             d_red = d_green = d_blue = d_depth = m = mx = my = mxx = mxy = myy = spread(0)
             while blocks:
-                block, blocks = take_first(blocks)
-                for part in range(0, AREA, WIDE):
-                    at = block + part
-                    dx, dy, alpha, weight, lit = absorb(state, at, splat)
-                    r, g, b = load(state, at + R), load(state, at + G), load(state, at + B)
-                    gain = r * red + g * green + b * blue
-                    d_red, d_green, d_blue = d_red + weight * r, d_green + weight * g, d_blue + weight * b
-                    if with_depth:
-                        gain += load(state, at + Z) * depth
-                        d_depth += weight * load(state, at + Z)
-                    rest = load(state, at + REST) - weight * gain
-                    store(state, at + REST, rest)
-                    slope = where(lit & (alpha < MAX_ALPHA), weight * gain - rest * (alpha / (1 - alpha)), 0)
-                    along_x, along_y = slope * dx, slope * dy
-                    m, mx, my = m + slope, mx + along_x, my + along_y
-                    mxx, mxy, myy = mxx + along_x * dx, mxy + along_x * dy, myy + along_y * dy
+                at, blocks = take_first(blocks)
+                dy, alpha, weight, lit = absorb(state, at, splat)
+                r, g, b = load(state, at + R), load(state, at + G), load(state, at + B)
+                gain = r * red + g * green + b * blue
+                d_red, d_green, d_blue = (
+                    d_red + folded(weight * r),
+                    d_green + folded(weight * g),
+                    d_blue + folded(weight * b),
+                )
+                if with_depth:
+                    gain += load(state, at + Z) * depth
+                    d_depth += folded(weight * load(state, at + Z))
+                rest = load(state, at + REST) - weight * gain
+                store(state, at + REST, rest)
+                slope = where(lit & (alpha < MAX_ALPHA), weight * gain - rest * (alpha / (1 - alpha)), 0)
+                dx = load_folded(state, at + COLUMN) - splat[0]  # folding adds rows, which share their x
+                along_x, along_y = folded(slope) * dx, folded(slope * dy)
+                m, mx, my = m + folded(slope), mx + along_x, my + along_y
+                mxx, mxy, myy = mxx + along_x * dx, mxy + along_y * dx, myy + folded(slope * dy * dy)
             d_colours = d_red * int(red > 0), d_green * int(green > 0), d_blue * int(blue > 0)  # 0 is a clamped value
             store_totals(out, (ranks[n], 0), (mx, my, mxx, mxy, myy, m, *d_colours, d_depth))

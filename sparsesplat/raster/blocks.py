@@ -9,14 +9,14 @@ import numpy as np
 from numba.cpython.unsafe.numbers import trailing_zeros
 
 from sparsesplat.compute.jit import inline
-from sparsesplat.compute.lanes import WIDE, bits, some, store, vectors_of, where
+from sparsesplat.compute.lanes import bits, some, store, vectors_of, where
 from sparsesplat.raster.layout import BLOCK, HULL, TILE, X, Y
 
-_, _, load = vectors_of(WIDE)
 _, short_ramp, load_row = vectors_of(BLOCK)
 AREA, BLOCKS = BLOCK**2, (TILE // BLOCK) ** 2
 # An odd number of planes, since blocks a power of two apart would fight over the same cache sets.
 R, G, B, Z, LIGHT, REST, COLUMN, ROW, SPARE, STRIDE = (plane * AREA for plane in range(10))
+_, _, load = vectors_of(AREA)
 CENTRES = (np.indices((TILE // BLOCK,) * 2)[::-1].reshape(2, -1).astype(np.float32) + 0.5) * BLOCK
 
 
@@ -67,7 +67,7 @@ def write_plane(plane: np.ndarray, place: Any, state: np.ndarray, offset: int) -
 @inline
 def covered(splats: np.ndarray, i: int, place: Any) -> np.uint64:
     x, y, blocks = splats[i, X] - np.float32(place[0]), splats[i, Y] - np.float32(place[1]), np.uint64(0)
-    for first in range(0, BLOCKS, WIDE):
+    for first in range(0, BLOCKS, AREA):
         dx, dy = load(CENTRES, (0, first)) - x, load(CENTRES, (1, first)) - y
         inside = (splats[i, HULL] * dx + splats[i, HULL + 1] * dy) * dx + splats[i, HULL + 2] * dy * dy < 1
         blocks |= bits(inside) << np.uint64(first)
@@ -78,8 +78,7 @@ def covered(splats: np.ndarray, i: int, place: Any) -> np.uint64:
 def still_lit(state: np.ndarray) -> np.uint64:
     blocks = np.uint64(0)
     for block in range(BLOCKS):
-        for at in range(0, AREA, WIDE):
-            blocks |= np.uint64(some(load(state, block * STRIDE + at + LIGHT) > 0)) << np.uint64(block)
+        blocks |= np.uint64(some(load(state, block * STRIDE + LIGHT) > 0)) << np.uint64(block)
     return blocks
 
 
