@@ -43,7 +43,7 @@ class Preset:
 
 _PAPER = Preset(steps_per_photo=0, steps_per_frame=0, dropout=0)
 PRESETS: dict[PresetName, Preset] = {
-    "fast": Preset(cells=24_000, gaussians=40_000, steps=80, steps_per_photo=15, steps_per_frame=6),
+    "fast": Preset(cells=24_000, gaussians=40_000, steps=60, steps_per_photo=15, steps_per_frame=6, dropout=0),
     "default": Preset(),
     "best": Preset(copies=(0.5, 1, 2, 3.5), steps=2200, steps_per_photo=200, steps_per_frame=72),
     "eap-gs": replace(
