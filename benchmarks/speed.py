@@ -65,9 +65,8 @@ def machine(data: Path, work: Path) -> None:
     row("compiling: seconds", cold - warm, "a step: one thread over two", one / both, "AVX2 over native", narrow / both)
     with reading.opened(Workspace(work / "w"), Compute()) as scene:
         table, camera = scene.model.table(), scene.model.frame.local_camera(next(iter(scene.training.values())))
-        many = table[
-            :, torch.arange(1_000_000) * table.shape[1] // 1_000_000
-        ]  # each Gaussian as a cluster of small ones
+        # Each Gaussian becomes a cluster of small ones.
+        many = table[:, torch.arange(1_000_000) * table.shape[1] // 1_000_000]
         many[:3] += torch.randn(3, 1_000_000, generator=torch.Generator().manual_seed(0)) * many[3:6].amin(0).exp()
         many[3:6] -= 0.5 * np.log(1_000_000 / table.shape[1])
         for name, drawn, lens in (

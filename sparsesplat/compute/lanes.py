@@ -1,7 +1,7 @@
 """Explicit SIMD for Numba: vectors of 4, 8 or 16 floats that kernels use in ordinary arithmetic.
 
-LLVM maps 8 to one AVX register or two NEON ones. Scalars in an expression are broadcast.
-Comparisons give a mask, which `&`, `where` and `some` take. Loads and stores are not bounds-checked.
+LLVM splits those that are wider than a register. Scalars in an expression are broadcast.
+Comparisons give a mask, which `&`, `where`, `some` and `bits` take. Loads and stores are not bounds-checked.
 """
 
 import operator

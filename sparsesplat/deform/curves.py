@@ -32,12 +32,8 @@ class Curve(Saved):
     """A B-spline that learns by RMSprop. Momentum would carry one frame's gradient to the next, unrelated one."""
 
     def __init__(self, knots: np.ndarray, coefficients: Tensor) -> None:
-        self.knots, self.coefficients, self._power, self._steps = (
-            knots,
-            coefficients,
-            torch.zeros_like(coefficients[0]),
-            0,
-        )
+        self.knots, self.coefficients = knots, coefficients
+        self._power, self._steps = torch.zeros_like(coefficients[0]), 0
 
     def at(self, time: float) -> Tensor:
         return curve_at(self.knots, self.coefficients, time)
@@ -46,16 +42,15 @@ class Curve(Saved):
         self._steps += 1
         self._power.lerp_(gradient.square(), max(1 / self._steps, 0.02))
         # Hidden parts feel only the regularisers, whose faint pull must not be scaled up to a full step.
-        change = gradient.div_(self._power.add(2 * self._power.mean((-2, -1), keepdim=True) + 1e-30).sqrt_()).mul_(
-            rates
-        )
+        least = 2 * self._power.mean((-2, -1), keepdim=True) + 1e-30
+        change = gradient.div_(self._power.add(least).sqrt_()).mul_(rates)
         active, weights = basis(self.knots, len(self.coefficients), time)
         for coefficient, weight in zip(self.coefficients[active], weights, strict=True):
             coefficient.sub_(change, alpha=weight)
 
 
 class CurvedTissue(SceneModel):
-    depth_weight = 0.05
+    depth_weight, ssim_stride = 0.05, 3
 
     def __init__(self, cloud: Cloud, paths: np.ndarray, plan: Plan) -> None:
         """`paths` is from `sheet.follow`, and `cloud` its composite."""

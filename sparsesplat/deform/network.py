@@ -48,9 +48,8 @@ class NetworkTissue(PaperSplats):
     def penalty(self, picture: Picture, photo: Tensor, camera: Camera, step: int) -> Tensor:
         still, moved = self._adam.values, self._drawn[0]
         nearest = neighbours(still[MEANS].detach().T.cpu().numpy(), NEIGHBOURS)[1]
-        pairs = torch.from_numpy(np.stack([np.arange(len(nearest)).repeat(NEIGHBOURS), nearest.ravel()])).to(
-            still.device
-        )
+        own = np.arange(len(nearest)).repeat(NEIGHBOURS)
+        pairs = torch.from_numpy(np.stack([own, nearest.ravel()])).to(still.device)
         rigidity = POSITION * stretch(still[MEANS], moved[MEANS], pairs)
         rigidity += COVARIANCE * stretch(_covariances(still), _covariances(moved), pairs)
         return rigidity + smoothing(picture.colour, self._hidden)

@@ -14,7 +14,8 @@ from sparsesplat.geometry.gaussians import LOGIT, SH
 
 GROUP, HIDDEN = 4, 12  # Gaussians to a voxel, and the width of each MLP
 CODES = 32, 42  # numbers in a voxel's code, without and with view-dependent colour
-CODE_STEP, OFFSET_STEP = 2.5, 1 / 64  # of the stored integers
+STEPS = {"codes": 2.5, "offsets": 1 / 64, "cells": 1, "levels": 1}  # of the stored integers
+SHIFTS = 0, 8, 16, 24
 CODE_SIZE = 30.0  # about how large a code's numbers are
 
 
@@ -39,19 +40,18 @@ def pack(voxels: dict[str, Tensor]) -> dict[str, Any]:
     arrays = {name: values.detach().cpu().numpy() for name, values in voxels.items()}
     arrays["offsets"] = arrays["offsets"].reshape(3, -1)
     arrays["cells"] = np.diff(arrays["cells"].astype(np.int64), prepend=0)  # neighbours follow each other
-    for name, step in (("codes", CODE_STEP), ("offsets", OFFSET_STEP), ("cells", 1), ("levels", 1)):
+    for name, step in STEPS.items():
         integers = np.round(arrays[name] / step).astype("<i4")
         # Signs go to the lowest bit, and each byte to its own plane, which leaves the zip little but zeros.
-        arrays[name] = np.stack([((integers << 1) ^ (integers >> 31)) >> shift for shift in (0, 8, 16, 24)]).astype(
-            np.uint8
-        )
+        folded = (integers << 1) ^ (integers >> 31)
+        arrays[name] = np.stack([folded >> shift for shift in SHIFTS]).astype(np.uint8)
     return arrays
 
 
 def unpack(arrays: dict[str, Tensor]) -> Tensor:
     voxels = dict(arrays)
-    for name, step in (("codes", CODE_STEP), ("offsets", OFFSET_STEP), ("cells", 1), ("levels", 1)):
-        folded = sum(plane.long() << shift for plane, shift in zip(arrays[name], (0, 8, 16, 24), strict=True))
+    for name, step in STEPS.items():
+        folded = sum(plane.long() << shift for plane, shift in zip(arrays[name], SHIFTS, strict=True))
         integers = torch.as_tensor((folded >> 1) ^ -(folded & 1))
         voxels[name] = (integers.cumsum(1) if name == "cells" else integers).float() * step
     table = decode(voxels)

@@ -109,7 +109,7 @@ class Voxels(FewView):
 class PaperVoxels(Voxels):
     """With the paper's losses and its schedule of growth. Other lengths stretch it."""
 
-    coarse_share = 0.0
+    coarse_share, ssim_stride = 0.0, 1
     MIN_PULL = 2e-4
 
     def __init__(self, cloud: Cloud, plan: Plan) -> None:

@@ -32,9 +32,7 @@ def lpips(a: np.ndarray, b: np.ndarray) -> float:
     """LPIPS 0.1 (Zhang et al. 2018) on VGG-16, with the pictures in the range that the network was made for."""
     network, heads = _lpips_weights()
     torch.set_num_threads(threads.count())
-    x = (torch.stack([_planes(a), _planes(b)]) - torch.tensor(MEAN)[:, None, None]) / torch.tensor(DEVIATION)[
-        :, None, None
-    ]
+    x = torch.stack([_planes((picture - MEAN) / DEVIATION) for picture in (a, b)])
     distance = 0.0
     for number, block in enumerate(BLOCKS):
         x = max_pool2d(x, 2) if number else x

@@ -11,12 +11,17 @@ import numpy as np
 from sparsesplat.compute.threads import each
 from sparsesplat.errors import SparsesplatError
 from sparsesplat.formats.photos import UnreadablePhoto, read_header, read_mask, read_photo, with_alpha, working_size
+from sparsesplat.formats.posed import named
 from sparsesplat.geometry.survey import Lens, Shot
 from sparsesplat.progress import listed, log, track
 
 USUAL_FOCAL = 0.85  # of the longer side: a phone's main camera
 SMALLEST_SIDE = 32
 NO_LENS = Lens("", 0, 0, ())
+
+
+def unposed(paths: list[Path]) -> list[Shot]:
+    return named([Shot("", path, NO_LENS) for path in paths])
 
 
 def share_a_profile(shots: list[Shot]) -> bool:

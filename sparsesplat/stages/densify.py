@@ -106,7 +106,6 @@ def _still(
 
 def _read_points(path: Path, views: list[View]) -> tuple[np.ndarray, np.ndarray]:
     """The user's points that a training photo shows, and their colours."""
-
     given = cleaned(read_cloud(path))
     seen, colours = np.zeros(len(given.points), bool), np.zeros(given.points.shape, np.uint8)
     for view in views:

@@ -10,14 +10,13 @@ from sparsesplat.colmap import Colmap
 from sparsesplat.errors import SparsesplatError
 from sparsesplat.formats.discover import list_photos
 from sparsesplat.formats.photos import read_mask
-from sparsesplat.formats.posed import named
 from sparsesplat.geometry.camera import View, are_cut_out
-from sparsesplat.geometry.survey import Lens, Shot
+from sparsesplat.geometry.survey import Lens
 from sparsesplat.model import Model
 from sparsesplat.progress import listed, log, track
 from sparsesplat.quality.scores import lpips, psnr, ssim
 from sparsesplat.settings import EvalSettings
-from sparsesplat.sfm.intake import NO_LENS, companions, take_in
+from sparsesplat.sfm.intake import companions, take_in, unposed
 from sparsesplat.sfm.locate import locate
 from sparsesplat.stages.scene import Scene
 from sparsesplat.stages.staleness import recorded
@@ -80,7 +79,7 @@ def _scores(model: Model, view: View, mask: Path | None, cut_out: bool, with_lpi
 
 
 def _new_views(scene: Scene, folder: Path, seed: int) -> list[View]:
-    given = named([Shot("", path, NO_LENS) for path in list_photos(folder)])
+    given = unposed(list_photos(folder))
     if not given:
         raise SparsesplatError(f"{folder} has no photos. --photos takes a folder of photos of the same scene.")
     shots, pictures = take_in(

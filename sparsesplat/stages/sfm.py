@@ -8,14 +8,14 @@ import numpy as np
 from sparsesplat.colmap import Colmap
 from sparsesplat.errors import SparsesplatError
 from sparsesplat.formats.discover import RAW_SUFFIXES, Source, discover, list_photos
-from sparsesplat.formats.posed import named, read_dataset
+from sparsesplat.formats.posed import read_dataset
 from sparsesplat.geometry.camera import View
 from sparsesplat.geometry.cloud import track_colours
 from sparsesplat.geometry.survey import Shot, Tracks
 from sparsesplat.progress import listed, log
 from sparsesplat.settings import BASELINE, MAX_PHOTOS, SfmSettings
 from sparsesplat.sfm.clip import clip_views, is_clip
-from sparsesplat.sfm.intake import NO_LENS, companions, distinct, share_a_profile, take_in
+from sparsesplat.sfm.intake import companions, distinct, share_a_profile, take_in, unposed
 from sparsesplat.sfm.matching import shot_of
 from sparsesplat.sfm.undistort import Undistorter
 from sparsesplat.stages.job import Job
@@ -57,12 +57,7 @@ def _given(source: Source, settings: SfmSettings, colmap: Colmap) -> list[Shot]:
     if source.kind == "video":
         from sparsesplat.sfm.keyframes import extract_keyframes
 
-        shots = named(
-            [
-                Shot("", path, NO_LENS)
-                for path in extract_keyframes(source.photo_folder, colmap.scratch, settings.frames)
-            ]
-        )
+        shots = unposed(extract_keyframes(source.photo_folder, colmap.scratch, settings.frames))
     else:
         shots = read_dataset(source, colmap) if source.poses else _photos(source)
     _check_count(len(shots), f"{source.photo_folder} has {len(shots)}")
@@ -108,7 +103,7 @@ def _photos(source: Source) -> list[Shot]:
         )
     if raw:
         log.info("Ignored the camera RAW files %s; only developed photos are used.", listed(raw, 3))
-    return sorted(named([Shot("", path, NO_LENS) for path in paths]), key=lambda shot: shot.name)
+    return sorted(unposed(paths), key=lambda shot: shot.name)
 
 
 def _check_count(count: int, found: str) -> None:

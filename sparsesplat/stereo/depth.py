@@ -136,7 +136,5 @@ def _cross_checked(depth: DepthMap, others: list[DepthMap], agree_cells: float) 
         confirmed |= other.trusted.take(at) & (
             np.abs(behind) * depth.inverse * parallax(depth.camera, other.camera) < agree_cells
         )
-    levels = np.where(depth.trusted & confirmed, 1000 * np.log(depth.inverse / depth.inverse.min()), -1).astype(
-        np.int16
-    )
-    return replace(depth, trusted=cv2.filterSpeckles(levels, -1, SPECK, 25)[0] >= 0)
+    levels = np.where(depth.trusted & confirmed, 1000 * np.log(depth.inverse / depth.inverse.min()), -1)
+    return replace(depth, trusted=cv2.filterSpeckles(levels.astype(np.int16), -1, SPECK, 25)[0] >= 0)

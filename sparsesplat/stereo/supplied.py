@@ -28,14 +28,8 @@ def fit_depths(views: list[View], tracks: Tracks, unit: float) -> np.ndarray:
     stored, true = np.concatenate([pairs[n] for n in usable], axis=1)
     scale = np.median(true / stored)
     exact = unit * 10 ** np.round(np.log10(scale / unit))  # such as millimetres beside poses in metres
-    options = {
-        "metric": np.array(
-            [
-                [exact if abs(scale / exact - 1) < 0.03 else scale, 0, 1] if v.depth is not None else [0, 0, 0]
-                for v in views
-            ]
-        )
-    }
+    scale = exact if abs(scale / exact - 1) < 0.03 else scale
+    options = {"metric": np.array([[0, 0, 0] if view.depth is None else [scale, 0, 1] for view in views])}
     for name, power in (("relative", 1), ("inverse", -1)):
         options[name] = np.array(
             [[*_line(x, z**power), power] if n in usable else [0, 0, 0] for n, (x, z) in enumerate(pairs)]
@@ -83,9 +77,8 @@ def over(depth: DepthMap, view: View) -> DepthMap:
     inverse = known / np.maximum(view.depth, 1e-12)
     share, total, squares = (depth.sample(x) for x in (known, inverse, inverse**2))
     mean = total / np.maximum(share, 1e-6)
-    even = (share > 0.2) & (
-        squares * share < 1.0004 * total**2
-    )  # a mean across an edge would float between two surfaces
+    # A mean across an edge would float between two surfaces.
+    even = (share > 0.2) & (squares * share < 1.0004 * total**2)
     centre = cv2.resize(inverse, share.shape[::-1], interpolation=cv2.INTER_NEAREST_EXACT)
     own = np.where(even, mean, centre)
     planes = np.where(own[..., None] > 0, own[..., None] * np.eye(3, dtype=np.float32)[0], depth.planes)

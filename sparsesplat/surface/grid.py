@@ -58,9 +58,8 @@ class Grid:
             stack, known = volume[blocks], ~np.isnan(volume[blocks])
             for _ in range(3):
                 known = np.moveaxis(known[:, 1:] & known[:, :-1], 1, 3)
-            cells = np.pad(known, [(0, 0), *[(1, 0)] * 3]).reshape(
-                -1, BLOCK + 1, BLOCK + 1
-            )  # named by their far corners
+            # The library names cells by their far corners.
+            cells = np.pad(known, [(0, 0), *[(1, 0)] * 3]).reshape(-1, BLOCK + 1, BLOCK + 1)
             stack = np.where(stack > 0, np.maximum(stack, 1e-3), np.minimum(np.nan_to_num(stack), -1e-3))
             try:
                 places, triangles, _, _ = marching_cubes(stack.reshape(cells.shape), 0, mask=cells, method="lorensen")

@@ -64,13 +64,8 @@ def _update(
     for task in tasks(queue, len(values) * spans):
         row, span = divmod(task, spans)
         part, rate = slice(span * SPAN, (span + 1) * SPAN), rates[row]
-        x, g, m, v, r = (
-            values[row][part],
-            gradient[row][part],
-            moments[0, row][part],
-            moments[1, row][part],
-            reach[part],
-        )
+        x, g, r = values[row][part], gradient[row][part], reach[part]
+        m, v = moments[0, row][part], moments[1, row][part]
         for i in range(len(x)):
             # Moments of unseen Gaussians decay for ever, and denormal floats are many times slower: floor them.
             mean = m[i] + f(1 - BETA1) * (g[i] - m[i])

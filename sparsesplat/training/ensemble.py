@@ -18,7 +18,7 @@ SOLID = 1.2  # many thin layers hide less than one dense one
 
 
 class Ensemble(SceneModel):
-    coarse_share, shake = Splats.coarse_share, Splats.shake
+    coarse_share, shake, ssim_stride = Splats.coarse_share, Splats.shake, Splats.ssim_stride
 
     def __init__(self, cloud: Cloud, plan: Plan) -> None:
         self._count = int(cloud.copies.max()) + 1

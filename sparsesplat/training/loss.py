@@ -57,9 +57,8 @@ def _with_torch(render: Tensor, photo: Tensor, ssim_share: float, rows: slice) -
     photo = as_floats(photo)
     ours, window = render.detach().requires_grad_(), render.new_tensor(WINDOW)[None, None, None]
     planes = torch.cat([ours, photo, ours * ours + photo * photo, ours * photo])[:, None]
-    a, b, squares, product = conv2d(conv2d(planes, window, padding=(0, RADIUS)), window.mT, padding=(RADIUS, 0)).chunk(
-        4
-    )
+    blurred = conv2d(conv2d(planes, window, padding=(0, RADIUS)), window.mT, padding=(RADIUS, 0))
+    a, b, squares, product = blurred.chunk(4)
     scores = (2 * a * b + C1) * (2 * (product - a * b) + C2) / ((a * a + b * b + C1) * (squares - a * a - b * b + C2))
     loss = (1 - ssim_share) * (ours - photo).abs().mean() + ssim_share * (1 - scores[..., rows, :].mean())
     return loss.item(), torch.autograd.grad(loss, ours)[0]

@@ -37,7 +37,7 @@ class FewView(SceneModel):
 
     _adam: Adam  # of the table
     _traits: Tensor
-    coarse_share, shake = 0.6, 0.5
+    coarse_share, shake, ssim_stride = 0.6, 0.5, 3
 
     def __init__(self, cloud: Cloud, plan: Plan) -> None:
         self._plan, self._pull, self._dropout = plan, Pull(), plan.preset.dropout

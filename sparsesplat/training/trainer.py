@@ -16,12 +16,12 @@ from sparsesplat.training.checkpoint import Saved
 from sparsesplat.training.loss import as_floats, depth_gradient, photometric, term_with
 
 SSIM_SHARE = 0.2
-SSIM_STRIDE = 3  # windows overlap so much that those of every third row give nearly the whole gradient
 
 
 class SceneModel(Saved):
     coarse_share = 0.0  # of the steps, in which large photos are halved
     shake = 0.0  # of the background's colour at each step, so that no surface leans on it
+    ssim_stride = 1  # rows between the windows scored; they overlap so much that a third give nearly the same gradient
     depth_weight = 1.0  # of the loss on supplied depth
 
     @abstractmethod
@@ -64,7 +64,7 @@ class Trainer(Saved):
             planes = as_floats(photo)
             behind = planes.new_tensor(background)[:, None, None] if self._cut_out else picture.colour.detach()
             photo = torch.lerp(behind, planes[:3], planes[3])
-        rows = slice(step // len(self._views) % SSIM_STRIDE, None, SSIM_STRIDE)
+        rows = slice(step // len(self._views) % scene.ssim_stride, None, scene.ssim_stride)
         loss, gradient = photometric(picture.colour, photo, SSIM_SHARE, rows)
         terms = [term_with(picture.colour, gradient)]
         if view.depth is not None:
