@@ -17,7 +17,7 @@ from sparsesplat.training.loss import as_floats, term_with
 from sparsesplat.training.plan import Plan
 from sparsesplat.training.splats import MIN_OPACITY, FewView
 
-WEIGHTS_EVERY = 4  # steps
+FOLLOW_EVERY = 7  # steps
 # The biases stay as they start. Learned, they would undo the opacities' decay, even in voxels that no photo sees.
 WEIGHT_RATES = {"direct": 4e-5, "hidden": 6e-4, "output": 0.006}
 
@@ -53,33 +53,38 @@ class Voxels(FewView):
         self._shared = {name: plan.tensor(values) for name, values in shared.items()}
         self._traits = plan.tensor(traits)
         self._adam = Adam(decode(self._voxels()))
-        self._decoded: list[Tensor] = []  # this step's table; not part of a checkpoint
+        self._decoded = plan.tensor(np.empty(0))  # the table as the voxels hold it; empty once they have changed
+        self._graph: list[Tensor] = []  # within a step; not part of a checkpoint
 
     def _voxels(self) -> dict[str, Tensor]:
         return self._own | self._shared | {name: adam.values for name, adam in self._weights.items()}
 
     def draw(self, camera: Camera, step: int, **choices: Any) -> Picture:
-        with torch.set_grad_enabled(step % WEIGHTS_EVERY == 0):
-            self._decoded = [decode(self._voxels())]
-        self._adam.values.detach().copy_(self._decoded[0].detach())
+        if not len(self._decoded):
+            self._graph = [decode(self._voxels())]
+            self._decoded = self._graph[0].detach()
+            self._adam.values.detach().copy_(self._decoded)
         return super().draw(camera, step, **choices)
 
     def learn(self, step: int) -> None:
-        """The Gaussians take a plain step, and the voxels follow it as far as their codes can."""
-        decoded, rates = self._decoded.pop(), self._rates(step)
-        if decoded.requires_grad:
-            term_with(decoded, self._adam.values.grad).backward()
+        """The Gaussians take a few plain steps. Then the voxels follow them, as far as their codes can."""
+        if self._graph:
+            term_with(self._graph.pop(), self._adam.values.grad).backward()
+            pace = self._rates(step)[LOGIT] / self._first_rates[LOGIT]
             for name, adam in self._weights.items():
-                adam.step(np.full(len(adam.values), WEIGHT_RATES[name] * rates[LOGIT] / self._first_rates[LOGIT]))
+                adam.step(np.full(len(adam.values), WEIGHT_RATES[name] * pace))
         self._improve(step)
-        with torch.no_grad():
-            table = self._adam.values.view(len(decoded), GROUP, -1)
-            change = decoded.detach().view_as(table).sub_(table)
-            back = (self._weights["direct"].values / self._shared["units"]).T  # nearly the inverse of the direct path
-            self._own["codes"].addmm_(back, change[3:].flatten(0, 1), alpha=-1)
-            self._own["offsets"].addcdiv_(change[MEANS], self._own["levels"].exp2(), value=-1)
+        if (step + 1) % FOLLOW_EVERY == 0 or step + 1 in (*self._rounds, self._plan.steps):
+            table = self._adam.values.detach().view(len(self._decoded), GROUP, -1)
+            self._follow(table)
             if step + 1 in self._rounds:
                 self._refine(table, step)
+
+    def _follow(self, table: Tensor) -> None:
+        behind, self._decoded = self._decoded.view_as(table).sub_(table), table.new_empty(0)
+        back = (self._weights["direct"].values.detach() / self._shared["units"]).T  # nearly the direct path's inverse
+        self._own["codes"].addmm_(back, behind[3:].flatten(0, 1), alpha=-1)
+        self._own["offsets"].addcdiv_(behind[MEANS], self._own["levels"].exp2(), value=-1)
 
     def _parents(self, pull: Tensor, step: int) -> Tensor:
         """The voxels that are to have a child, from the strongest pull on a Gaussian of each."""
