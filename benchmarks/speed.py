@@ -60,8 +60,9 @@ def machine(data: Path, work: Path) -> None:
     command = "run", work / "in", "-w", work / "w", "--steps", 1, "--force"
     cold, warm = (timed(*command, **AVX2, NUMBA_CACHE_DIR=str(work / "cache")).seconds for _ in range(2))
     timed(*command)
-    both, one = (_step(work / "w", "--threads", count)[0] for count in (2, 1))
-    narrow = _step(work / "w", **AVX2, NUMBA_CACHE_DIR=str(work / "cache"))[0]
+    cases = (2, {}), (1, {}), (2, AVX2 | {"NUMBA_CACHE_DIR": str(work / "cache")})
+    rounds = [[_step(work / "w", "--threads", count, **cpu)[0] for count, cpu in cases] for _ in range(3)]
+    both, one, narrow = np.median(rounds, axis=0).tolist()
     row("compiling: seconds", cold - warm, "a step: one thread over two", one / both, "AVX2 over native", narrow / both)
     with reading.opened(Workspace(work / "w"), Compute()) as scene:
         table, camera = scene.model.table(), scene.model.frame.local_camera(next(iter(scene.training.values())))

@@ -88,6 +88,14 @@ def test_one_gaussian_has_the_closed_form():
     assert (picture.alpha[25, 37].item(), picture.depth[25, 37].item()) == pytest.approx((alpha, 2 * alpha), abs=1e-5)
 
 
+def test_unused_depth_and_alpha_change_no_gradient():
+    tables = [random_table(0, 300, 1).requires_grad_() for _ in range(2)]
+    render(tables[0], CAMERA).colour.square().sum().backward()
+    picture = render(tables[1], CAMERA, with_depth=True)
+    (picture.colour.square().sum() + 0 * picture.extras.sum()).backward()
+    assert_close([tables[0].grad], [tables[1].grad])
+
+
 def test_the_thread_count_changes_nothing():
     results = []
     for count in (1, 3):

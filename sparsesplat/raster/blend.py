@@ -168,6 +168,14 @@ def blend(
             write_plane(picture[plane], place, state, plane * AREA)
 
 
+@inline
+def take_gradient(d_plane: np.ndarray, plane: np.ndarray, place: Any, state: np.ndarray, into: int, base: int) -> None:
+    read_plane(d_plane, place, state, into)
+    read_plane(plane, place, state, SPARE)
+    for at in range(0, len(state), STRIDE):
+        add(state, at + REST, load(state, at + into) * (load(state, at + SPARE) - base))
+
+
 @kernel
 def blend_backward(
     queue: np.ndarray,
@@ -179,12 +187,12 @@ def blend_backward(
     with_depth: bool,
     picture: np.ndarray,
     d_colour: np.ndarray,
-    d_extras: np.ndarray,
+    d_extras: np.ndarray | None,
     d_pairs: np.ndarray,
 ) -> None:
     """Fill `d_pairs`, front to back. REST is the loss's gradient dotted with all that is still to be drawn.
 
-    `d_extras` is the gradient of the depth and alpha planes, and is empty if they were not used.
+    `d_extras` is the gradient of the depth and alpha planes, or None: that case compiles to a leaner loop.
     """
     most, state = np.diff(starts).max(), empty(1, BLOCKS * STRIDE)[0]
     own = empty(most, SPLAT_FIELDS)
@@ -193,13 +201,11 @@ def blend_backward(
         ranks, sets, out = order[first:last], drawn[first:last], d_pairs[first:last]
         gather(splats, owners[first:last], own)
         light_up(state, place)
-        for plane in range(2 + len(d_extras), -1, -1):  # alpha's gradient borrows the place of depth's
-            held = min(plane, 3) * AREA
-            read_plane(d_colour[plane] if plane < 3 else d_extras[plane - 3], place, state, held)
-            read_plane(picture[plane], place, state, SPARE)
-            for at in range(0, len(state), STRIDE):
-                value = load(state, at + SPARE) - (1 if plane == 4 else 0)  # alpha is 1 - light
-                add(state, at + REST, load(state, at + held) * value)
+        for plane in range(3):
+            take_gradient(d_colour[plane], picture[plane], place, state, plane * AREA, 0)
+        if d_extras is not None:
+            take_gradient(d_extras[1], picture[4], place, state, Z, 1)  # alpha is 1 - light, and only borrows Z
+            take_gradient(d_extras[0], picture[3], place, state, Z, 0)
         out.fill(0)
         for n in range(len(ranks)):
             if not sets[n]:
@@ -216,7 +222,7 @@ def blend_backward(
                     d_green + folded(weight * g),
                     d_blue + folded(weight * b),
                 )
-                if with_depth:
+                if d_extras is not None and with_depth:
                     gain += load(state, at + Z) * depth
                     d_depth += folded(weight * load(state, at + Z))
                 rest = load(state, at + REST) - weight * gain

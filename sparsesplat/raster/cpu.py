@@ -59,7 +59,7 @@ class _Rasterise(torch.autograd.Function):
         table = as_array(ctx.saved_tensors[0])
         d_planes = (
             np.zeros_like(picture[:3]) if d_colour is None else as_array(d_colour),
-            picture[:0] if d_extras is None else as_array(d_extras),
+            None if d_extras is None else as_array(d_extras),
         )
         d_pairs = np.empty((len(owners) + 1, GRADIENT_FIELDS), np.float32)  # vectors read past the last
         share(blend_backward, *tiles, picture, *d_planes, d_pairs)
