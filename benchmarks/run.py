@@ -16,7 +16,7 @@ PARTS = {
     for part in (
         *(views.defaults, views.presets, views.photos_only, views.starts, views.voxels, points.upsampling),
         *(surfaces.motorcycle, surfaces.box, clips.clip, clips.hidden, clips.network),
-        *(speed.step, kernels.profile, speed.fast, speed.machine, speed.commands, speed.kitchen, speed.large),
+        *(speed.step, kernels.profile, speed.whole_run, speed.machine, speed.commands, speed.kitchen, speed.large),
     )
 }
 

@@ -81,13 +81,19 @@ def machine(data: Path, work: Path) -> None:
             row(f"{name}: frames a second", 10 / (time.perf_counter() - start))
 
 
-def fast(data: Path, work: Path) -> None:
-    """Medians of five runs in turn, since the ratio is close to the machine's noise."""
+def whole_run(data: Path, work: Path) -> None:
+    """Medians of five rounds, which also leave out any compiling."""
     blind_copy(data / "scenes" / "fern", 3, work / "in")
-    choices = ("--preset", "fast"), (), ("--threads", 1)
-    runs = [[timed("run", work / "in", "-w", work / "w", "--force", *o).seconds for o in choices] for _ in range(5)]
-    quick, usual, single = np.median(runs, axis=0).tolist()
-    row("fern: fast, default and one thread's seconds", quick, usual, single, "ratios", quick / usual, single / usual)
+    cases = {
+        "default": ((), {}),
+        "fast": (("--preset", "fast"), {}),
+        "one thread": (("--threads", 1), {}),
+        "AVX2": ((), AVX2),
+    }
+    command = "run", work / "in", "-w", work / "w", "--force"
+    rounds = [[timed(*command, *options, **cpu).seconds for options, cpu in cases.values()] for _ in range(5)]
+    for name, seconds in zip(cases, medians := np.median(rounds, axis=0).tolist(), strict=True):
+        row(f"fern, {name}: seconds, and over the default's", seconds, seconds / medians[0])
 
 
 def commands(data: Path, work: Path) -> None:

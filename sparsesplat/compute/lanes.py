@@ -230,6 +230,12 @@ def folded(_: Any, vector: Any) -> Any:
     return _Vector(WIDE)(vector), emit
 
 
+@intrinsic
+def repeated(_: Any, vector: Any) -> Any:
+    """A vector of WIDE, as often as fills one of 16."""
+    return _Vector(16)(vector), lambda context, builder, signature, args: _pick(builder, args[0], args[0], range(16))
+
+
 def _unzip(builder: Any, vectors: list[Any]) -> list[list[Any]]:
     """The even lanes of each two vectors, and the odd ones."""
     pairs = list(zip(vectors[::2], [*vectors[1::2], vectors[-1]], strict=False))

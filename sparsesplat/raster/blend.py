@@ -17,6 +17,7 @@ from sparsesplat.compute.lanes import (
     lesser,
     magnitude,
     neg,
+    repeated,
     store,
     store_totals,
     vectors_of,
@@ -61,7 +62,7 @@ from sparsesplat.raster.layout import (
 )
 
 _, _, load = vectors_of(AREA)
-spread, _, load_folded = vectors_of(WIDE)
+spread, _, load_rows = vectors_of(WIDE)
 CHECK_EVERY = 64  # splats between looks at which blocks have gone dark
 
 
@@ -98,13 +99,14 @@ def gather(splats: np.ndarray, owners: np.ndarray, own: np.ndarray) -> None:
 def absorb(state: np.ndarray, at: int, splat: Any) -> Any:
     """Pass a block's light through a splat. A pixel that it would black out is finished: its light turns negative."""
     x, y, xx, xy, yy, peak = splat
-    dx, dy, light = load(state, at + COLUMN) - x, load(state, at + ROW) - y, load(state, at + LIGHT)
-    power = peak + yy * dy * dy + (xx * dx + xy * dy) * dx
+    dx = load_rows(state, at + COLUMN) - x  # all rows share it, so one register of them is enough
+    dy, light = load(state, at + ROW) - y, load(state, at + LIGHT)
+    power = repeated(peak + xx * dx * dx) + (repeated(xy * dx) + yy * dy) * dy
     alpha = where(power > CUTOFF, lesser(exp2(power), MAX_ALPHA), 0)
     left = light - alpha * light
     lit = left > MIN_LIGHT
     store(state, at + LIGHT, where(lit, left, neg(magnitude(light))))
-    return dy, alpha, where(lit, alpha * light, 0), lit
+    return dx, dy, alpha, where(lit, alpha * light, 0), lit
 
 
 @inline
@@ -153,7 +155,7 @@ def blend(
                 splat, red, green, blue, depth = fetch(own, ranks[n])
                 while blocks:
                     at, blocks = take_first(blocks)
-                    weight = absorb(state, at, splat)[2]
+                    weight = absorb(state, at, splat)[3]
                     add(state, at + R, weight * red)
                     add(state, at + G, weight * green)
                     add(state, at + B, weight * blue)
@@ -214,7 +216,7 @@ def blend_backward(
             d_red = d_green = d_blue = d_depth = m = mx = my = mxx = mxy = myy = spread(0)
             while blocks:
                 at, blocks = take_first(blocks)
-                dy, alpha, weight, lit = absorb(state, at, splat)
+                dx, dy, alpha, weight, lit = absorb(state, at, splat)
                 r, g, b = load(state, at + R), load(state, at + G), load(state, at + B)
                 gain = r * red + g * green + b * blue
                 d_red, d_green, d_blue = (
@@ -228,7 +230,6 @@ def blend_backward(
                 rest = load(state, at + REST) - weight * gain
                 store(state, at + REST, rest)
                 slope = where(lit & (alpha < MAX_ALPHA), weight * gain - rest * (alpha / (1 - alpha)), 0)
-                dx = load_folded(state, at + COLUMN) - splat[0]  # folding adds rows, which share their x
                 along_x, along_y = folded(slope) * dx, folded(slope * dy)
                 m, mx, my = m + folded(slope), mx + along_x, my + along_y
                 mxx, mxy, myy = mxx + along_x * dx, mxy + along_y * dx, myy + folded(slope * dy * dy)
