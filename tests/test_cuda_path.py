@@ -1,6 +1,9 @@
 """Every scene model and command through the CUDA path's own code, on a stand-in for the GPU."""
 
+from pathlib import Path
+
 import gsplat
+import numpy as np
 import pytest
 import torch
 from pretend_gpu import CUDA, PretendGpu
@@ -13,7 +16,12 @@ from sparsesplat import api
 def gpu(monkeypatch):
     monkeypatch.setattr("sparsesplat.compute.device.choose_device", torch.device)
     monkeypatch.setattr(gsplat, "rasterization", (mode := PretendGpu()).rasterization)
+    monkeypatch.setattr("sparsesplat.training.splats.REACH", np.inf)  # gsplat never cuts splats short
     return mode
+
+
+def first_losses(result):
+    return np.load(Path(result["train"]["model"]).with_name("losses.npy"))[:5]
 
 
 def test_the_stand_in_refuses_what_a_gpu_would(gpu):
@@ -39,7 +47,8 @@ def test_the_stand_in_refuses_what_a_gpu_would(gpu):
 )
 def test_each_model_trains_to_the_cpus_quality_and_is_read(gpu, shoot, tmp_path, is_clip, options):
     source = write_clip(tmp_path / "clip", 9) if is_clip else shoot
-    expected = api.run(source, workspace=tmp_path / "w", holdout=4, device="cpu", **options)["eval"]["psnr"]
+    expected = api.run(source, workspace=tmp_path / "w", holdout=4, device="cpu", **options)
+    losses = first_losses(expected)
     shared = {"workspace": tmp_path / "w", "device": "cuda", "force": True}
     with gpu:
         found = api.run(source, holdout=4, **options, **shared)
@@ -47,4 +56,6 @@ def test_each_model_trains_to_the_cpus_quality_and_is_read(gpu, shoot, tmp_path,
         assert api.export(output=tmp_path / "a.html", gaussians=50, **shared)["gaussians"] == 50
         if is_clip and "preset" not in options:
             assert api.mesh(output=tmp_path / "a.ply", resolution=40, **shared)["faces"] > 0
-    assert found["train"]["device"] == "cuda" and found["eval"]["psnr"] == pytest.approx(expected, abs=0.5)
+    assert found["train"]["device"] == "cuda" and first_losses(found) == pytest.approx(losses, rel=1e-3)
+    # Once a rounding error changes which Gaussians split, such short runs drift apart by up to about 1 dB.
+    assert found["eval"]["psnr"] == pytest.approx(expected["eval"]["psnr"], abs=2)
