@@ -19,6 +19,7 @@ from sparsesplat.compute.lanes import LANES, WIDE
 from sparsesplat.geometry import gaussians as rows
 from sparsesplat.geometry.camera import Camera
 from sparsesplat.raster import cpu, cuda, render
+from sparsesplat.raster.layout import CHUNK
 from sparsesplat.raster.options import Options
 from sparsesplat.raster.tiles import pair_up
 
@@ -86,6 +87,17 @@ def test_one_gaussian_has_the_closed_form():
     alpha = 0.8 * np.exp(-0.5 * (2.5**2 / (3.0**2 + 0.3) + 1.5**2 / (3.3**2 + 0.3)))
     assert picture.colour[:, 25, 37].tolist() == pytest.approx([alpha, alpha / 2, 0], abs=1e-5)
     assert (picture.alpha[25, 37].item(), picture.depth[25, 37].item()) == pytest.approx((alpha, 2 * alpha), abs=1e-5)
+
+
+@pytest.mark.parametrize("count", [CHUNK - 3, CHUNK, CHUNK + 1])
+def test_the_last_gaussians_of_a_chunk_get_their_gradients(count):
+    tables = random_table(0, count, 0).requires_grad_(), random_table(0, count, 0).flip(1).requires_grad_()
+    with threads.limit(1):
+        for table in tables:
+            render(table, CAMERA).colour.square().sum().backward()
+    last = tables[1].grad.flip(1)[:, -16:]
+    assert last.any()
+    assert_close([tables[0].grad[:, -16:]], [last])
 
 
 def test_unused_depth_and_alpha_change_no_gradient():

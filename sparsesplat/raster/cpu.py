@@ -10,7 +10,7 @@ from sparsesplat.compute.lanes import WIDE, empty
 from sparsesplat.compute.threads import share
 from sparsesplat.geometry.camera import Camera
 from sparsesplat.raster.blend import blend, blend_backward
-from sparsesplat.raster.layout import CHUNK, GRADIENT_FIELDS, SPLAT_FIELDS, TILE
+from sparsesplat.raster.layout import GRADIENT_FIELDS, SPLAT_FIELDS, TILE, chunk_count
 from sparsesplat.raster.options import Options
 from sparsesplat.raster.project import project, project_backward
 from sparsesplat.raster.tiles import pair_up
@@ -65,7 +65,7 @@ class _Rasterise(torch.autograd.Function):
         share(blend_backward, *tiles, picture, *d_planes, d_pairs)
 
         d_table, d_screen = np.empty_like(table), np.empty((2 if on_screen_gradient else 0, table.shape[1]), np.float32)
-        d_lens = np.empty((boxes.shape[1] // CHUNK + 1 if ctx.needs_input_grad[1] else 0, 15), np.float32)
+        d_lens = np.empty((chunk_count(boxes.shape[1]) if ctx.needs_input_grad[1] else 0, 15), np.float32)
         share(project_backward, table, lens, degree, boxes, starts, owners, d_pairs, d_table, d_lens, d_screen)
         if on_screen_gradient:
             on_screen_gradient(torch.from_numpy(d_screen))

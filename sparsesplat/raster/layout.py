@@ -2,6 +2,8 @@
 
 import math
 
+from sparsesplat.compute.jit import kernel
+
 DILATION = 0.3  # px², added to the projected covariance
 NEAR, FAR = 0.01, 1e10
 MAX_ALPHA, MIN_ALPHA, MIN_LIGHT = 0.999, 1 / 255, 1e-4
@@ -17,3 +19,9 @@ SPLAT_FIELDS = 16  # a cache line
 # Its gradient has the first ten slots. X to PEAK hold pixels' sums of dL/dln(alpha) times dx, dy, dx², dx dy, dy², 1.
 GRADIENT_FIELDS = 10
 LEFT, RIGHT, TOP, BOTTOM = range(4)  # of a splat's box of pixels
+
+
+@kernel
+def chunk_count(gaussians: int) -> int:
+    """The same for a count that is padded to whole vectors. An empty table has one empty chunk."""
+    return max(-(-gaussians // CHUNK), 1)

@@ -49,6 +49,7 @@ from sparsesplat.raster.layout import (
     XX,
     X,
     Y,
+    chunk_count,
 )
 
 spread, ramp, load = vectors_of(WIDE)
@@ -163,7 +164,7 @@ def project(
     """Fill `splats` (M, SPLAT_FIELDS) and `boxes` (4, M): N in whole vectors. RIGHT is 0 for one not drawn."""
     block, out = empty(len(table), PITCH), empty(SPLAT_FIELDS, WIDE)
     kept, powers = np.zeros(PITCH, np.float32), np.ones((12, WIDE), np.float32)
-    for chunk in tasks(queue, len(splats) // CHUNK + 1):
+    for chunk in tasks(queue, chunk_count(len(splats))):
         start = chunk * CHUNK
         count = min(CHUNK, table.shape[1] - start)
         copy_columns(table, start, block, 0, count)
@@ -244,7 +245,7 @@ def project_backward(
     d_splats, sums = empty(CHUNK, SPLAT_FIELDS), empty(SPLAT_FIELDS, WIDE)
     powers = np.ones((12, WIDE), np.float32)
     d_camera = np.empty((15, WIDE), np.float32)
-    chunks = boxes.shape[1] // CHUNK + 1
+    chunks = chunk_count(boxes.shape[1])
     for chunk in tasks(queue, chunks):
         start = chunk * CHUNK
         count = min(CHUNK, table.shape[1] - start)

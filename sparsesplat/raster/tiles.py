@@ -9,7 +9,7 @@ import numpy as np
 
 from sparsesplat.compute.jit import inline, kernel, tasks
 from sparsesplat.compute.threads import share
-from sparsesplat.raster.layout import BOTTOM, CHUNK, LEFT, RIGHT, TOP
+from sparsesplat.raster.layout import BOTTOM, CHUNK, LEFT, RIGHT, TOP, chunk_count
 
 
 class Pairs(NamedTuple):
@@ -20,7 +20,7 @@ class Pairs(NamedTuple):
 
 def pair_up(boxes: np.ndarray, width: int, height: int, side: int) -> Pairs:
     """For `boxes` (4, N), and tiles whose `side` is a power of two. Within a tile the splats keep their order."""
-    rows, columns, chunks = -(-height // side), -(-width // side), boxes.shape[1] // CHUNK + 1
+    rows, columns, chunks = -(-height // side), -(-width // side), chunk_count(boxes.shape[1])
     counts, shift = np.zeros((chunks, rows + 1, columns + 1), np.int32), side.bit_length() - 1
     share(_count, boxes, shift, counts)
     starts = np.zeros(chunks * rows * columns + 1, np.int64)
