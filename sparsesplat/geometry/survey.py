@@ -35,6 +35,8 @@ class Shot:
     mask: Path | None = None
     depth: Path | None = None
     role: str | None = None  # "train", "test" or "unused" where the dataset lists a split
+    exposure: float | None = None  # by its EXIF tags: seconds x ISO / f-number squared
+    mask_hides_white: bool = False  # as instant-ngp's masks do; others hide what is black
 
     @property
     def centre(self) -> np.ndarray:

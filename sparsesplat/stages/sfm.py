@@ -41,7 +41,10 @@ def build(job: Job, settings: SfmSettings) -> dict[str, Any]:
         colmap(
             "models.write", job.draft / SPARSE, [shot_of(view) for view in views], tracks, track_colours(tracks, views)
         )
-    notes = [{"role": shot.role, "lens": asdict(replace(shot.lens, group=devices[shot.name]))} for shot in shots]
+    notes = [
+        {"role": shot.role, "lens": asdict(replace(shot.lens, group=devices[shot.name])), "exposure": shot.exposure}
+        for shot in shots
+    ]
     write_views(job.draft, views, notes, tracks)
     return {
         "photos": len(given),
