@@ -146,11 +146,11 @@ def test_distortion_is_removed(dataset, views, fisheye):
 
 
 def test_masks_and_depth_of_another_size_for_some_frames(dataset, notes):
-    write_png(dataset / "mask.png", np.uint8([[0, 255]]))
-    write_png(dataset / "depth.png", np.uint16([[0], [3000]]))
+    write_png(dataset / "mask.png", np.uint8([[0, 0, 255, 255]] * 3))
+    write_png(dataset / "depth.png", np.uint16([[0] * 4, [3000] * 4, [3000] * 4]))
     edit(dataset, lambda content: content["frames"][0].update(mask_path="mask.png", depth_file_path="depth.png"))
     first, second, *_ = imported(dataset)
-    assert first.alpha[0, 119:121].tolist() == [0, 255] and first.depth[89:91, 0].tolist() == [0, 3000]
+    assert first.alpha[0, 119:121].tolist() == [0, 255] and first.depth[59:61, 0].tolist() == [0, 3000]
     assert second.depth is None and "no masks for 001" in notes.text
 
 
