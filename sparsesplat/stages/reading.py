@@ -63,7 +63,7 @@ def scored(workspace: Workspace, settings: EvalSettings, compute: Compute) -> di
         from sparsesplat.stages.report import write_report
 
         views, result = evaluate(scene, settings)
-        write_report(scene, views, result)
+        write_report(workspace.root / REPORT, scene, views, result)
     workspace.write_record("report", Record({}, inputs, {}, [REPORT], digest(result)))
     workspace.write_record("eval", Record(settings.to_json(), inputs, result, output=digest(result)))
     return result
@@ -76,5 +76,5 @@ def reported(workspace: Workspace, compute: Compute) -> None:
         with _loaded((workspace, trained), compute) as scene:
             from sparsesplat.stages.report import write_report
 
-            write_report(scene)
+            write_report(workspace.root / REPORT, scene)
         workspace.write_record("report", Record({}, inputs, {}, [REPORT], digest(inputs)))

@@ -1,5 +1,6 @@
 """One HTML file that shows how good the model is, and where it is guessing."""
 
+from pathlib import Path
 from typing import Any
 
 import cv2
@@ -14,14 +15,16 @@ from sparsesplat.quality.coverage import Coverage
 from sparsesplat.quality.scores import psnr
 from sparsesplat.stages.scene import Scene
 from sparsesplat.stages.store import read_views
-from sparsesplat.stages.workspace import LOSSES, REPORT
+from sparsesplat.stages.workspace import LOSSES
 from sparsesplat.version import VERSION
 
 SIDE, VIEWS = 400, 6  # pixels of a picture, and how many views are shown
 TINTS = (230, 0, 160), (255, 190, 0)  # for what no photo saw, and what one did
 
 
-def write_report(scene: Scene, views: list[View] | None = None, scores: dict[str, Any] | None = None) -> None:
+def write_report(
+    output: Path, scene: Scene, views: list[View] | None = None, scores: dict[str, Any] | None = None
+) -> None:
     """Of the scored `views`, or else of some that were trained on."""
     model, train, coverage = scene.model, scene.result("train"), Coverage(scene.model, scene.training)
     views = _some(views, VIEWS) if views else read_views(scene.workspace, _some(list(scene.training), 3))
@@ -30,7 +33,7 @@ def write_report(scene: Scene, views: list[View] | None = None, scores: dict[str
     means = [float(part.mean()) for part in np.array_split(losses, max(min(len(losses) // 6, 100), 1)) if len(part)]
     stages = {stage: scene.result(stage) for stage in ("sfm", "densify", "upsample", "train")}
     write_page(
-        scene.workspace.root / REPORT,
+        output,
         "report.html",
         title=scene.title,
         train=train,
