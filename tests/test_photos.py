@@ -9,12 +9,13 @@ import numpy as np
 import pytest
 from conftest import cli, degrees_between
 from PIL import ExifTags, Image, ImageCms
+from PIL.TiffImagePlugin import IFDRational
 from scipy.spatial.transform import Rotation
 
 from sparsesplat import api, synthetic
 from sparsesplat.errors import SparsesplatError
 from sparsesplat.formats.photos import UnreadablePhoto, read_header, read_photo, with_alpha, write_png
-from sparsesplat.geometry.survey import Shot
+from sparsesplat.geometry.survey import Lens, Shot
 from sparsesplat.sfm.intake import NO_LENS, take_in
 from sparsesplat.stages.store import read_cameras, read_entries
 from sparsesplat.stages.workspace import Workspace
@@ -106,6 +107,32 @@ def test_large_photos_are_reduced_and_exif_gives_the_focal_length(tmp_path, note
     shot, pixels = taken(tmp_path / "a.jpg")
     assert pixels.shape == (1024, 768, 3) and shot.lens.params[0] == pytest.approx(26 / 43.27 * 1280, rel=1e-3)
     assert "3024x4032 to 768x1024" in notes.text
+
+
+@pytest.mark.parametrize("lens", [NO_LENS, Lens("PINHOLE", 64, 48, (60, 60, 32, 24))])
+@pytest.mark.parametrize(
+    ("tags", "exposure"),
+    [
+        ({"ExposureTime": 0.01, "ISOSpeedRatings": 200, "FNumber": 2.0}, 0.5),
+        ({"ExposureTime": 0.01, "ISOSpeedRatings": (200, 0), "FNumber": IFDRational(0, 0)}, 2),
+        ({"ExposureTime": 0.01, "ISOSpeedRatings": 65535, "RecommendedExposureIndex": 102400, "FNumber": 4.0}, 64),
+        ({"ExposureTime": IFDRational(1, 0), "ISOSpeedRatings": 200, "FNumber": 2.0}, None),
+        ({"ExposureTime": 0.01, "ISOSpeedRatings": 0, "FNumber": 2.0}, None),
+        ({"ExposureTime": 0.01, "FNumber": 2.0}, None),
+    ],
+)
+def test_exif_gives_the_exposure(tmp_path, lens, tags, exposure):
+    Image.new("RGB", (64, 48)).save(tmp_path / "a.jpg", exif=exif(**tags))
+    (shot,), _ = take_in([Shot("", tmp_path / "a.jpg", lens)], None, to_srgb=True)
+    assert shot.exposure == pytest.approx(exposure)
+
+
+def test_a_mask_that_hides_white_hides_everything_but_zero(tmp_path):
+    Image.new("RGB", (48, 48)).save(tmp_path / "a.png")
+    write_png(tmp_path / "mask.png", np.uint8([[0, 1, 255]] * 3))
+    shot = Shot("", tmp_path / "a.png", NO_LENS, mask=tmp_path / "mask.png", mask_hides_white=True)
+    _, (pixels,) = take_in([shot], None, to_srgb=True)
+    assert pixels[0, [8, 24, 40], 3].tolist() == [255, 0, 0]
 
 
 @pytest.mark.filterwarnings("ignore::PIL.Image.DecompressionBombWarning")

@@ -14,6 +14,7 @@ import pi_heif
 from PIL import ExifTags, Image, ImageCms, ImageOps, UnidentifiedImageError
 
 from sparsesplat.errors import SparsesplatError
+from sparsesplat.formats import exif
 
 pi_heif.register_heif_opener()
 MAX_PIXELS = Image.MAX_IMAGE_PIXELS = 260_000_000  # above any phone's 200 megapixels
@@ -33,6 +34,7 @@ class Header:
     focal_over_diagonal: float | None
     profile: bytes | None
     is_panorama: bool  # by its tags: a sphere, or a lens too wide to be straight
+    exposure: float | None  # seconds x ISO / f-number squared
 
 
 @contextmanager
@@ -52,8 +54,8 @@ def _opened(path: Path) -> Iterator[Image.Image]:
 
 def read_header(path: Path) -> Header:
     with _opened(path) as image:
-        exif, tag = image.getexif(), ExifTags.Base
-        tags = dict(exif) | exif.get_ifd(ExifTags.IFD.Exif)
+        tag = ExifTags.Base
+        tags = exif.read_tags(image)
         # Pillow reports a TIFF's size as it is shown, and everything else's as it is stored.
         turned = tags.get(tag.Orientation) in (5, 6, 7, 8) and image.format != "TIFF"
         zoom = tags.get(tag.FocalLengthIn35mmFilm)
@@ -67,6 +69,7 @@ def read_header(path: Path) -> Header:
             focal,
             image.info.get("icc_profile"),
             bent,
+            exif.exposure(tags),
         )
 
 
@@ -115,15 +118,15 @@ def with_alpha(pixels: np.ndarray, alpha: np.ndarray) -> np.ndarray:
     return np.dstack([pixels[..., :3] * (alpha[..., None] > 0), alpha])
 
 
-def read_mask(path: Path, size: tuple[int, int], upright: bool = False) -> np.ndarray:
-    """(height, width) bool: true where the mask is light and opaque."""
+def read_mask(path: Path, size: tuple[int, int], upright: bool = False, hides_white: bool = False) -> np.ndarray:
+    """(height, width) bool: true where the mask is light and opaque, or with `hides_white` where it is zero."""
     with _opened(path) as image:
         image = (ImageOps.exif_transpose(image) if upright else image).resize(size, Image.Resampling.NEAREST)
         values = np.asarray(
             image if image.mode.startswith(("I", "F")) else image.convert("RGBA").convert("RGBa").convert("RGB")
         )
     values = values.max(2) if values.ndim == 3 else values
-    return values > values.max() / 2
+    return values == 0 if hides_white else values > values.max() / 2
 
 
 def write_png(path: Path, pixels: np.ndarray) -> None:

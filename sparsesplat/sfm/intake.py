@@ -73,7 +73,7 @@ def _read(shot: Shot, downscale: float | None, to_srgb: bool) -> tuple[Shot, np.
         raise UnreadablePhoto(f"{shot.path} would be only {width}x{height} pixels; {SMALLEST_SIDE} is the least.")
     picture = read_photo(shot.path, size, upright, to_srgb)
     if shot.mask:
-        picture = with_alpha(picture, read_mask(shot.mask, size, upright) * np.uint8(255))
+        picture = with_alpha(picture, read_mask(shot.mask, size, upright, shot.mask_hides_white) * np.uint8(255))
     if not posed and header.is_panorama:
         raise UnreadablePhoto(
             f"{shot.path} is a 360-degree or fisheye picture, which needs a posed dataset with its lens."
@@ -84,7 +84,7 @@ def _read(shot: Shot, downscale: float | None, to_srgb: bool) -> tuple[Shot, np.
         shot = replace(
             shot, lens=Lens("SIMPLE_RADIAL", *size, (focal, width / 2, height / 2, 0), header.device, bool(known))
         )
-    return shot, picture, full
+    return replace(shot, exposure=header.exposure), picture, full
 
 
 def _same_shape(size: tuple[int, int], lens: Lens) -> bool:
