@@ -14,7 +14,7 @@ from sparsesplat import api
 
 @pytest.fixture
 def gpu(monkeypatch):
-    monkeypatch.setattr("sparsesplat.compute.device.choose_device", torch.device)
+    monkeypatch.setattr("sparsesplat.device.choose_device", torch.device)
     monkeypatch.setattr(gsplat, "rasterization", (mode := PretendGpu()).rasterization)
     monkeypatch.setattr("sparsesplat.training.splats.REACH", np.inf)  # gsplat never cuts splats short
     return mode

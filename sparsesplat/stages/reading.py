@@ -37,7 +37,8 @@ def opened(source: Workspace | Path, compute: Compute, spz_axes: str = "ply") ->
 
 @contextmanager
 def _loaded(source: tuple[Workspace, Record] | Path, compute: Compute, spz_axes: str = "ply") -> Iterator["Scene"]:
-    from sparsesplat.compute import device, threads
+    from sparsesplat import device
+    from sparsesplat.compute import threads
     from sparsesplat.model import Model
     from sparsesplat.stages.scene import Scene
 

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from sparsesplat.compute.device import using
+from sparsesplat.device import using
 from sparsesplat.errors import SparsesplatError
 from sparsesplat.files import replacing
 from sparsesplat.formats.arrays import read_arrays
