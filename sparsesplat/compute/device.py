@@ -5,6 +5,8 @@ from contextlib import contextmanager
 
 import torch
 
+from sparsesplat.compute.memory import plain_memory_errors
+
 
 @contextmanager
 def using(device: torch.device | str) -> Iterator[torch.device]:
@@ -12,6 +14,7 @@ def using(device: torch.device | str) -> Iterator[torch.device]:
     threads_before = torch.get_num_threads()
     torch.set_num_threads(1)
     try:
-        yield torch.device(device)
+        with plain_memory_errors():
+            yield torch.device(device)
     finally:
         torch.set_num_threads(threads_before)

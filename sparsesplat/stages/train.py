@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 import torch
 
+from sparsesplat.compute.memory import plain_memory_errors
 from sparsesplat.device import using
 from sparsesplat.errors import SparsesplatError
 from sparsesplat.files import replacing
@@ -33,7 +34,18 @@ CHECKPOINT_SECONDS, CHECKPOINT_SHARE = 4.0, 0.02  # the least time between two, 
 
 
 def build(job: Job, settings: TrainSettings) -> dict[str, Any]:
-    preset, folder = PRESETS[settings.preset], f"{MODELS}/{job.key}"
+    folder = f"{MODELS}/{job.key}"
+    try:
+        with plain_memory_errors():
+            return _train(job, settings, folder)
+    except BaseException:
+        with suppress(OSError):  # the viewer takes a snapshot to mean that training is going on
+            (job.workspace.root / folder / LIVE).unlink()
+        raise
+
+
+def _train(job: Job, settings: TrainSettings, folder: str) -> dict[str, Any]:
+    preset = PRESETS[settings.preset]
     start = read_start(job.workspace, upsampled=bool(job.workspace.record("upsample")))
     views = training_views(job.workspace, start)
     steps = preset.steps_for(len(views), start.is_clip) if settings.steps is None else settings.steps
