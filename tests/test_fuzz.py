@@ -24,6 +24,7 @@ values = st.recursive(
     st.none() | st.booleans() | st.floats() | st.integers() | st.text(max_size=4),
     lambda inner: st.lists(inner, max_size=5) | st.dictionaries(st.text(max_size=2), inner, max_size=2),
 )
+CELLS = ["x", "y", "z", "1", "2", "255", "0.5", "-2.5", "1,234", "1e999", "", "#N/A", "#", '"', "wall"]
 KEYS = (
     "file_path transform_matrix w h fl_x cx k1 distortion_params camera_model camera_angle_x mask_path train_filenames"
 )
@@ -49,13 +50,23 @@ def test_splats(tmp_path, suffix, changes, kept):
 
 
 @reusing_files
-@pytest.mark.parametrize("suffix", [".ply", ".xyz", ".pcd", ".bin"])
+@pytest.mark.parametrize("suffix", [".ply", ".xyz", ".csv", ".pts", ".pcd", ".bin"])
 @given(changes=edits, kept=st.floats(0, 4))
 def test_clouds(tmp_path, suffix, changes, kept):
     if not (path := tmp_path / f"a{suffix}").exists():
         write_cloud(path, PointFile(np.arange(27.0).reshape(9, 3), np.full((9, 3), 99, np.uint8)))
     with contextlib.suppress(SparsesplatError):
         assert read_cloud(damaged(path, changes, kept)).points.shape[1] == 3
+
+
+@reusing_files
+@given(rows=st.lists(st.lists(st.sampled_from(CELLS), max_size=8), max_size=5), delimiter=st.sampled_from(",; \t"))
+def test_tables(tmp_path, rows, delimiter):
+    (path := tmp_path / "a.csv").write_text("\n".join(map(delimiter.join, rows)))
+    try:
+        assert read_cloud(path).points.shape[1] == 3
+    except SparsesplatError as error:
+        assert str(error).startswith("Cannot read")  # worded for tables, and not a caught exception's own text
 
 
 @settings(reusing_files, max_examples=400)

@@ -1,6 +1,11 @@
 """Exports against gsply, which we did not write; imports against other programs' files."""
 
+import gzip
+import io
 import json
+import struct
+import zipfile
+from dataclasses import replace
 
 import gsply
 import numpy as np
@@ -8,6 +13,8 @@ import pytest
 import torch
 import trimesh
 from conftest import DATA, needs_data, opened
+from gsplat.cuda._torch_impl import _fully_fused_projection, _quat_scale_to_covar_preci
+from PIL import Image
 from scipy.spatial import KDTree
 from scipy.spatial.transform import Rotation
 from test_raster import CAMERA, random_table
@@ -15,11 +22,12 @@ from test_raster import CAMERA, random_table
 from sparsesplat import api
 from sparsesplat.errors import SparsesplatError
 from sparsesplat.formats.ply import read_ply, write_ply
-from sparsesplat.formats.splats import read_splat, write_splat
+from sparsesplat.formats.splats import load_splat, read_splat, write_splat
 from sparsesplat.geometry.gaussians import drawable
 from sparsesplat.geometry.turning import FLIP_X, turned_table
 from sparsesplat.quality.scores import psnr
 from sparsesplat.raster import render
+from sparsesplat.raster.antialiasing import compensated
 
 SUFFIXES = [".ply", ".compressed.ply", ".splat", ".spz", ".sog", ".glb"]
 
@@ -106,8 +114,6 @@ def test_an_export_renders_as_the_model_does(trained, views, tmp_path, suffix):
 
 
 def test_upright_puts_the_floor_level_and_down_where_each_format_has_it(views, tmp_path):
-    from dataclasses import replace
-
     from sparsesplat import synthetic
 
     turn = Rotation.from_rotvec([1.0, 0.4, 2]).as_matrix()
@@ -186,3 +192,136 @@ def test_unusual_ply_files(tmp_path, notes):
     }.items():
         with pytest.raises(SparsesplatError, match=cause):
             read_splat(tmp_path / name)
+
+
+@pytest.mark.parametrize("suffix", [".ply", ".compressed.ply", ".spz", ".sog"])
+@pytest.mark.parametrize("antialiased", [False, True])
+def test_the_antialiasing_mark_is_kept(tmp_path, suffix, antialiased):
+    path = tmp_path / f"a{suffix}"
+    write_splat(path, some_table(0, 9), antialiased)
+    assert load_splat(path).antialiased == antialiased
+    if suffix == ".spz":
+        is_marked = gzip.decompress(path.read_bytes())[14] == 1
+    else:
+        is_marked = (b'"model": "antialiased"' if suffix == ".sog" else b"SplatRenderMode: mip\n") in path.read_bytes()
+    assert is_marked == antialiased
+
+
+def test_other_antialiasing_marks_and_formats_without_one(tmp_path, notes):
+    write_splat(tmp_path / "a.ply", some_table(0, 9))
+    elements = read_ply(tmp_path / "a.ply", 9)
+    write_ply(tmp_path / "b.ply", elements, ["Postshot v1.1", "postshot.anti_aliasing=1"])
+    write_ply(tmp_path / "c.ply", elements, ["postshot.anti_aliasing=1", "SplatRenderMode: default"])
+    assert load_splat(tmp_path / "b.ply").antialiased and not load_splat(tmp_path / "c.ply").antialiased
+    write_splat(tmp_path / "a.splat", some_table(0, 9), antialiased=True)
+    assert "cannot say that a scene is antialiased" in notes.text
+
+
+def test_antialiased_opacities_are_gsplats():
+    table = random_table(0, 300, 0)
+    table[3:6] -= 1.5
+    covariances, _ = _quat_scale_to_covar_preci(table[6:10].T, table[3:6].T.exp(), compute_preci=False)
+    pose, lens = (table.new_tensor(matrix)[None] for matrix in (CAMERA.cam_from_world, CAMERA.matrix))
+    _, centres, depths, _, factors = _fully_fused_projection(
+        table[:3].T, covariances, pose, lens, CAMERA.width, CAMERA.height, calc_compensations=True
+    )
+    seen = torch.from_numpy(CAMERA.contains(centres[0].numpy(), depths[0].numpy()))
+    assert seen.sum() > 50 and factors[0, seen].min() < 0.5
+    expected = table[10].sigmoid() * factors[0]
+    assert torch.allclose(compensated(table, CAMERA)[10].sigmoid()[seen], expected[seen], atol=1e-4)
+
+
+def with_spz_extensions(path, records):
+    """The same file with extension records, which follow the Gaussians in version 3 and the header in version 4."""
+    data = bytearray(path.read_bytes())
+    is_gzip = not data.startswith(b"NGSP")
+    if is_gzip:
+        data = bytearray(gzip.decompress(data)) + records
+    else:
+        data[16:20] = struct.pack("<I", 32 + len(records))
+        data[32:32] = records
+    data[14] |= 2
+    path.write_bytes(gzip.compress(data) if is_gzip else data)
+    return path
+
+
+# Where Niantic's library puts the stored point (1, 2, 3) when asked for PLY's axes.
+@pytest.mark.parametrize("version", [3, 4])
+@pytest.mark.parametrize(
+    ("number", "expected"), [(4, [1, -2, -3]), (6, [1, 2, 3]), (8, [1, -2, 3]), (10, [1, -3, -2]), (12, [1, -3, 2])]
+)
+def test_spz_is_turned_from_the_axes_that_it_states(tmp_path, version, number, expected):
+    table = some_table(3, 200)
+    table[:3, 0] = 1, 2, 3
+    write_splat(tmp_path / "a.ply", table)
+    gsply.write_spz(tmp_path / "a.spz", gsply.plyread(tmp_path / "a.ply"), version=version)
+    stored = load_splat(tmp_path / "a.spz")
+    orbit_limits = struct.pack("<IIfff", 0xADBE0002, 12, 0, 1, 2)
+    found = load_splat(
+        with_spz_extensions(tmp_path / "a.spz", orbit_limits + struct.pack("<III", 0xADBE0003, 4, number))
+    )
+    assert found.states_axes and not stored.states_axes
+    assert found.table[:3, 0].tolist() == expected
+
+    # A camera that is moved with the scene sees the same picture, flipped if the axes were mirrored.
+    ply_from_file = np.sign(expected)[:, None] * np.eye(3)[np.abs(expected) - 1]
+    handedness = np.linalg.det(ply_from_file)
+    camera = replace(CAMERA, cx=CAMERA.width / 2)
+    moved = camera.placed(
+        np.diag([handedness, 1, 1]) @ camera.rotation @ ply_from_file.T, ply_from_file @ camera.centre
+    )
+    before = render(torch.from_numpy(stored.table), camera).colour
+    after = render(torch.from_numpy(found.table), moved).colour
+    assert (before - (after if handedness > 0 else after.flip(2))).abs().mean() < 1e-4
+
+
+def test_unknown_spz_extensions(tmp_path, notes):
+    write_splat(tmp_path / "a.spz", some_table(0, 9))
+    assert not load_splat(with_spz_extensions(tmp_path / "a.spz", struct.pack("<IIH", 0x12340001, 2, 7))).states_axes
+    assert "0x12340001" in notes.text
+    with pytest.raises(SparsesplatError, match="unknown coordinate system, number 17"):
+        load_splat(with_spz_extensions(tmp_path / "a.spz", struct.pack("<III", 0xADBE0003, 4, 17)))
+
+
+def test_linear_opacity_in_ply(tmp_path, notes):
+    write_splat(tmp_path / "a.ply", some_table(0, 3))
+    columns = read_ply(tmp_path / "a.ply", 3)["vertex"]
+    del columns["opacity"]
+    write_ply(tmp_path / "b.ply", {"vertex": columns | {"opacity_linear": np.float32([0.5, 0.25, 1.4])}})
+    assert np.allclose(read_splat(tmp_path / "b.ply")[10], [0, -np.log(3), 20])
+    assert "1 Gaussians of b.ply have an opacity above 1" in notes.text
+
+
+def test_sog_version_3(tmp_path):
+    """One Gaussian, turned 64/127 of a half turn about y, with a palette label that needs its third byte."""
+    centroids = np.zeros((1025, 64 * 3, 4), np.uint8)
+    centroids[1024, 3:6, :3] = np.arange(9).reshape(3, 3)
+    pictures = {
+        "low": [[[255, 0, 0, 255]]],
+        "high": [[[255, 0, 0, 255]]],
+        "scales": [[[0, 1, 2, 255]]],
+        "quats": [[[128, 192, 128, 255]]],
+        "sh0": [[[3, 4, 5, 102]]],
+        "centroids": centroids,
+        "labels": [[[1, 0, 1, 255]]],
+    }
+    codebook = (np.arange(256) / 8).tolist()
+    meta = {
+        "version": 3,
+        "count": 1,
+        "means": {"mins": [0, 0, -np.log(3)], "maxs": [np.log(2), 1, 1], "files": ["low", "high"]},
+        "scales": {"codebook": codebook, "files": ["scales"]},
+        "quats": {"files": ["quats"]},
+        "sh0": {"codebook": codebook, "files": ["sh0"]},
+        "shN": {"count": 65538, "bands": 1, "codebook": codebook, "files": ["centroids", "labels"]},
+    }
+    with zipfile.ZipFile(tmp_path / "a.sog", "w") as archive:
+        archive.writestr("meta.json", json.dumps(meta))
+        for name, pixels in pictures.items():
+            Image.fromarray(np.uint8(pixels)).save(content := io.BytesIO(), "WEBP", lossless=True, exact=True)
+            archive.writestr(name, content.getvalue())
+    found = read_splat(tmp_path / "a.sog")[:, 0]
+    half_angle = np.pi / 2 * 64 / 127
+    assert np.allclose(found[:6], [1, 0, -2, 0, 1 / 8, 2 / 8])
+    assert np.allclose(found[6:11], [np.cos(half_angle), 0, np.sin(half_angle), 0, -np.log(3)])
+    assert np.allclose(8 * found[11:], [3, 4, 5, *range(9)])

@@ -1,6 +1,6 @@
 """Each point cloud format as named columns. What the columns mean is for `clouds` to say."""
 
-import re
+import io
 from collections.abc import Callable
 from copy import deepcopy
 from pathlib import Path
@@ -8,11 +8,14 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from sparsesplat.formats.ply import Columns, as_columns, read_ply, read_table, write_ply
+from sparsesplat.formats import pcd, text_clouds
+from sparsesplat.formats.columns import RGB, Columns, as_columns, check_count
+from sparsesplat.formats.ply import read_ply, write_ply
 from sparsesplat.progress import log
 from sparsesplat.settings import MAX_POINTS
 
-RGB = ("red", "green", "blue")
+KITTI_POINT = np.dtype([(name, "<f4") for name in ("x", "y", "z", "intensity")])
+LAS_MAX_INTENSITY = 65535
 
 
 class Codec(NamedTuple):
@@ -31,74 +34,12 @@ def _write_ply(path: Path, columns: Columns, _: Any) -> None:
     write_ply(path, {"vertex": columns})
 
 
-_NAMED = {"x", "y", "z", "r", "g", "b", *RGB, "intensity", "reflectance"}
-
-
-def _spaced(line: str) -> str:
-    """A comma beside another separator would be a decimal comma, which is left to fail."""
-    is_csv = ";" not in line and len(line.replace(", ", ",").split()) == 1
-    return line.replace("," if is_csv else ";", " ").replace('"', " ")
-
-
-def _read_xyz(path: Path) -> tuple[Columns, None]:
-    """By the names in the first line, if it has them; else x, y, z, and what the values look like."""
-    with path.open(encoding="utf-8-sig") as file:
-        names = re.split(r'[\s,;"]+', file.readline().lower().strip('/#,;" \t\n'))
-        wanted = [n for n, name in enumerate(names) if name in _NAMED] if {"x", "y"} <= set(names) else None
-        if not wanted:
-            file.seek(0)
-        table = read_table(map(_spaced, file), comments=("#", "//"), ndmin=2, usecols=wanted)
-    if not len(table):
-        raise ValueError("it holds no points")
-    if wanted:
-        return {names[n]: values for n, values in zip(wanted, table.T, strict=True)}, None
-    columns, rest = dict(zip("xyz", table.T, strict=False)), list(table.T[3:])
-    if len(rest) % 3 == 1:
-        columns["intensity"] = rest.pop(0)
-    for start in range(0, len(rest) - 2, 3):
-        triple = np.nan_to_num(rest[start : start + 3])
-        is_normal = triple.min() < 0 or np.allclose(np.linalg.norm(triple, axis=0), 1, atol=0.01)
-        if not is_normal:
-            return columns | dict(zip(RGB, triple, strict=True)), None
-    return columns, None
-
-
-def _write_xyz(path: Path, columns: Columns, _: Any) -> None:
-    line = " ".join("%r" if values.dtype == float else "%.9g" for values in columns.values()) + "\n"
-    with path.open("w") as file:
-        for start in range(0, len(columns["x"]), 65536):
-            block = np.stack([values[start : start + 65536] for values in columns.values()], axis=1, dtype=float)
-            file.write(line * len(block) % tuple(block.ravel().tolist()))
-
-
-def _read_pcd(path: Path) -> tuple[Columns, Any]:
-    from pypcd4 import PointCloud
-
-    cloud = PointCloud.from_path(path)
-    columns = as_columns(np.atleast_1d(cloud.pc_data), cloud.metadata.points)
-    for name in columns.keys() & {"rgb", "rgba"}:
-        packed = columns.pop(name).view(np.uint32)
-        columns |= {channel: (packed >> shift).astype(np.uint8) for channel, shift in zip(RGB, (16, 8, 0), strict=True)}
-    return columns, cloud.metadata.viewpoint
-
-
-def _write_pcd(path: Path, columns: Columns, viewpoint: Any) -> None:
-    from pypcd4 import PointCloud
-
-    stored = {name: values for name, values in columns.items() if name not in RGB}
-    if "red" in columns:
-        stored["rgb"] = PointCloud.encode_rgb([columns[name] for name in RGB])
-    cloud = PointCloud.from_points(list(stored.values()), list(stored), [values.dtype for values in stored.values()])
-    if isinstance(viewpoint, tuple):
-        cloud.metadata.viewpoint = viewpoint
-    cloud.save(path)
-
-
 def _read_las(path: Path) -> tuple[Columns, Any]:
     import laspy
 
     try:
         with laspy.open(path) as file:
+            check_count(path, file.header.point_count, MAX_POINTS)
             # In pieces, so that a damaged count is not allocated.
             pieces = [piece.array for piece in file.chunk_iterator(1_000_000)]
     except laspy.LaspyException as error:
@@ -125,18 +66,33 @@ def _write_las(path: Path, columns: Columns, header: Any) -> None:
     cloud.x, cloud.y, cloud.z = (columns[axis].astype(float) for axis in "xyz")
     cloud.return_number[:] = cloud.number_of_returns[:] = 1
     if "intensity" in columns:
-        intensity = np.nan_to_num(columns["intensity"].astype(float))
-        is_fraction = columns["intensity"].dtype.kind == "f" and intensity.max() <= 1
-        cloud.intensity = (intensity * (65535 if is_fraction else 1)).round().clip(0, 65535)
+        cloud.intensity = _las_intensity(columns["intensity"])
     for name in columns.keys() & RGB:
         cloud[name] = columns[name].astype(np.uint16) * 257
-    cloud.write(path)
+    # Through memory, since the LAZ compressor loses the system's reason for a failed write.
+    content = io.BytesIO()
+    cloud.write(content, do_compress=path.suffix.lower() == ".laz")
+    path.write_bytes(content.getbuffer())
+
+
+def _las_intensity(stored: np.ndarray) -> np.ndarray:
+    """In LAS's range. Fractions fill it, and so do values that lie outside it, such as the negative ones of PTS."""
+    intensity = np.nan_to_num(stored.astype(float), posinf=0, neginf=0)
+    low, high = intensity.min(), intensity.max()
+    if low < 0 or high > LAS_MAX_INTENSITY:
+        log.warning("LAS cannot hold intensities from %g to %g, so they become 0 to %d.", low, high, LAS_MAX_INTENSITY)
+        intensity = np.interp(intensity, (low, high), (0, LAS_MAX_INTENSITY))
+    elif stored.dtype.kind == "f" and high <= 1:
+        intensity *= LAS_MAX_INTENSITY
+    return intensity.round()
 
 
 def _read_kitti(path: Path) -> tuple[Columns, None]:
-    if path.stat().st_size % 16:
+    count, spare_bytes = divmod(path.stat().st_size, KITTI_POINT.itemsize)
+    check_count(path, count, MAX_POINTS)
+    if spare_bytes:
         raise ValueError("its size is not a multiple of 16 bytes, KITTI's four floats a point")
-    return dict(zip(("x", "y", "z", "intensity"), np.fromfile(path, "<f4").reshape(-1, 4).T, strict=True)), None
+    return as_columns(np.fromfile(path, KITTI_POINT), count), None
 
 
 def _write_kitti(path: Path, columns: Columns, _: Any) -> None:
@@ -145,13 +101,14 @@ def _write_kitti(path: Path, columns: Columns, _: Any) -> None:
         raise ValueError("its float32 coordinates are too coarse this far from the origin")
     if "red" in columns:
         log.warning("KITTI's .bin holds no colours, so they are left out.")
-    np.column_stack([exact, columns.get("intensity", np.zeros(len(exact)))]).astype("<f4").tofile(path)
+    intensity = columns.get("intensity", np.zeros(len(exact)))
+    path.write_bytes(np.rec.fromarrays([*exact.T, intensity], KITTI_POINT).data)
 
 
 CODECS = {
     ".ply": Codec(_read_ply, _write_ply),
-    ".xyz": Codec(_read_xyz, _write_xyz),
-    ".pcd": Codec(_read_pcd, _write_pcd),
+    **dict.fromkeys(text_clouds.SUFFIXES, Codec(text_clouds.read, text_clouds.write)),
+    ".pcd": Codec(pcd.read, pcd.write),
     ".las": Codec(_read_las, _write_las),
     ".laz": Codec(_read_las, _write_las),
     ".bin": Codec(_read_kitti, _write_kitti),

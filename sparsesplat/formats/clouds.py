@@ -1,4 +1,4 @@
-"""Point cloud files: PLY, XYZ, PCD, LAS, LAZ and KITTI's .bin, chosen by extension."""
+"""Point cloud files: PLY, text, PCD, LAS, LAZ and KITTI's .bin, chosen by extension."""
 
 import struct
 from dataclasses import dataclass, replace
@@ -9,8 +9,8 @@ import numpy as np
 
 from sparsesplat.errors import SparsesplatError
 from sparsesplat.files import check_not_input, replacing
-from sparsesplat.formats.cloud_codecs import CODECS, RGB
-from sparsesplat.formats.ply import Columns
+from sparsesplat.formats.cloud_codecs import CODECS
+from sparsesplat.formats.columns import RGB, Columns
 from sparsesplat.geometry.gaussians import SH_C0
 from sparsesplat.progress import log
 from sparsesplat.settings import check_suffix
@@ -25,7 +25,7 @@ class PointFile:
     intensity: np.ndarray | None = None  # (N,) in the file's own type and range
     single: bool = False  # the file held float32 coordinates, so that more digits would say nothing
     contour: bool = False  # the file held only x and y; z is 0
-    header: Any = None  # of a LAS file, with its grid and coordinate system; or a PCD file's viewpoint
+    header: Any = None  # a LAS file's grid and coordinate system, a PCD file's viewpoint, or a table's column order
 
 
 def check_writable(path: Path, source: Path) -> None:
@@ -78,7 +78,8 @@ def _colours(columns: Columns) -> np.ndarray | None:
 
 def write_cloud(path: Path, cloud: PointFile) -> None:
     columns = dict(zip("xyz", cloud.points.astype(np.float32 if cloud.single else float, copy=False).T, strict=True))
-    if cloud.contour and path.suffix.lower() == ".xyz" and cloud.colours is None and cloud.intensity is None:
+    may_be_flat = path.suffix.lower() in (".xyz", ".txt", ".csv")
+    if cloud.contour and may_be_flat and cloud.colours is None and cloud.intensity is None:
         del columns["z"]
     if cloud.intensity is not None:
         columns["intensity"] = cloud.intensity

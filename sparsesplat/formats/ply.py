@@ -1,12 +1,14 @@
 """PLY files as tables of named columns."""
 
-import warnings
+import codecs
+from collections.abc import Iterable
 from pathlib import Path
-from typing import Any, BinaryIO
+from typing import BinaryIO, NamedTuple
 
 import numpy as np
 
-Columns = dict[str, np.ndarray]
+from sparsesplat.formats.columns import Columns, as_columns, check_count, read_ascii
+
 _TYPES = {
     "char": "i1",
     "uchar": "u1",
@@ -17,74 +19,83 @@ _TYPES = {
     "float": "f4",
     "double": "f8",
 }
+_TYPE_WORDS = {np.dtype(code): word for word, code in _TYPES.items()}
 _ORDERS = {"ascii": "=", "binary_little_endian": "<", "binary_big_endian": ">"}
 
 
-def as_columns(rows: np.ndarray, promised: int) -> Columns:
-    if len(rows) != promised:
-        raise ValueError(f"it is cut off after {len(rows):,} of its {promised:,} points")
-    return {name: rows[name].astype(rows.dtype[name].newbyteorder("=")) for name in rows.dtype.names or ()}
+class _Element(NamedTuple):
+    name: str
+    length: int
+    properties: list[list[str]]  # the words after "property"
 
 
-def read_table(lines: Any, **options: Any) -> np.ndarray:
-    with warnings.catch_warnings(action="ignore"):  # an empty table is reported by the caller
-        return np.loadtxt(lines, **options)
+class _Header(NamedTuple):
+    encoding: str
+    elements: list[_Element]
+    comments: list[str]
 
 
-def _header(file: BinaryIO) -> tuple[str, list[tuple[str, int, list[list[str]]]]]:
-    """The encoding, and each element's name, count and properties."""
-    if file.readline(8).strip() != b"ply":
-        raise ValueError("it does not start with 'ply'")
-    encoding, elements = "", []
+def _read_header(file: BinaryIO) -> _Header:
+    if file.readline(16).removeprefix(codecs.BOM_UTF8).strip() != b"ply":
+        raise ValueError("it does not start with a line that says 'ply'")
+    encoding = ""
+    elements = []
+    comments = []
     for line in file:
-        match line.decode("latin-1").split():
+        match line.decode(errors="replace").split():
             case ["format", name, _] if name in _ORDERS:
                 encoding = name
+            case ["comment", *words]:
+                comments.append(" ".join(words))
             case ["element", name, count] if count.isdecimal():
-                properties: list[list[str]] = []
-                elements.append((name, int(count), properties))
+                elements.append(_Element(name, int(count), []))
             case ["property", *words] if elements:
-                properties.append(words)
+                elements[-1].properties.append(words)
             case ["end_header"] if encoding:
-                return encoding, elements
+                return _Header(encoding, elements, comments)
     raise ValueError("its header is incomplete")
+
+
+def read_comments(path: Path) -> list[str]:
+    with path.open("rb") as file:
+        return _read_header(file).comments
 
 
 def read_ply(path: Path, most: int) -> dict[str, Columns]:
     """The elements. From the first that holds lists, such as a mesh's faces, they are left unread and empty."""
     with path.open("rb") as file:
-        encoding, elements = _header(file)
-        found: dict[str, Columns] = {name: {} for name, count, _ in elements if count}
-        for name, count, properties in elements:
+        header = _read_header(file)
+        found: dict[str, Columns] = {element.name: {} for element in header.elements if element.length}
+        for name, count, properties in header.elements:
             if any(words[:1] == ["list"] for words in properties):
                 break
-            if count > most:
-                raise ValueError(f"it has {count:,} points, and the limit is {most:,}")
-            kind = np.dtype([(field, _TYPES.get(word, word)) for word, field in properties])
-            if any(kind[field].kind not in "iuf" for field in kind.names or ()):
+            check_count(path, count, most)
+            if any(len(words) != 2 for words in properties):
+                raise ValueError("it has a property that is not a type and a name")
+            dtype = np.dtype([(field, _TYPES.get(word, word)) for word, field in properties])
+            if any(dtype[field].kind not in "iuf" for field in dtype.names or ()):
                 raise ValueError("it has a property that is not a number")
             in_reach = min(count, path.stat().st_size // max(len(properties), 1))  # a damaged count is not allocated
-            if encoding == "ascii":
-                rows = read_table(file, dtype=kind, max_rows=in_reach, ndmin=1)
+            if header.encoding == "ascii":
+                found[name] = read_ascii(file, dtype, count, in_reach)
             else:
-                rows = np.fromfile(file, kind.newbyteorder(_ORDERS[encoding]), in_reach)  # type: ignore[arg-type]
-            found[name] = as_columns(rows, count)
+                stored = dtype.newbyteorder(_ORDERS[header.encoding])  # type: ignore[arg-type]
+                found[name] = as_columns(np.fromfile(file, stored, in_reach), count)
     if not found.get("vertex"):
         raise ValueError("it has no vertices")
     return found
 
 
-def write_ply(path: Path, elements: dict[str, Columns]) -> None:
-    words, header, tables = {np.dtype(code): word for word, code in _TYPES.items()}, "", []
+def write_ply(path: Path, elements: dict[str, Columns], comments: Iterable[str] = ()) -> None:
+    lines = ["ply", "format binary_little_endian 1.0", *(f"comment {comment}" for comment in comments)]
+    tables = []
     for element, columns in elements.items():
-        stored = {name: words.get(values.dtype, "double") for name, values in columns.items()}
-        tables.append(
-            np.rec.fromarrays(list(columns.values()), [(name, "<" + _TYPES[word]) for name, word in stored.items()])
-        )
-        header += f"element {element} {len(tables[-1])}\n" + "".join(
-            f"property {word} {name}\n" for name, word in stored.items()
-        )
+        words = {name: _TYPE_WORDS.get(values.dtype, "double") for name, values in columns.items()}
+        table = np.rec.fromarrays(list(columns.values()), [(name, "<" + _TYPES[word]) for name, word in words.items()])
+        tables.append(table)
+        lines.append(f"element {element} {len(table)}")
+        lines += [f"property {word} {name}" for name, word in words.items()]
     with path.open("wb") as file:
-        file.write(f"ply\nformat binary_little_endian 1.0\n{header}end_header\n".encode())
+        file.write("\n".join([*lines, "end_header\n"]).encode())
         for table in tables:
-            table.tofile(file)
+            file.write(table.data)  # ndarray.tofile would lose the system's reason for a failure

@@ -5,19 +5,20 @@ from pathlib import Path
 import numpy as np
 
 from sparsesplat.formats.splats import packing
+from sparsesplat.formats.splats.splat import Splat
 from sparsesplat.geometry.gaussians import BASE_COLOURS, LOG_SCALES, MEANS, SH_C0, WXYZS, sh_degree
 from sparsesplat.progress import log
 
 RECORD = np.dtype([("mean", "<f4", 3), ("scale", "<f4", 3), ("rgb", "u1", 3), ("opacity", "u1"), ("wxyz", "u1", 4)])
 
 
-def read(path: Path) -> np.ndarray:
+def read(path: Path) -> Splat:
     count, spare = divmod(path.stat().st_size, RECORD.itemsize)
     if spare:
         raise ValueError("its size is not a multiple of 32 bytes")
-    rows = np.fromfile(path, RECORD, packing.checked(count))
+    rows = np.fromfile(path, RECORD, packing.checked(path, count))
     shape = rows["mean"].T, np.log(np.maximum(rows["scale"].T, 1e-30)), rows["wxyz"].T / 128 - 1
-    return np.vstack([*shape, packing.logits(rows["opacity"]), (rows["rgb"].T / 255 - 0.5) / SH_C0])
+    return Splat(np.vstack([*shape, packing.logits(rows["opacity"]), (rows["rgb"].T / 255 - 0.5) / SH_C0]))
 
 
 def encode(table: np.ndarray) -> bytes:
@@ -33,5 +34,5 @@ def encode(table: np.ndarray) -> bytes:
     return rows[np.argsort(-rows["scale"].prod(1) * rows["opacity"], kind="stable")].tobytes()
 
 
-def write(path: Path, table: np.ndarray) -> None:
-    path.write_bytes(encode(table))
+def write(path: Path, splat: Splat) -> None:
+    path.write_bytes(encode(splat.table))

@@ -9,6 +9,7 @@ import numpy as np
 from scipy.special import expit, logit
 
 from sparsesplat.formats.splats import packing
+from sparsesplat.formats.splats.splat import Splat
 from sparsesplat.geometry.gaussians import BASE_COLOURS, LOG_SCALES, LOGIT, MEANS, SH, SH_C0, WXYZS
 
 KHR = "KHR_gaussian_splatting"
@@ -21,7 +22,7 @@ def linear(srgb: np.ndarray) -> np.ndarray:
     return np.where(srgb < 0.04045, srgb / 12.92, ((srgb + 0.055) / 1.055) ** 2.4)
 
 
-def read(path: Path) -> np.ndarray:
+def read(path: Path) -> Splat:
     data = path.read_bytes()
     if not data.startswith(b"glTF"):
         raise ValueError("it is not binary glTF")
@@ -35,7 +36,7 @@ def read(path: Path) -> np.ndarray:
 
     def rows(name: str, width: int) -> np.ndarray:
         accessor = content["accessors"][attributes[name]]
-        view, count = content["bufferViews"][accessor["bufferView"]], packing.checked(accessor["count"])
+        view, count = content["bufferViews"][accessor["bufferView"]], packing.checked(path, accessor["count"])
         if accessor["componentType"] != FLOAT:
             raise ValueError(f"its {name} is quantised")
         start = end + 8 + view.get("byteOffset", 0) + accessor.get("byteOffset", 0)
@@ -43,12 +44,12 @@ def read(path: Path) -> np.ndarray:
 
     shape = rows("POSITION", 3), np.log(rows(f"{KHR}:SCALE", 3).clip(1e-30)), np.roll(rows(f"{KHR}:ROTATION", 4), 1, 0)
     whole = int(np.sqrt(max(sum(name in attributes for name in HARMONICS), 1))) ** 2
-    return np.vstack(
-        [*shape, logit(rows(f"{KHR}:OPACITY", 1).clip(0, 1)), *(rows(name, 3) for name in HARMONICS[:whole])]
-    )
+    logits = logit(rows(f"{KHR}:OPACITY", 1).clip(0, 1))
+    return Splat(np.vstack([*shape, logits, *(rows(name, 3) for name in HARMONICS[:whole])]))
 
 
-def write(path: Path, table: np.ndarray) -> None:
+def write(path: Path, splat: Splat) -> None:
+    table = splat.table
     attributes = {
         "POSITION": table[MEANS],
         "COLOR_0": linear(np.clip(0.5 + SH_C0 * table[BASE_COLOURS], 0, 1)),  # for viewers of plain points

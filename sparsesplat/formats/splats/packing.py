@@ -1,12 +1,15 @@
 """What the quantised formats share."""
 
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 from scipy.special import expit, logit
 
-from sparsesplat.geometry.gaussians import LOGIT, MEANS, SH
+from sparsesplat.formats.columns import check_count
+from sparsesplat.geometry.gaussians import LOGIT, MEANS, SH, row_count, sh_degree
 from sparsesplat.geometry.nearby import space_order
+from sparsesplat.progress import log
 from sparsesplat.settings import MAX_GAUSSIANS
 
 
@@ -24,10 +27,27 @@ def logits(opacity: np.ndarray) -> np.ndarray:
     return logit(np.clip(opacity / 255, 1e-6, 1 - 1e-4))[None]
 
 
-def checked(count: int) -> int:
-    if not 0 <= count <= MAX_GAUSSIANS:
-        raise ValueError(f"it claims {count:,} Gaussians, and the limit is {MAX_GAUSSIANS:,}")
+def linear_logits(path: Path, opacities: np.ndarray) -> np.ndarray:
+    """From linear opacities (N,), which lie above 1 where PlayCanvas's decimation has merged Gaussians.
+
+    Those are held at 1. Growing them instead, to keep their weight, spoils more of the picture than it restores.
+    """
+    if merged := np.count_nonzero(opacities > 1):
+        log.info("%d Gaussians of %s have an opacity above 1, and are held at 1.", merged, path.name)
+    return logit(opacities.clip(0, 1))
+
+
+def checked(path: Path, count: int) -> int:
+    if count < 0:
+        raise ValueError(f"it claims {count:,} Gaussians")
+    check_count(path, count, MAX_GAUSSIANS)
     return count
+
+
+def up_to_degree_3(path: Path, table: np.ndarray) -> np.ndarray:
+    if sh_degree(table) > 3:
+        log.warning("%s has harmonics of degree %d. Those past 3 are dropped.", path.name, sh_degree(table))
+    return table[: row_count(3)]
 
 
 def in_space_order(table: np.ndarray) -> np.ndarray:

@@ -4,12 +4,23 @@ from pathlib import Path
 
 import numpy as np
 
-from sparsesplat.formats.ply import Columns, read_ply, write_ply
+from sparsesplat.formats.columns import Columns
+from sparsesplat.formats.ply import read_comments, read_ply, write_ply
 from sparsesplat.formats.splats import packing
+from sparsesplat.formats.splats.splat import Splat
 from sparsesplat.geometry.gaussians import BASE_COLOURS, LOG_SCALES, LOGIT, MEANS, SH_C0, WXYZS, row_count
 from sparsesplat.progress import log
 from sparsesplat.settings import MAX_GAUSSIANS
 
+ANTIALIASED_COMMENT = "SplatRenderMode: mip"  # Brush's, which splat-transform writes too
+# Whether each comment, in lower case, says that the scene is antialiased. The last in a header counts.
+RENDER_MODES = {
+    ANTIALIASED_COMMENT.lower(): True,
+    "splatrendermode: default": False,
+    "splatrendermode: 2dgs": False,
+    "postshot.anti_aliasing=1": True,
+    "postshot.anti_aliasing=0": False,
+}
 CHUNK = 256
 VECTOR, ROTATION, COLOUR = (11, 10, 11), (2, 10, 10, 10), (8, 8, 8, 8)  # bits
 RANGES = ("x", "y", "z"), ("scale_x", "scale_y", "scale_z"), ("r", "g", "b")
@@ -31,11 +42,22 @@ def _higher(columns: Columns, count: int) -> np.ndarray:
     return packing.by_coefficient(_rows(columns, "f_rest_", fields).reshape(fields, count))
 
 
-def read(path: Path) -> np.ndarray:
+def read(path: Path) -> Splat:
     elements = read_ply(path, MAX_GAUSSIANS)
-    if "chunk" in elements:
-        return _read_compressed(elements)
-    columns = elements["vertex"]
+    table = _read_compressed(elements) if "chunk" in elements else _read_standard(path, elements["vertex"])
+    antialiased = False
+    for comment in read_comments(path):
+        antialiased = RENDER_MODES.get(comment.lower(), antialiased)
+    return Splat(table, antialiased)
+
+
+def _comments(splat: Splat) -> list[str]:
+    return [ANTIALIASED_COMMENT] if splat.antialiased else []
+
+
+def _read_standard(path: Path, columns: Columns) -> np.ndarray:
+    if "opacity_linear" in columns:
+        columns["opacity"] = packing.linear_logits(path, columns["opacity_linear"])
     if "opacity" not in columns or "rot_0" not in columns:
         raise ValueError("it is a plain point cloud or a mesh")
     if "scale_2" not in columns:
@@ -45,13 +67,13 @@ def read(path: Path) -> np.ndarray:
     return np.vstack([*shape, columns["opacity"], _rows(columns, "f_dc_", 3), _higher(columns, len(columns["x"]))])
 
 
-def write(path: Path, table: np.ndarray) -> None:
+def write(path: Path, splat: Splat) -> None:
     """Always with harmonics to degree 3, since the original loader takes nothing else."""
-    table = np.pad(table, [(0, row_count(3) - len(table)), (0, 0)])
+    table = np.pad(splat.table, [(0, row_count(3) - len(splat.table)), (0, 0)])
     columns = dict(zip("xyz", table[MEANS], strict=True)) | dict.fromkeys(("nx", "ny", "nz"), np.zeros_like(table[0]))
     columns |= _numbered("f_dc_", table[BASE_COLOURS]) | _numbered("f_rest_", packing.by_channel(table))
     columns |= {"opacity": table[LOGIT]} | _numbered("scale_", table[LOG_SCALES]) | _numbered("rot_", table[WXYZS])
-    write_ply(path, {"vertex": columns})
+    write_ply(path, {"vertex": columns}, _comments(splat))
 
 
 def _read_compressed(elements: dict[str, Columns]) -> np.ndarray:
@@ -78,9 +100,10 @@ def _read_compressed(elements: dict[str, Columns]) -> np.ndarray:
     )
 
 
-def write_compressed(path: Path, table: np.ndarray) -> None:
+def write_compressed(path: Path, splat: Splat) -> None:
     chunks: Columns = {}
-    table, shares = packing.in_space_order(table), []
+    table = packing.in_space_order(splat.table)
+    shares = []
     starts, own = np.arange(0, table.shape[1], CHUNK), np.arange(table.shape[1]) // CHUNK
     groups = table[MEANS], table[LOG_SCALES].clip(-20, 20), 0.5 + SH_C0 * table[BASE_COLOURS]
     for names, values in zip(RANGES, groups, strict=True):
@@ -99,4 +122,4 @@ def write_compressed(path: Path, table: np.ndarray) -> None:
         "packed_color": packing.joined([*packing.quantised(shares[2]), packing.opacity_bytes(table)], COLOUR),
     }
     higher = _numbered("f_rest_", np.clip(32 * packing.by_channel(table) + 128, 0, 255).astype(np.uint8))
-    write_ply(path, {"chunk": chunks, "vertex": packed} | ({"sh": higher} if higher else {}))
+    write_ply(path, {"chunk": chunks, "vertex": packed} | ({"sh": higher} if higher else {}), _comments(splat))

@@ -1,4 +1,7 @@
-"""PlayCanvas's SOG, version 2: a zip of lossless WebP pictures with a pixel for each Gaussian."""
+"""PlayCanvas's SOG: a zip of lossless WebP pictures with a pixel for each Gaussian.
+
+Versions 2 and 3 are read. Version 2, which more viewers take, is written.
+"""
 
 import io
 import json
@@ -9,40 +12,66 @@ from zipfile import ZipFile, ZipInfo
 
 import numpy as np
 from PIL import Image
+from scipy.spatial.transform import Rotation
 
 from sparsesplat.formats.splats import packing
-from sparsesplat.geometry.gaussians import BASE_COLOURS, LOG_SCALES, MEANS, SH, WXYZS, sh_degree
+from sparsesplat.formats.splats.splat import Splat
+from sparsesplat.geometry.gaussians import BASE_COLOURS, LOG_SCALES, LOGIT, MEANS, SH, WXYZS, row_count, sh_degree
 from sparsesplat.geometry.nearby import space_order
 
 PALETTE, ROW = 16384, 64  # entries for the higher harmonics, and how many lie in a row of their picture
+LARGEST_TAG = 252  # version 2's rotations: alpha is this plus the index of the largest component
+OPAQUE_BYTE = 204  # version 3's opacities: (byte / this)², so that some lie above 1
 
 
-def read(path: Path) -> np.ndarray:
+def read(path: Path) -> Splat:
     with ZipFile(path) as archive:
         meta = json.load(archive.open("meta.json"))
-        if meta.get("version") != 2:
-            raise ValueError(f"it is SOG version {meta.get('version', 1)}, and only 2 is known")
-        count = packing.checked(meta["count"])
+        version = meta.get("version", 1)
+        if version not in (2, 3):
+            raise ValueError(f"it is SOG version {version}, and only 2 and 3 are known")
+        count = packing.checked(path, meta["count"])
+        degree = meta["shN"]["bands"] if "shN" in meta else 0
+        if degree not in range(5):
+            raise ValueError(f"it has harmonics of degree {degree}")
 
         def picture(part: str, number: int = 0, length: int | None = count) -> np.ndarray:
+            """The R, G, B and A (4, length) of the first pixels."""
             with Image.open(archive.open(meta[part]["files"][number]), formats=["WEBP"]) as image:
-                return np.asarray(image.convert("RGBA")).reshape(-1, 4)[:length].T.astype(np.int32)
+                pixels = np.asarray(image.convert("RGBA")).reshape(-1, 4)
+            if length and len(pixels) < length:
+                raise ValueError(f"its picture of {part} has fewer pixels than it has Gaussians")
+            return pixels[:length].T.astype(np.int32)
+
+        def decoded(part: str, indices: np.ndarray) -> np.ndarray:
+            return np.array(meta[part]["codebook"], np.float32)[indices]
 
         low, high = (np.array(meta["means"][end], float)[:, None] for end in ("mins", "maxs"))
         logs = low + (high - low) * (picture("means")[:3] + 256 * picture("means", 1)[:3]) / 65535
-        turns, colours = picture("quats"), picture("sh0")
-        rows = [
-            np.sign(logs) * np.expm1(np.abs(logs)),
-            np.array(meta["scales"]["codebook"], float)[picture("scales")[:3]],
-            packing.whole_four(turns[3] - 252, turns[:3] / 127.5 - 1),
-            packing.logits(colours[3]),
-            np.array(meta["sh0"]["codebook"], float)[colours[:3]],
-        ]
-        if "shN" in meta:
-            labels = picture("shN", 1)
-            palette = picture("shN", 0, None)[:3].T.reshape(-1, 3 * (meta["shN"]["bands"] + 1) ** 2 - 3)
-            rows.append(np.array(meta["shN"]["codebook"], np.float32)[palette[labels[0] + 256 * labels[1]].T])
-    return np.vstack(rows)
+        table = np.empty((row_count(degree), count), np.float32)
+        table[MEANS] = np.sign(logs) * np.expm1(np.abs(logs))
+        table[LOG_SCALES] = decoded("scales", picture("scales")[:3])
+        table[WXYZS] = _rotations(picture("quats"), version)
+        colours = picture("sh0")
+        table[BASE_COLOURS] = decoded("sh0", colours[:3])
+        if version == 2:
+            table[LOGIT] = packing.logits(colours[3])
+        else:
+            table[LOGIT] = packing.linear_logits(path, (colours[3] / OPAQUE_BYTE) ** 2)
+        if degree:
+            label_bytes = picture("shN", 1)[: 2 if version == 2 else 3]
+            labels = sum(byte << 8 * place for place, byte in enumerate(label_bytes))
+            palette = picture("shN", 0, None)[:3].T.reshape(-1, len(table) - SH - 3)
+            table[SH + 3 :] = decoded("shN", palette[labels].T)
+    return Splat(table, antialiased=meta.get("model") == "antialiased")
+
+
+def _rotations(pixels: np.ndarray, version: int) -> np.ndarray:
+    """Unit quaternions w, x, y, z (4, N) from the bytes (4, N) of their picture."""
+    if version == 2:
+        return packing.whole_four(pixels[3] - LARGEST_TAG, pixels[:3] / 127.5 - 1)
+    rotation_vectors = np.pi * (pixels[:3].T - 128) / 127
+    return Rotation.from_rotvec(rotation_vectors).as_quat(scalar_first=True).T
 
 
 def _coded(values: np.ndarray) -> tuple[list[float], np.ndarray]:
@@ -51,8 +80,10 @@ def _coded(values: np.ndarray) -> tuple[list[float], np.ndarray]:
     return book.tolist(), np.searchsorted((book[1:] + book[:-1]) / 2, values)
 
 
-def write(path: Path, table: np.ndarray) -> None:
-    table, count, pictures = packing.in_space_order(table), table.shape[1], {}
+def write(path: Path, splat: Splat) -> None:
+    table = packing.in_space_order(splat.table)
+    count = table.shape[1]
+    pictures = {}
     width = 4 * math.ceil(math.sqrt(count) / 4)
 
     def files(columns: int = width, **planes: Any) -> dict[str, list[str]]:
@@ -75,9 +106,11 @@ def write(path: Path, table: np.ndarray) -> None:
         "means": {"mins": logs.min(1).tolist(), "maxs": logs.max(1).tolist()}
         | files(means_l=steps & 255, means_u=steps >> 8),
         "scales": {"codebook": sizes} | files(scales=scales),
-        "quats": files(quats=[*packing.quantised((others + 1) / 2), 252 + largest]),
+        "quats": files(quats=[*packing.quantised((others + 1) / 2), LARGEST_TAG + largest]),
         "sh0": {"codebook": shades} | files(sh0=[*colours, packing.opacity_bytes(table)]),
     }
+    if splat.antialiased:
+        meta["model"] = "antialiased"
     if degree := sh_degree(table):
         higher, entries, labels = table[SH + 3 :], min(count, PALETTE), np.empty(count, int)
         labels[space_order(higher.T, 1)] = np.arange(count) * entries // count  # runs of a k-d tree's leaves

@@ -1,0 +1,77 @@
+"""Points as named columns: what the readers of PLY, PCD, LAS and text share."""
+
+import warnings
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from sparsesplat.errors import SparsesplatError
+
+Columns = dict[str, np.ndarray]  # each (N,), in its stored type
+AXES = ("x", "y", "z")
+RGB = ("red", "green", "blue")
+
+# Rounding to float32 is harmless below both of these: half a millimetre on a map, and a share of the cloud's size.
+ROUNDING_UNITS = 5e-4
+ROUNDING_SHARE = 1e-5
+FAR_FROM_ORIGIN = 4  # in sizes of the cloud. Any nearer, and an offset would gain next to nothing
+
+
+def check_count(path: Path, count: int, limit: int) -> None:
+    """Refuse a file that is too large, before memory is spent on it."""
+    if count > limit:
+        raise SparsesplatError(
+            f"{path} is too large: it has at least {count:,} points, and the limit is {limit:,}. Thin it or split it."
+        )
+
+
+def as_columns(rows: np.ndarray, promised: int) -> Columns:
+    """The fields of a structured array, which must be as long as its file's header promised."""
+    if len(rows) < promised:
+        raise ValueError(f"it is cut off after {len(rows):,} of its {promised:,} points")
+    if len(rows) > promised:
+        raise ValueError(f"it has {len(rows):,} points, but its header says {promised:,}")
+    return {name: rows[name].astype(rows.dtype[name].newbyteorder("=")) for name in rows.dtype.names or ()}
+
+
+def load_rows(lines: Iterable[Any], dtype: np.dtype, **options: Any) -> np.ndarray:
+    """Lines of text as a structured array. No line is taken for a comment."""
+    with warnings.catch_warnings(action="ignore"):  # an empty table is reported by the caller
+        return np.loadtxt(lines, dtype, comments=None, ndmin=1, **options)
+
+
+def read_ascii(lines: Iterable[bytes], dtype: np.dtype, promised: int, max_rows: int | None = None) -> Columns:
+    """The body of an ASCII PLY or PCD file.
+
+    Headers often say float32 above map coordinates that have more digits than it holds. Those are kept as float64.
+    """
+    names = dtype.names or ()
+    single_axes = [name for name in names if name in AXES and dtype[name] == np.float32]
+    widened = np.dtype([(name, float if name in single_axes else dtype[name]) for name in names])
+    try:
+        rows = load_rows(lines, widened, max_rows=max_rows)
+    except ValueError as error:  # NumPy counts rows from the end of the header, and advises programmers
+        cause = str(error).partition(";")[0].replace("the dtype passed", "the header")
+        raise ValueError(f"among its points, {cause}") from None
+    columns = as_columns(rows, promised)
+    if single_axes and not float32_offset(np.column_stack([columns[axis] for axis in single_axes])).any():
+        with np.errstate(over="ignore"):  # an infinite point is dropped later, and counted
+            columns |= {axis: columns[axis].astype(np.float32) for axis in single_axes}
+    return columns
+
+
+def float32_offset(points: np.ndarray) -> np.ndarray:
+    """What to subtract from points (N, D) so that float32 holds them: round numbers (D,), or zeros if it does now."""
+    no_offset = np.zeros(points.shape[1])
+    points = points[(np.abs(points) < np.finfo(np.float32).max).all(axis=1)].astype(float, copy=False)
+    if not len(points):
+        return no_offset
+    size = np.ptp(points, axis=0).max() or 1.0
+    centre = (points.min(axis=0) + points.max(axis=0)) / 2
+    rounding = np.abs(points - points.astype(np.float32)).max()
+    if rounding <= min(ROUNDING_UNITS, ROUNDING_SHARE * size) or np.abs(centre).max() < FAR_FROM_ORIGIN * size:
+        return no_offset
+    decimals = -int(np.floor(np.log10(size)))
+    return centre.round(decimals)

@@ -1,0 +1,77 @@
+"""The Point Cloud Library's PCD files. Its point types load only float32 coordinates, intensity and packed colour."""
+
+from pathlib import Path
+from typing import Any, BinaryIO, NamedTuple
+
+import numpy as np
+
+from sparsesplat.formats.columns import AXES, RGB, Columns, as_columns, check_count, float32_offset, read_ascii
+from sparsesplat.progress import log
+from sparsesplat.settings import MAX_POINTS
+
+OFFSET_COMMENT = "# sparsesplat offset"  # then x, y and z, to be added to the points
+RGB_SHIFTS = (16, 8, 0)
+
+
+class Viewpoint(NamedTuple):
+    """The sensor's pose, in the points' frame."""
+
+    position: np.ndarray  # (3,)
+    wxyz: tuple[float, float, float, float]
+
+
+def read(path: Path) -> tuple[Columns, Viewpoint]:
+    from pypcd4 import Encoding, MetaData, PointCloud
+
+    with path.open("rb") as file:
+        header = _read_header(file)
+        metadata = MetaData.parse_header(header)
+        check_count(path, metadata.points, MAX_POINTS)
+        if metadata.data == Encoding.ASCII:  # pypcd4 takes nothing but single spaces between values
+            columns = read_ascii(file, metadata.build_dtype(), metadata.points)
+        else:
+            columns = as_columns(PointCloud.from_path(path).pc_data, metadata.points)
+    for name in columns.keys() & {"rgb", "rgba"}:
+        packed = columns.pop(name).view(np.uint32)
+        if len(packed) != metadata.points:
+            raise ValueError(f"its {name} field is not 4 bytes wide")
+        columns |= {channel: (packed >> shift).astype(np.uint8) for channel, shift in zip(RGB, RGB_SHIFTS, strict=True)}
+    position = np.array(metadata.viewpoint[:3])
+    for line in header:
+        if line.startswith(OFFSET_COMMENT):
+            offset = np.array(line.removeprefix(OFFSET_COMMENT).split(), float)
+            with np.errstate(invalid="ignore"):  # a signalling NaN is dropped later
+                columns |= {axis: columns[axis].astype(float) + shift for axis, shift in zip(AXES, offset, strict=True)}
+            position += offset
+    return columns, Viewpoint(position, metadata.viewpoint[3:])
+
+
+def _read_header(file: BinaryIO) -> list[str]:
+    lines = []
+    for line in file:
+        lines.append(line.decode("utf-8-sig", "replace").strip())
+        if lines[-1].startswith("DATA"):
+            return lines
+    raise ValueError("its header is incomplete")
+
+
+def write(path: Path, columns: Columns, viewpoint: Any) -> None:
+    """Map coordinates are written minus an offset, which is reported, and recorded in a comment for `read`."""
+    from pypcd4 import PointCloud
+
+    points = np.column_stack([columns[axis] for axis in AXES])
+    offset = float32_offset(points)
+    stored = dict(zip(AXES, (points - offset).T, strict=True))
+    if "intensity" in columns:
+        stored["intensity"] = columns["intensity"]
+    if "red" in columns:
+        stored["rgb"] = PointCloud.encode_rgb([columns[name] for name in RGB])
+    cloud = PointCloud.from_points(list(stored.values()), list(stored), [np.float32] * len(stored))
+    if isinstance(viewpoint, Viewpoint):
+        x, y, z = (viewpoint.position - offset).tolist()
+        cloud.metadata.viewpoint = (x, y, z, *viewpoint.wxyz)
+    with path.open("wb") as file:
+        if offset.any():
+            log.warning("The coordinates are too large for PCD. Add (%.15g, %.15g, %.15g) to those written.", *offset)
+            file.write(f"{OFFSET_COMMENT} {' '.join(map(str, offset))}\n".encode())
+        cloud.save(file)

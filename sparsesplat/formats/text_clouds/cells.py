@@ -1,0 +1,144 @@
+"""Lines of text as cells, and cells as numbers, in the ways that programs and spreadsheets write them."""
+
+import csv
+import math
+import re
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from itertools import chain
+from typing import NamedTuple
+
+WHITESPACE = " "  # as a delimiter: any run of spaces and tabs
+DELIMITERS = (";", "\t", "|", ",", WHITESPACE)  # the likelier first, where two fit equally well
+
+_SPREADSHEET_ERROR = r"#(?:N/[ABD]|NV|[A-Z][A-Z/0]+[!?])"
+_NO_VALUE = re.compile(rf"|{_SPREADSHEET_ERROR}|(?i:n/?a|null|none|[+-]?(?:nan|nan\(ind\)|inf|infinity))")
+_COMMENT_MARK = rf"(?!{_SPREADSHEET_ERROR})(?:#|//)"
+_COMMENT = re.compile(rf"\s*{_COMMENT_MARK}")
+_TRAILING_COMMENT = re.compile(rf'(?<=\d) +{_COMMENT_MARK}[^"]*$')
+_SEVERAL_NUMBERS = re.compile(r"[-+.,\deE]+(?: +[-+.,\deE]+)+")
+
+_SIGN = "[-+\N{MINUS SIGN}]?"
+_GROUP_MARKS = "'\N{RIGHT SINGLE QUOTATION MARK}\N{NO-BREAK SPACE}\N{NARROW NO-BREAK SPACE}"
+# 1,234 or 1.234: a little over one, or over a thousand, by the writer's country.
+_EITHER_WAY = re.compile(_SIGN + r"[1-9]\d{0,2}[.,]\d{3}")
+
+
+class TableError(Exception):
+    """What is wrong with a table, and the remedy, as sentences that follow the file's name."""
+
+
+class Row(NamedTuple):
+    line: int  # from 1
+    cells: list[str]  # stripped, and without the empty ones at the end
+    width: int  # the number of cells, with those empty ones
+    is_comment: bool
+
+
+class Notation:
+    """Numbers with one decimal mark, whose thousands may be grouped by the other mark."""
+
+    def __init__(self, decimal_mark: str, thousands_mark: str) -> None:
+        self.thousands_mark = thousands_mark
+        groups = thousands_mark + _GROUP_MARKS
+        decimal = re.escape(decimal_mark)
+        whole = rf"(?:\d+|[1-9]\d{{0,2}}(?:[{groups}]\d{{3}})+)"
+        self._pattern = re.compile(rf"{_SIGN}(?:{whole}(?:{decimal}\d*)?|{decimal}\d+)(?:[eE][-+]?\d+)?")
+        self._to_python = str.maketrans(decimal_mark + "\N{MINUS SIGN}", ".-", groups)
+
+    def fits(self, cell: str) -> bool:
+        return bool(self._pattern.fullmatch(cell))
+
+    def value(self, cell: str) -> float:
+        """NaN, if the cell is no number in this notation."""
+        return float(cell.translate(self._to_python)) if self.fits(cell) else math.nan
+
+    def is_doubtful(self, cell: str) -> bool:
+        """Whether the mark that this notation reads as thousands could be a decimal mark."""
+        return self.thousands_mark in cell and bool(_EITHER_WAY.fullmatch(cell))
+
+
+DECIMAL_POINT = Notation(".", ",")
+DECIMAL_COMMA = Notation(",", ".")
+
+
+def is_number(cell: str) -> bool:
+    return DECIMAL_POINT.fits(cell) or DECIMAL_COMMA.fits(cell)
+
+
+def is_missing(cell: str) -> bool:
+    """Whether a cell is empty, or says that it has no value."""
+    return bool(_NO_VALUE.fullmatch(cell))
+
+
+def is_text(cell: str) -> bool:
+    return not (is_number(cell) or is_missing(cell))
+
+
+def count_numbers(row: Row) -> int:
+    return sum(map(is_number, row.cells))
+
+
+def is_count_line(row: Row) -> bool:
+    return len(row.cells) == 1 and row.cells[0].isdecimal() and not row.is_comment
+
+
+def split_rows(lines: Iterable[str], delimiter: str, first_line: int = 1, strict: bool = False) -> Iterator[Row]:
+    """A row for each line. A strict reading checks the quotation marks, and joins the lines that a quoted cell spans.
+
+    No line is taken before the row that needs it is asked for.
+    """
+    numbered = enumerate(lines, first_line)
+    for number, line in numbered:
+        comment = _COMMENT.match(line)
+        line = line[comment.end() :] if comment else _TRAILING_COMMENT.sub("", line)
+        line = line.replace("\t", " ").strip() if delimiter == WHITESPACE else line.rstrip(" \n")
+        is_strict = strict and not comment
+        following = (text for _, text in numbered) if is_strict else ()
+        reader = csv.reader(chain([line], following), delimiter=delimiter, skipinitialspace=True, strict=is_strict)
+        try:
+            cells = [cell.strip() for cell in next(reader)]
+        except csv.Error:
+            cause = "has a quotation mark with no partner" if '"' in line else "is too long for a row of a table"
+            raise TableError(f"line {number} {cause}. Correct it, or delete the line.") from None
+        width = len(cells)
+        while cells and not cells[-1]:
+            cells.pop()
+        yield Row(number, cells, width, bool(comment))
+
+
+def find_delimiter(lines: list[str]) -> str:
+    """The delimiter that parts the most lines into equally many cells, with at least two numbers among them."""
+
+    def regular_rows(delimiter: str) -> int:
+        widths = Counter(
+            len(row.cells)
+            for row in split_rows(lines, delimiter)
+            if not row.is_comment and count_numbers(row) >= 2 and not any(map(_SEVERAL_NUMBERS.fullmatch, row.cells))
+        )
+        return max(widths.values(), default=0)
+
+    return max(DELIMITERS, key=regular_rows)
+
+
+def find_notation(rows: list[Row], delimiter: str) -> Notation:
+    """The notation that most of the numbers show to be theirs."""
+    cells = [cell for row in rows for cell in row.cells]
+    lead_of_points = sum(DECIMAL_POINT.fits(cell) - DECIMAL_COMMA.fits(cell) for cell in cells)
+    if lead_of_points:
+        return DECIMAL_POINT if lead_of_points > 0 else DECIMAL_COMMA
+    doubtful = next(((row, cell) for row in rows for cell in row.cells if DECIMAL_POINT.is_doubtful(cell)), None)
+    if not doubtful:
+        return DECIMAL_POINT
+    # Spreadsheets part cells by semicolons just where the comma is the decimal mark. Whole numbers beside
+    # 1,234 would suggest thousands all the same, but 1,234 in every row is a survey to the millimetre.
+    if delimiter == ";" and all(sum(map(DECIMAL_POINT.is_doubtful, row.cells)) >= 2 for row in rows):
+        return DECIMAL_COMMA
+    raise doubtful_number(*doubtful)
+
+
+def doubtful_number(row: Row, cell: str) -> TableError:
+    return TableError(
+        f"line {row.line} has {cell!r}, which could have decimals or thousands. Save the numbers with a decimal "
+        "point and no thousands separator."
+    )

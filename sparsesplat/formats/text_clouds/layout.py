@@ -1,0 +1,197 @@
+"""From the first lines of a text cloud: where its table starts, how it is written, and what its header names."""
+
+import re
+from collections import Counter
+from dataclasses import dataclass
+
+from sparsesplat.formats.text_clouds.cells import (
+    WHITESPACE,
+    Notation,
+    Row,
+    TableError,
+    count_numbers,
+    find_delimiter,
+    find_notation,
+    is_count_line,
+    is_missing,
+    is_number,
+    is_text,
+    split_rows,
+)
+
+# The names of each field, as `_plain_name` leaves them. Where a header has two of them, the earlier counts.
+FIELD_NAMES = {
+    "x": ("x", "easting", "eastings", "east", "e", "rechtswert", "points0"),
+    "y": ("y", "northing", "northings", "north", "n", "hochwert", "points1"),
+    "z": ("z", "elevation", "elev", "el", "altitude", "alt", "height", "h", "level", "rl", "höhe", "points2"),
+    "red": ("red", "r", "rf"),
+    "green": ("green", "g", "gf"),
+    "blue": ("blue", "b", "bf"),
+    "intensity": ("intensity", "reflectance", "reflectivity"),
+}
+_NOT_HEIGHTS = {"", "id", "p", "pt", "no", "nr", "number", "index", "name", "code", "label", "class", "nx", "ny"}
+_DEGREES = {"latitude", "lat", "longitude", "lon", "long", "lng"}
+_FILLER_WORDS = {"point", "position", "pos", "coordinate", "coord", "utm", "scalar", "diffuse", "colour", "color"}
+_UNITS = {"m", "cm", "mm", "ft", "feet", "metres", "meters"}
+_BRACKETED = re.compile(r"\s*(\([^)]*\)|\[[^\]]*\])")
+
+
+@dataclass(frozen=True)
+class Layout:
+    delimiter: str
+    notation: Notation
+    first_line: int  # of the points, from 1
+    count_line: Row | None  # above the points, saying how many there are
+    width: int  # cells in a whole row
+    least_width: int  # a row may end early where only text follows
+    positions: list[int]  # of the columns to read, from 0
+    fields: list[str] | None  # what each of those holds, if a header says
+
+
+def find_layout(lines: list[str]) -> Layout:
+    """The layout that these lines, the first of a file, show."""
+    delimiter = find_delimiter(lines)
+    rows = [row for row in split_rows(lines, delimiter) if row.cells]
+    candidates = [row for row in rows if not row.is_comment and count_numbers(row) >= 2]
+    if not candidates:
+        raise TableError("it has no rows of numbers. Save it as UTF-8 text, with a point's x, y and z on each line.")
+    usual_count, _ = Counter(map(count_numbers, candidates)).most_common(1)[0]
+    typical = [row for row in candidates if count_numbers(row) == usual_count]
+
+    header = _find_header(lines[: typical[0].line - 1], delimiter, typical)
+    start = next(row for row in rows if row.line > (header.line if header else 0) and _is_point(row, usual_count))
+    above = [row for row in rows if row.line < start.line and not row.is_comment]
+    points = [row for row in candidates if row.line >= start.line]
+    numeric = _numeric_positions(points)
+    if header:
+        named = _named_positions(header, numeric, points, delimiter)
+        positions = list(named.values())
+        width = len(header.cells)
+    else:
+        _check_needs_no_header(above, points, numeric)
+        positions = numeric
+        width = max(len(row.cells) for row in typical)
+    return Layout(
+        delimiter=delimiter,
+        notation=find_notation(points, delimiter),
+        first_line=start.line,
+        count_line=next(filter(is_count_line, reversed(above)), None),
+        width=width,
+        least_width=max(numeric + positions) + 1,
+        positions=positions,
+        fields=list(named) if header else None,
+    )
+
+
+def _is_point(row: Row, usual_count: int) -> bool:
+    """Whether a row is a point, if perhaps a faulty one, and not a title or a row of units."""
+    values = sum(bool(cell) and not is_text(cell) for cell in row.cells)
+    return 2 * values >= usual_count and not row.is_comment and not is_count_line(row)
+
+
+def _numeric_positions(points: list[Row]) -> list[int]:
+    """The columns in which numbers outnumber texts, up to the usual length of a row."""
+    numbers = Counter(position for row in points for position, cell in enumerate(row.cells) if is_number(cell))
+    texts = Counter(position for row in points for position, cell in enumerate(row.cells) if is_text(cell))
+    usual_width, _ = Counter(len(row.cells) for row in points).most_common(1)[0]
+    positions = [position for position in range(usual_width) if numbers[position] > texts[position]]
+    if len(positions) < 2:
+        raise TableError(f"its rows differ, from line {points[0].line} on. Give every row the same columns.")
+    return positions
+
+
+def _plain_name(cell: str) -> str:
+    """A column's name without case, punctuation and unit: "Position X [m]" gives "x"."""
+    words = re.findall(r"[^\W_]+", _BRACKETED.sub("", cell).lower())
+    if len(words) > 1 and words[-1] in _UNITS:
+        words.pop()
+    return "".join(word for word in words if word not in _FILLER_WORDS)
+
+
+def _field_of(cell: str) -> str | None:
+    name = _plain_name(cell)
+    return next((field for field, names in FIELD_NAMES.items() if name in names), None)
+
+
+def _find_header(lines: list[str], delimiter: str, typical: list[Row]) -> Row | None:
+    """The last of these lines that names an x and a y column."""
+    widths = {len(row.cells) for row in typical}
+    for number, line in reversed(list(enumerate(lines, 1))):
+        line = _BRACKETED.sub("", line)
+        # A header in a comment is often typed by hand, after a label and with a delimiter of its own.
+        loose = re.sub(r"^(#|//).*: ", "# ", line).replace(",", " ").replace(";", " ")
+        for row in (*split_rows([line], delimiter, number), *split_rows([loose], WHITESPACE, number)):
+            fields = [_field_of(cell) for cell in row.cells]
+            if "x" not in fields or "y" not in fields or count_numbers(row):
+                continue
+            is_prose = row.is_comment and len(fields) not in widths and not fields[0]
+            if not is_prose:
+                return row
+    return None
+
+
+def _named_positions(header: Row, numeric: list[int], points: list[Row], delimiter: str) -> dict[str, int]:
+    """The position of each field that the header names, from left to right."""
+    names = [_plain_name(cell) for cell in header.cells]
+    positions = {}
+    for field, known in FIELD_NAMES.items():
+        if name := next((name for name in known if name in names), None):
+            if names.count(name) > 1:
+                raise TableError(f"line {header.line} names two columns {name!r}. Rename the one that is not {field}.")
+            positions[field] = names.index(name)
+
+    widest = max(len(row.cells) for row in points)
+    # Between spaces, a name of two words would move every name after it to the wrong column.
+    may_be_shifted = delimiter == WHITESPACE and len(names) > widest and max(positions.values()) >= len(positions)
+    if may_be_shifted or numeric[-1] >= len(names):
+        raise TableError(
+            f"line {header.line} has {len(names)} names, but line {points[0].line} has {len(points[0].cells)} values. "
+            "Give each column a name of one word, and write numbers without commas."
+        )
+    unknown = [n for n in numeric if not _field_of(header.cells[n]) and names[n] not in _NOT_HEIGHTS]
+    if "z" not in positions and unknown:
+        raise TableError(
+            f"line {header.line} names no z column. If {header.cells[unknown[0]]!r} is the height, rename it to z. "
+            "For a flat outline, remove that column."
+        )
+    return dict(sorted(positions.items(), key=lambda item: item[1]))
+
+
+def _check_needs_no_header(above: list[Row], points: list[Row], numeric: list[int]) -> None:
+    """Stop unless it is safe to take the first columns for x, y and z."""
+    first = points[0]
+    for row in above:
+        if sum(_plain_name(cell) in _DEGREES for cell in row.cells) >= 2:
+            raise TableError(
+                f"line {row.line} names latitude and longitude, which are not lengths. Project the points to "
+                "eastings and northings first."
+            )
+    headers = [row for row in above if len(row.cells) > numeric[-1] and len(row.cells) <= len(first.cells)]
+    numbering = [str(number) for number in range(len(first.cells))]  # what pandas writes for columns with no names
+    if first.cells in (numbering, ["", *numbering[:-1]]) and not all(map(str.isdecimal, points[-1].cells)):
+        headers.append(first)
+    if headers:
+        raise TableError(
+            f"line {headers[-1].line} has {', '.join(headers[-1].cells)!r}, and none of those is known as x and y. "
+            "Name the columns x, y and z there, or delete the line if it is a title."
+        )
+    if _starts_with_ids(points, numeric):
+        raise TableError(
+            f"line {first.line} starts with {first.cells[0]!r}, which looks like a point's number or name, and "
+            "surveys put easting and northing in either order. Add a first line that names the columns, such as "
+            "Point,Northing,Easting,Elevation."
+        )
+
+
+def _starts_with_ids(points: list[Row], numeric: list[int]) -> bool:
+    firsts = [row.cells[0] for row in points if not is_missing(row.cells[0])]
+    if numeric[0] > 0:
+        return bool(firsts)
+    if len(numeric) < 4 or len(firsts) < 2:
+        return False
+    if any(is_number(cell) and not cell.isdecimal() for cell in firsts):
+        return False
+    ids = [int(cell) for cell in firsts if cell.isdecimal()]
+    are_consecutive = ids == list(range(ids[0], ids[0] + len(ids)))
+    seconds_are_whole = all(row.cells[1].lstrip("-").isdecimal() for row in points)
+    return are_consecutive or (len(set(ids)) == len(ids) and not seconds_are_whole)
