@@ -112,6 +112,18 @@ def test_a_missing_value_is_reported_by_its_line(tmp_path, notes, gap, line):
     assert f"line {line} with a missing value" in notes.text
 
 
+@pytest.mark.parametrize("gap", ["nan nan nan", "nan nan nan 0 0 0", "#N/A #N/A #N/A 0 0 0"])
+def test_a_depth_cameras_empty_first_rows_move_no_column(tmp_path, gap):
+    point = "1.5 2.5 3.5" + " 9" * gap.count("0")
+    points = read_cloud(saved(tmp_path, f"{gap}\n" * 640 + point)).points
+    assert np.isnan(points[:-1]).all() and points[-1].tolist() == [1.5, 2.5, 3.5]
+
+
+def test_a_grids_columns_are_not_taken_for_point_numbers(tmp_path):
+    text = "".join(f"{x} {y} 2.5 10 20 30\n" for y in range(2) for x in range(640))
+    assert read_cloud(saved(tmp_path, text)).points[-1].tolist() == [639, 1, 2.5]
+
+
 def test_a_point_that_looks_like_a_comment_is_reported(tmp_path, notes):
     assert len(read_cloud(saved(tmp_path, "1.5,2.5,3.5\n#####,5.5,6.5\n")).points) == 1
     assert "line 2 left out as a comment" in notes.text

@@ -12,7 +12,8 @@ WHITESPACE = " "  # as a delimiter: any run of spaces and tabs
 DELIMITERS = (";", "\t", "|", ",", WHITESPACE)  # the likelier first, where two fit equally well
 
 _SPREADSHEET_ERROR = r"#(?:N/[ABD]|NV|[A-Z][A-Z/0]+[!?])"
-_NO_VALUE = re.compile(rf"|{_SPREADSHEET_ERROR}|(?i:n/?a|null|none|[+-]?(?:nan|nan\(ind\)|inf|infinity))")
+_NOT_FINITE = re.compile(r"(?i:[+-]?(?:nan|nan\(ind\)|inf|infinity))")
+_NO_VALUE = re.compile(rf"|{_SPREADSHEET_ERROR}|(?i:n/?a|null|none)|{_NOT_FINITE.pattern}")
 _COMMENT_MARK = rf"(?!{_SPREADSHEET_ERROR})(?:#|//)"
 _COMMENT = re.compile(rf"\s*{_COMMENT_MARK}")
 _TRAILING_COMMENT = re.compile(rf'(?<=\d) +{_COMMENT_MARK}[^"]*$')
@@ -63,7 +64,8 @@ DECIMAL_COMMA = Notation(",", ".")
 
 
 def is_number(cell: str) -> bool:
-    return DECIMAL_POINT.fits(cell) or DECIMAL_COMMA.fits(cell)
+    """In either notation. NaN counts, since a depth camera's cloud may start with thousands of rows of it."""
+    return DECIMAL_POINT.fits(cell) or DECIMAL_COMMA.fits(cell) or bool(_NOT_FINITE.fullmatch(cell))
 
 
 def is_missing(cell: str) -> bool:

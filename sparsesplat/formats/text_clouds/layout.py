@@ -97,7 +97,9 @@ def _numeric_positions(points: list[Row]) -> list[int]:
     positions = [position for position in range(usual_width) if numbers[position] > texts[position]]
     if len(positions) < 2:
         raise TableError(f"its rows differ, from line {points[0].line} on. Give every row the same columns.")
-    return positions
+    # A column of nothing but #N/A keeps its place, or the later ones would be taken for other fields.
+    filled = {position for row in points for position, cell in enumerate(row.cells) if cell}
+    return sorted({*positions, *(position for position in filled if position < positions[-1] and not texts[position])})
 
 
 def _plain_name(cell: str) -> str:
@@ -190,6 +192,8 @@ def _starts_with_ids(points: list[Row], numeric: list[int]) -> bool:
     if len(numeric) < 4 or len(firsts) < 2:
         return False
     if any(is_number(cell) and not cell.isdecimal() for cell in firsts):
+        return False
+    if len({row.cells[1] for row in points}) == 1:  # the first row of a grid
         return False
     ids = [int(cell) for cell in firsts if cell.isdecimal()]
     are_consecutive = ids == list(range(ids[0], ids[0] + len(ids)))
