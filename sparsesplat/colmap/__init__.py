@@ -1,6 +1,6 @@
 """Everything that uses pycolmap. It runs in a child interpreter, because beside torch it can crash.
 
-The other modules of this package are imported only there.
+The other modules of this package, except `failures`, are imported only there.
 """
 
 import os
@@ -13,9 +13,12 @@ from contextlib import AbstractContextManager, suppress
 from pathlib import Path
 from typing import Any
 
+from sparsesplat.colmap import failures
 from sparsesplat.compute import threads
 from sparsesplat.errors import SparsesplatError
 from sparsesplat.progress import advance
+
+EXIT_SECONDS = 10  # for a child that has closed its pipe
 
 
 class Colmap(AbstractContextManager["Colmap"]):
@@ -25,11 +28,14 @@ class Colmap(AbstractContextManager["Colmap"]):
     """
 
     def __init__(self, log_file: Path | None = None, meanwhile: Callable[[], None] | None = None) -> None:
-        self._log_file, self._meanwhile = log_file, [meanwhile] if meanwhile else []
+        self._meanwhile = [meanwhile] if meanwhile else []
+        self._has_imported = False
         self._scratch = tempfile.TemporaryDirectory(prefix="sparsesplat-", ignore_cleanup_errors=True)
         self.scratch = Path(self._scratch.name)
         settings = {"OMP_NUM_THREADS": str(threads.count()), "OPENBLAS_NUM_THREADS": "1"}
-        with Path(log_file or os.devnull).open("ab") as log:
+        self._log_file = log_file or self.scratch / "colmap.log"
+        with self._log_file.open("ab") as log:
+            self._log_start = log.tell()
             self._child = subprocess.Popen(
                 [sys.executable, "-P", "-m", "sparsesplat.colmap.child"],
                 stdin=subprocess.PIPE,
@@ -39,20 +45,50 @@ class Colmap(AbstractContextManager["Colmap"]):
             )
 
     def __call__(self, function: str, *args: Any, **keywords: Any) -> Any:
-        assert self._child.stdin and self._child.stdout
-        try:
+        assert self._child.stdin
+        with suppress(BrokenPipeError):  # the child has died, and its replies say how far it came
             pickle.dump((function, args, keywords), self._child.stdin)
             self._child.stdin.flush()
-            while (message := pickle.load(self._child.stdout))[0] == "progress":  # our own pipe, never a file
-                advance(*message[1])
+        while True:
+            kind, content = self._reply(function)
+            if kind == "result":
+                return content
+            if kind == "error":
+                self._check_disks()
+                raise content
+            self._has_imported = True
+            if kind == "progress":
+                advance(*content)
                 if self._meanwhile:
                     self._meanwhile.pop()()
-        except (EOFError, BrokenPipeError):
-            where = f"; its log is {self._log_file}" if self._log_file else ""
-            raise SparsesplatError(f"COLMAP stopped unexpectedly in {function}{where}.") from None
-        if message[0] == "error":
-            raise SparsesplatError(message[1])
-        return message[1]
+
+    def _reply(self, function: str) -> tuple[str, Any]:
+        assert self._child.stdout
+        try:
+            return pickle.load(self._child.stdout)  # our own pipe, never a file
+        except (EOFError, pickle.UnpicklingError):
+            raise self._death(function) from None
+
+    def _death(self, function: str) -> SparsesplatError:
+        with suppress(subprocess.TimeoutExpired):
+            self._child.wait(EXIT_SECONDS)
+        self._child.kill()
+        status = self._child.wait()
+        self._check_disks()
+        words = failures.last_words(self._log_file, self._log_start)
+        task = f"in {function}" if self._has_imported else "while the pycolmap package was being imported"
+        cause = "; ".join(filter(None, [failures.ending(status), words]))
+        sentences = [
+            f"COLMAP stopped unexpectedly {task} ({cause}).",
+            failures.remedy(status, words, self._has_imported),
+        ]
+        if self._log_file.parent != self.scratch:
+            sentences.append(f"Its log is {self._log_file}.")
+        return SparsesplatError(" ".join(filter(None, sentences)))
+
+    def _check_disks(self) -> None:
+        if full := failures.full_disk(self.scratch, self._log_file.parent):
+            raise SparsesplatError(f"COLMAP cannot go on. {full}") from None
 
     def __exit__(self, *_: object) -> None:
         self._child.kill()

@@ -1,0 +1,52 @@
+"""Saying why the child interpreter failed."""
+
+import re
+import shutil
+import signal
+from pathlib import Path
+
+OLDEST_PYCOLMAP = "4.2.1"
+REINSTALL = (
+    f'Run: pip uninstall pycolmap, and then pip install "pycolmap>={OLDEST_PYCOLMAP},<5". '
+    "If another program needs the present one, give sparsesplat an environment of its own."
+)
+_FULL_BELOW_BYTES = 1_000_000
+_LOG_TAIL_BYTES = 20_000
+# glog's fatal lines, uncaught C++ and Python exceptions, and the libraries that give up by themselves
+_LAST_WORDS = re.compile(r"^F\d{4}|what\(\):|^\w*(Error|Exception)\b|^(OpenBLAS|libgomp|OMP)\b")
+_OUT_OF_MEMORY = re.compile(r"bad_alloc|MemoryError|allocat|Resource temporarily unavailable", re.IGNORECASE)
+_USE_LESS_MEMORY = "Use a larger --downscale, fewer --threads or fewer photos."
+
+
+def last_words(log_file: Path, start: int) -> str:
+    """The last line that tells of a failure, of those written from byte `start` on. Empty if there is none."""
+    with log_file.open("rb") as log:
+        log.seek(max(start, log_file.stat().st_size - _LOG_TAIL_BYTES))
+        lines = log.read().decode(errors="replace").splitlines()
+    return next((line.strip() for line in reversed(lines) if _LAST_WORDS.search(line)), "")
+
+
+def full_disk(*folders: Path) -> str:
+    """A sentence if one of the folders has no room left, which COLMAP reports only as a failed check."""
+    for folder in folders:
+        if folder.is_dir() and shutil.disk_usage(folder).free < _FULL_BELOW_BYTES:
+            return f"The disk that holds {folder} is full. Free some space."
+    return ""
+
+
+def ending(status: int) -> str:
+    """How a process with this exit status ended."""
+    if status >= 0:
+        return f"exit status {status}"
+    return signal.strsignal(-status) or f"signal {-status}"
+
+
+def remedy(status: int, words: str, has_imported: bool) -> str:
+    """A sentence or two for a child that died with this exit status and these last words, or none."""
+    if _OUT_OF_MEMORY.search(words):
+        return f"It ran out of memory. {_USE_LESS_MEMORY}"
+    if hasattr(signal, "SIGKILL") and status == -signal.SIGKILL:
+        return f"The system does that when memory runs out. {_USE_LESS_MEMORY}"
+    if status == -signal.SIGILL:
+        return "This build of pycolmap needs a newer processor. Build pycolmap from source on this machine."
+    return "" if has_imported else REINSTALL
