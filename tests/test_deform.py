@@ -17,6 +17,8 @@ from sparsesplat.formats.splats import read_splat
 from sparsesplat.geometry.camera import Camera
 from sparsesplat.progress import listening
 from sparsesplat.quality.scores import psnr
+from sparsesplat.stages.store import read_views
+from sparsesplat.stages.workspace import Workspace
 
 FRAMES, EYE = 17, Camera(160, 128, 140, 140, 80, 64, np.eye(4))
 RIGHT = EYE.placed(np.eye(3), np.array([4.3, 0, 0]))
@@ -159,3 +161,19 @@ def test_bad_clips(clip, trained, tmp_path):
         api.sfm(tmp_path / "c", workspace=tmp_path / "w")
     with pytest.raises(SparsesplatError, match="does not move"):
         api.export(workspace=trained, time=0.5, output=tmp_path / "a.ply")
+
+
+def test_frames_are_timed_by_their_numbers(tmp_path):
+    """As text, 10.png comes before 2.png. Only the masks keep their zeros, so a wrong order also pairs them wrongly."""
+    clip, frames = write_clip(tmp_path / "c", 12), [str(n) for n in range(12)]
+    for path in [*clip.glob("images*/*"), *clip.glob("depth/*")]:
+        path.rename(path.with_stem(str(int(path.stem))))
+    result = api.run(clip, workspace=tmp_path / "w", holdout=8, steps=0)["densify"]
+    assert result["test"] == ["1", "9"] and result["train"] == [name for name in frames if name not in ("1", "9")]
+    for n, view in enumerate(read_views(Workspace(tmp_path / "w"), frames, with_depth=True)):
+        assert view.camera.time == pytest.approx(n / 11) and np.array_equal(view.alpha == 0, tool(n))
+        assert np.array_equal(view.depth[:90], (tissue(EYE, n / 11)[1].round() * ~tool(n))[:90])
+    with opened(tmp_path / "w") as scene:
+        assert scene.times(None, sequence=True) == pytest.approx(np.linspace(0, 1, 12))
+    (tmp_path / "train.txt").write_text("10\n2\n0\n")
+    assert api.densify(workspace=tmp_path / "w", train_list=tmp_path / "train.txt")["train"] == ["0", "2", "10"]

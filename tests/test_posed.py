@@ -4,6 +4,7 @@ import json
 import math
 import shutil
 import struct
+from dataclasses import replace
 
 import cv2
 import numpy as np
@@ -14,7 +15,10 @@ from test_photos import exif
 
 from sparsesplat import api
 from sparsesplat.errors import SparsesplatError
+from sparsesplat.formats.discover import discover
 from sparsesplat.formats.photos import write_png
+from sparsesplat.settings import SplitOptions
+from sparsesplat.stages.split import choose_split
 from sparsesplat.stages.store import read_entries, read_views
 from sparsesplat.stages.workspace import Workspace
 
@@ -51,7 +55,7 @@ def colmap_text(folder, views, camera="PINHOLE 480 360 480 480 240 180"):
     lines = [
         f"{90 - 7 * n} {' '.join(map(str, pose))} 7 {views[n].name}.png\n\n" for n, pose in enumerate(poses(views))
     ]
-    (folder / "images.txt").write_text("".join(lines))
+    (folder / "images.txt").write_text("".join(lines), "utf-8")
     (folder / "points3D.txt").touch()
 
 
@@ -193,3 +197,117 @@ def test_broken_files_are_named(bare, views):
     (bare / "transforms.json").write_text('{"frames": [')
     with pytest.raises(SparsesplatError, match="not valid JSON"):
         imported(bare)
+
+
+def test_llff_rows_and_the_papers_split_follow_names_as_text(bare, views):
+    names = ["1", "10", "11", "2", "3"]
+    for view, name in zip(views, names, strict=True):
+        (bare / "images" / f"{view.name}.png").rename(bare / "images" / f"{name}.png")
+    llff(bare, views)
+    found = imported(bare)
+    assert_same(found, views)
+    assert choose_split(dict.fromkeys(view.name for view in found), SplitOptions(holdout=3)).test == ["1", "2"]
+
+
+@pytest.mark.parametrize("photos", ["", "images"])
+def test_a_colmap_model_beside_the_photos(bare, views, notes, photos):
+    for path in list(bare.glob("images/*")):
+        path.rename(bare / photos / path.name)
+    colmap_text(bare / "text", views[:4])
+    for path in list(bare.glob("text/*")):
+        path.rename(bare / photos / path.name)
+    assert_same(imported(bare), views[:4])
+    assert "Left out 004.png" in notes.text
+    photo_names = [f"{view.name}.png" for view in views]
+    assert [path.name for path in discover(bare).files()] == ["cameras.txt", "images.txt", *photo_names]
+
+
+def test_accents_match_however_they_are_encoded(dataset, views):
+    typed, stored = "Caf\u00e9", "Cafe\u0301"
+    (dataset / "images" / "000.png").rename(dataset / "images" / f"00 {stored}.png")
+    (dataset / "images").rename(dataset / stored)
+
+    def change(content):
+        for frame in content["frames"]:
+            frame["file_path"] = frame["file_path"].replace("images", typed).replace("000", f"00 {typed}")
+        content["test_filenames"] = [f"{stored}/00 {stored}.png"]
+
+    edit(dataset, change)
+    assert_same(imported(dataset), views)
+    assert read_entries(Workspace(dataset.parent / "w"))[f"00 {stored}"]["role"] == "test"
+    (dataset / "transforms.json").unlink()
+    colmap_text(dataset / "sparse", [replace(views[0], name=f"00 {typed}"), *views[1:]])
+    assert_same(imported(dataset, images=typed), views)
+
+
+def test_instant_ngps_depth_and_masks(dataset):
+    left = np.zeros((180, 240), np.uint8)
+    left[:, :60] = 255
+    maps = {"images/dynamic_mask_000.png": left, "images/001.png.alpha.png": left, "d.png": np.uint16(left) * 4}
+    for name, values in maps.items():
+        write_png(dataset / name, values)
+
+    def change(content):
+        content["integer_depth_scale"] = 0.001
+        content["frames"][0]["depth_path"] = "d.png"
+        content["frames"][1]["depth_path"] = "missing.png"
+
+    edit(dataset, change)
+    first, second, third, *_ = imported(dataset)
+    assert np.array_equal(first.alpha, 255 - left) and np.array_equal(first.depth, maps["d.png"])
+    assert np.array_equal(second.alpha, left) and second.depth is None and third.alpha.all()
+    assert {dataset / name for name in maps} < set(discover(dataset).files())
+    (dataset / "own").mkdir()
+    write_png(dataset / "own" / "000.png", left)
+    assert np.array_equal(imported(dataset, masks=dataset / "own")[0].alpha, left)
+
+
+def polycam(root, views, border=0):
+    """The uncorrected cameras are a metre off, and the uncorrected pictures are negatives."""
+    for name in ("images", "corrected_images", "cameras", "corrected_cameras", "depth", "confidence"):
+        (root / "keyframes" / name).mkdir(parents=True)
+    write_png(root / "thumbnail.png", views[0].pixels)
+    for view in views:
+        camera, stem = view.camera, f"5210{view.name}"
+        framed = np.zeros_like(view.pixels)
+        framed[border:] = view.pixels[border:]
+        pictures = {
+            "images": 255 - view.pixels,
+            "corrected_images": framed,
+            "depth": np.full((3, 4), 1250, np.uint16),
+            "confidence": np.uint8([[0, 127, 255, 255]] * 3),
+        }
+        for name, picture in pictures.items():
+            write_png(root / "keyframes" / name / f"{stem}.png", picture)
+        for name, shift in (("cameras", 1), ("corrected_cameras", 0)):
+            right, down, forward = camera.rotation
+            pose = np.c_[right, -down, -forward, camera.centre + shift]
+            fields = {key: getattr(camera, key) for key in ("fx", "fy", "cx", "cy", "width", "height")}
+            fields |= {f"t_{row}{column}": value for (row, column), value in np.ndenumerate(pose)}
+            (root / "keyframes" / name / f"{stem}.json").write_text(json.dumps(fields | {"blur_score": 100}))
+    return root
+
+
+def test_polycam(tmp_path, views):
+    root = polycam(tmp_path / "capture", views[:3])
+    found = imported(root)
+    assert_same(found, views[:3])
+    assert found[0].depth[90, 30::60].tolist() == [0, 1250, 1250, 1250]
+    read = {path.parent.name for path in discover(root).files()}
+    assert read == {"corrected_images", "corrected_cameras", "depth", "confidence"}
+    assert discover(root / "keyframes").files() == discover(root).files()
+    shutil.rmtree(root / "keyframes" / "corrected_cameras")
+    uncorrected = imported(root)[0]
+    assert uncorrected.camera.centre == pytest.approx(views[0].camera.centre + 1)
+    assert np.array_equal(uncorrected.pixels, 255 - views[0].pixels)
+    (root / "keyframes" / "cameras" / "5210001.json").write_text('{"fx": 1}')
+    with pytest.raises(SparsesplatError, match=r"5210001\.json: 'fy' is missing"):
+        imported(root)
+    shutil.rmtree(root / "keyframes" / "cameras")  # as photo mode exports
+    assert discover(root).files() == sorted(root.glob("keyframes/images/*"))
+
+
+def test_polycams_black_border_is_cropped(tmp_path, views):
+    view = imported(polycam(tmp_path / "capture", views[:3], border=3))[0]
+    assert np.array_equal(view.pixels, views[0].pixels[5:-5, 5:-5]) and view.depth.shape == (170, 230)
+    assert (view.camera.width, view.camera.cx, view.camera.cy, view.camera.fx) == (230, 115, 85, 240)

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 import pycolmap
 
+from sparsesplat.colmap import binary_model, text_model
 from sparsesplat.errors import SparsesplatError
 from sparsesplat.geometry.survey import Lens, Shot, Tracks
 
@@ -75,44 +76,22 @@ def write(folder: Path, shots: list[Shot], tracks: Tracks, colours: np.ndarray) 
     model.write_binary(folder)
 
 
-def _without_points(folder: Path) -> Any:
-    """COLMAP's binary reader never checks for the end of a file, so the lengths are checked first."""
-    suffix = ".bin" if (folder / "images.bin").exists() else ".txt"
-    with tempfile.TemporaryDirectory() as copy:
-        for path in (folder / f"{name}{suffix}" for name in ("cameras", "images", "rigs", "frames")):
-            if path.exists():
-                data = path.read_bytes()
-                if suffix == ".bin" and not _is_whole(path.stem, data):
-                    raise ValueError(f"{path.name} is cut off")
-                Path(copy, path.name).write_bytes(data)
-        Path(copy, f"points3D{suffix}").write_bytes(bytes(8 * (suffix == ".bin")))
-        return pycolmap.Reconstruction(copy)
-
-
-def _is_whole(name: str, data: bytes) -> bool:
-    count, at = int.from_bytes(data[:8], "little"), 8
-    if name != "images" or 73 * count > len(data):
-        return 8 + count * {"cameras": 48, "images": 73, "rigs": 8, "frames": 68}[name] <= len(data)
-    for _ in range(count):  # an id, a pose and a camera; a name that ends in a zero; then the keypoints
-        if not (at := data.find(0, at + 64) + 1):
-            return False
-        at += 8 + 24 * int.from_bytes(data[at : at + 8], "little")
-        if at > len(data):
-            return False
-    return True
-
-
-def read(folder: Path) -> list[tuple[str, Lens, np.ndarray]]:
-    """Each placed image's name, lens and pose."""
+def read(folder: Path, scratch: Path) -> list[tuple[str, Lens, np.ndarray]]:
+    """Each placed image's name, lens and cam_from_world (4, 4). Binary files win over text, as in COLMAP."""
+    copy = Path(tempfile.mkdtemp(dir=scratch))
+    if (folder / "images.bin").is_file() and (folder / "cameras.bin").is_file():
+        names = binary_model.copy_cameras(folder, copy)
+    elif (folder / "images.txt").is_file() and (folder / "cameras.txt").is_file():
+        names = text_model.copy_cameras(folder, copy)
+    else:
+        missing = "cameras.bin" if (folder / "images.bin").is_file() else "cameras.txt"
+        raise SparsesplatError(f"{folder} is not a whole COLMAP model: it has no {missing}. Export it again.")
     try:
-        model = _without_points(folder)
+        model = pycolmap.Reconstruction(copy)
         images = [model.image(number) for number in model.reg_image_ids()]
-        names = {image.image_id: image.name for image in images}
-    except (ValueError, RuntimeError, IndexError, MemoryError) as error:
-        raise SparsesplatError(f"{folder} is not a whole COLMAP model ({error}). Export it again.") from None
-    if not (folder / "images.bin").exists():  # COLMAP's text reader cuts names at their first space
-        lines = [line for line in (folder / "images.txt").read_text("utf-8").splitlines() if not line.startswith("#")]
-        for words in (line.strip().split(maxsplit=9) for line in lines):
-            if len(words) == 10 and words[0].isdigit() and names.get(int(words[0])) == words[9].split()[0]:
-                names[int(words[0])] = words[9]
-    return [(names[image.image_id], to_lens(image.camera), pose_of(image)) for image in images]
+        return [(names[image.image_id], to_lens(image.camera), pose_of(image)) for image in images]
+    except (ValueError, RuntimeError, LookupError) as error:
+        raise SparsesplatError(
+            f"{folder} is not a whole COLMAP model: its files do not agree with each other ({str(error).strip()}). "
+            "Export it again, or if its images or cameras were edited, delete its rigs and frames files."
+        ) from None

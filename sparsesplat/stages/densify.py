@@ -1,7 +1,6 @@
 """Starting points, from the training views only."""
 
 from dataclasses import replace
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -9,7 +8,6 @@ import numpy as np
 from sparsesplat.colmap import Colmap
 from sparsesplat.deform import sheet
 from sparsesplat.errors import SparsesplatError
-from sparsesplat.formats.clouds import cleaned, read_cloud
 from sparsesplat.formats.depths import with_fitted_depth
 from sparsesplat.geometry.camera import Frame, View
 from sparsesplat.geometry.cloud import MEASURED, Cloud, track_colours
@@ -19,6 +17,7 @@ from sparsesplat.progress import listed, log
 from sparsesplat.settings import DensifySettings
 from sparsesplat.sfm.triangulate import sparse_points
 from sparsesplat.stages.job import Job
+from sparsesplat.stages.own_points import read_points
 from sparsesplat.stages.split import Split, choose_split
 from sparsesplat.stages.store import Start, read_entries, read_tracks, read_views, write_start
 from sparsesplat.stages.workspace import POINTS
@@ -70,7 +69,7 @@ def _still(
     views: list[View], split: Split, loose: Tracks, coarse: Tracks, method: str, settings: DensifySettings
 ) -> Start:
     preset, rng = PRESETS[settings.preset], np.random.default_rng(settings.seed)
-    given = _read_points(settings.points, views) if settings.points else None
+    given = read_points(settings.points, views, loose.points, None) if settings.points else None
     if not given and len(loose.points) < FEWEST_POINTS:
         raise SparsesplatError(
             f"The training photos ({listed(split.train)}) share only {len(loose.points)} features. Train on more "
@@ -104,29 +103,8 @@ def _still(
     return Start(cloud, frame, split, gains, fits)
 
 
-def _read_points(path: Path, views: list[View]) -> tuple[np.ndarray, np.ndarray]:
-    """The user's points that a training photo shows, and their colours."""
-    given = cleaned(read_cloud(path))
-    seen, colours = np.zeros(len(given.points), bool), np.zeros(given.points.shape, np.uint8)
-    for view in views:
-        pixels, depths = view.camera.project(given.points)
-        inside = view.camera.contains(pixels, depths)
-        x, y = pixels[inside].astype(int).T
-        seen[inside], colours[inside] = True, view.pixels[y, x, :3]
-    if seen.sum() < max(FEWEST_POINTS, 0.1 * len(seen)):
-        raise SparsesplatError(
-            f"Only {seen.sum()} of the {len(seen)} points in {path} fall inside a training photo. Give a cloud of at "
-            f"least {FEWEST_POINTS} points in the cameras' frame."
-        )
-    if not seen.all():
-        log.info("Left out %d points of %s that no training photo shows.", np.sum(~seen), path)
-    if given.colours is None:
-        log.info("%s has no colours, so they are taken from the photos.", path)
-    return given.points[seen], (colours if given.colours is None else given.colours)[seen]
-
-
 def _thinned(points: np.ndarray, colours: np.ndarray, budget: int, rng: np.random.Generator) -> Cloud:
     if len(points) > budget:
-        log.info("Using %d of the %d points; --preset best allows more.", budget, len(points))
+        log.info("Using %d of the %d points, chosen at random.", budget, len(points))
     chosen = np.sort(rng.permutation(len(points))[:budget])
     return Cloud.of(points[chosen], colours[chosen])

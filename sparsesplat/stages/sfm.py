@@ -1,14 +1,19 @@
 """Photos, a video or a posed dataset, to undistorted views with cameras."""
 
 from dataclasses import asdict, replace
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from sparsesplat.colmap import Colmap
 from sparsesplat.errors import SparsesplatError
-from sparsesplat.formats.discover import RAW_SUFFIXES, Source, discover, list_photos
-from sparsesplat.formats.posed import read_dataset
+from sparsesplat.formats.discover import Source, discover
+from sparsesplat.formats.listing import RAW_SUFFIXES, list_photos, sort_out
+from sparsesplat.formats.names import natural_key
+from sparsesplat.formats.posed import polycam, read_dataset
+from sparsesplat.formats.posed.original_frame import read_original_frame
+from sparsesplat.formats.posed.unread import unread_pose_files
 from sparsesplat.geometry.camera import View
 from sparsesplat.geometry.cloud import track_colours
 from sparsesplat.geometry.survey import Shot, Tracks
@@ -27,6 +32,7 @@ def build(job: Job, settings: SfmSettings) -> dict[str, Any]:
     source, tracks = discover(settings.source, settings.images), Tracks()
     with Colmap(job.workspace.log_file("sfm"), job.import_later) as colmap:
         given = _given(source, settings, colmap)
+        original_frame = read_original_frame(source)
         # Scores against a dataset are taken on its stored values, and with one profile its cameras agree already.
         as_stored = bool(source.poses) and share_a_profile(given)
         if as_stored:
@@ -38,11 +44,18 @@ def build(job: Job, settings: SfmSettings) -> dict[str, Any]:
             views = clip_views(source, shots, pictures, settings.baseline or BASELINE, settings.seed)
         else:
             shots, views, tracks = _still_views(colmap, shots, pictures, bool(source.poses), settings.seed)
+        if source.kind == "polycam":
+            views = polycam.without_artefacts(source, shots, views)
         colmap(
             "models.write", job.draft / SPARSE, [shot_of(view) for view in views], tracks, track_colours(tracks, views)
         )
     notes = [
-        {"role": shot.role, "lens": asdict(replace(shot.lens, group=devices[shot.name])), "exposure": shot.exposure}
+        {
+            "role": shot.role,
+            "lens": asdict(replace(shot.lens, group=devices[shot.name])),
+            "exposure": shot.exposure,
+            "file": _path_in(source, shot.path),
+        }
         for shot in shots
     ]
     write_views(job.draft, views, notes, tracks)
@@ -53,7 +66,14 @@ def build(job: Job, settings: SfmSettings) -> dict[str, Any]:
         "poses": "given" if source.poses else "estimated",
         "colours": "as stored" if as_stored else "sRGB",
         "points": len(tracks.points),
+        "original_frame": original_frame,
     }
+
+
+def _path_in(source: Source, path: Path) -> str:
+    """From the input's folder, so that it says nothing of where that lies."""
+    is_inside = source.kind != "video" and path.is_relative_to(source.root)
+    return path.relative_to(source.root).as_posix() if is_inside else path.name
 
 
 def _given(source: Source, settings: SfmSettings, colmap: Colmap) -> list[Shot]:
@@ -64,10 +84,12 @@ def _given(source: Source, settings: SfmSettings, colmap: Colmap) -> list[Shot]:
     else:
         shots = read_dataset(source, colmap) if source.poses else _photos(source)
     _check_count(len(shots), f"{source.photo_folder} has {len(shots)}")
+    if is_clip(source, shots):  # its frames are in the order of their numbers, as `list_photos` gives their masks
+        shots = sorted(shots, key=lambda shot: natural_key(shot.path))
     paths = [shot.path for shot in shots]
     if settings.masks:
         masks = companions(paths, list_photos(settings.masks, deep=True), "masks")
-        shots = [replace(shot, mask=mask) for shot, mask in zip(shots, masks, strict=True)]
+        shots = [replace(shot, mask=mask, mask_hides_white=False) for shot, mask in zip(shots, masks, strict=True)]
     elif any(shot.mask for shot in shots) and (bare := [shot.name for shot in shots if not shot.mask]):
         log.warning("There are no masks for %s.", listed(bare))
     if settings.depths:
@@ -98,7 +120,7 @@ def _still_views(
 
 
 def _photos(source: Source) -> list[Shot]:
-    paths = list_photos(source.photo_folder)
+    paths, derived = sort_out(source.photo_folder)
     raw = [path.name for path in sorted(source.photo_folder.iterdir()) if path.suffix.lower() in RAW_SUFFIXES]
     if raw and len(paths) < 2:
         raise SparsesplatError(
@@ -106,6 +128,19 @@ def _photos(source: Source) -> list[Shot]:
         )
     if raw:
         log.info("Ignored the camera RAW files %s; only developed photos are used.", listed(raw, 3))
+    if derived:
+        log.warning(
+            "Left out %s, which by their names are masks, maps or thumbnails, and not photos. "
+            "Masks and depth maps are given with --masks and --depths.",
+            listed([_path_in(source, path) for path in derived], 4),
+        )
+    if pose_files := unread_pose_files(source.root):
+        log.warning(
+            "The poses in %s are not used, so the cameras are found afresh, in another frame and scale. To use them, "
+            "put them in %s as a COLMAP model or a transforms.json.",
+            listed([_path_in(source, path) for path in pose_files], 4),
+            source.root,
+        )
     return sorted(unposed(paths), key=lambda shot: shot.name)
 
 

@@ -1,0 +1,87 @@
+"""Lists of photos, as people type them and as spreadsheets save them."""
+
+import re
+from collections.abc import Mapping
+from pathlib import Path, PureWindowsPath
+
+from sparsesplat.errors import SparsesplatError
+from sparsesplat.formats.names import comparable
+from sparsesplat.progress import listed, log
+
+_CELL = re.compile(r'\s*"[^"]*"|[^,;\t]+')
+_HEADING = re.compile(r"((image|photo|picture|file|frame|view)[-_ ]?)?(name|path)?s?", re.IGNORECASE)
+
+
+def read_photo_list(path: Path, photos: Mapping[str, str | None]) -> list[str]:
+    """The listed photos' names, in the order of `photos`, which gives each one's path in the input if it is known.
+
+    A photo may be written with or without its folder and suffix.
+    """
+    try:
+        lines = [_unquoted(line) for line in path.read_text("utf-8-sig").splitlines()]
+    except UnicodeError:
+        raise SparsesplatError(
+            f"{path} is not UTF-8 text. Save it as UTF-8, with one photo's name on each line."
+        ) from None
+    entries = [entry for line in lines if not line.startswith("#") for entry in _entries(line, photos)]
+    if entries and _HEADING.fullmatch(entries[0]) and not _matches(entries[0], photos):
+        del entries[0]
+    if not entries:
+        log.warning("%s names no photos.", path)
+    matches = {entry: _matches(entry, photos) for entry in entries}
+    if unknown := [entry for entry, names in matches.items() if not names]:
+        raise SparsesplatError(
+            f"{path} names photos that the workspace does not have: {listed(unknown)}. "
+            f"It has {listed(list(photos), 4)}. Give one photo's name on each line."
+        )
+    for entry, names in matches.items():
+        if len(names) > 1:
+            raise SparsesplatError(f"In {path}, {entry} could be any of {listed(names)}. Write one of those names.")
+    wanted = {name for names in matches.values() for name in names}
+    return [name for name in photos if name in wanted]
+
+
+def _unquoted(text: str) -> str:
+    text = text.strip()
+    is_quoted = text.count('"') == 2 and text.startswith('"') and text.endswith('"')
+    return text.strip('"').strip() if is_quoted else text
+
+
+def _entries(line: str, photos: Mapping[str, str | None]) -> list[str]:
+    """The line's cells, or the whole line if it is a name with a comma in it."""
+    cells = [cell for cell in map(_unquoted, _CELL.findall(line)) if cell]
+    whole = line.strip(",;\t")
+    if len(cells) < 2 or not _matches(whole, photos):
+        return cells
+    only_the_last_cell_matched = PureWindowsPath(whole).name == PureWindowsPath(cells[-1]).name
+    return cells if only_the_last_cell_matched and _matches(cells[0], photos) else [whole]
+
+
+def _matches(entry: str, photos: Mapping[str, str | None]) -> list[str]:
+    """The photos that fit an entry best."""
+    if entry in photos:
+        return [entry]
+    written = PureWindowsPath(comparable(entry))
+    stem = written.stem
+    overlaps = {
+        name: _shared_parts(written, file) for name, file in photos.items() if file and stem in comparable(file)
+    }
+    if most := max(overlaps.values(), default=0):
+        return [name for name, overlap in overlaps.items() if overlap == most]
+    for wanted in (written.name, written.stem):
+        if names := [name for name in photos if comparable(name) == wanted]:
+            return names
+    return []
+
+
+def _shared_parts(written: PureWindowsPath, file: str) -> int:
+    """How many of two paths' last parts agree. The written one may lack its suffix."""
+    stored = PureWindowsPath(comparable(file))
+    if written.name not in (stored.name, stored.stem):
+        return 0
+    count = 1
+    for ours, theirs in zip(reversed(written.parent.parts), reversed(stored.parent.parts), strict=False):
+        if ours != theirs:
+            break
+        count += 1
+    return count

@@ -1,0 +1,63 @@
+"""Where Polycam's raw export keeps its files, as described at https://github.com/PolyCam/polyform.
+
+A keyframe's files share a stem. The corrected pictures are undistorted, and go with the optimised cameras. Very long
+captures have only the original pictures and ARKit's cameras.
+"""
+
+from pathlib import Path
+from typing import NamedTuple
+
+from sparsesplat.formats.listing import pictures_in
+
+CORRECTED_IMAGES = "corrected_images"
+_CAMERA_FOLDERS = {CORRECTED_IMAGES: "corrected_cameras", "images": "cameras"}  # the better pair first
+
+
+class Keyframe(NamedTuple):
+    """Only the photo is sure to exist."""
+
+    photo: Path
+    camera: Path
+    depth: Path
+    confidence: Path
+
+
+def keyframe_photo_folder(root: Path) -> Path | None:
+    """The best folder of pictures, if `root` is an export or its `keyframes` folder. Photo mode has no cameras."""
+    folders = [parent / name for parent in (root / "keyframes", root) for name in _CAMERA_FOLDERS]
+    if posed := next(filter(camera_folder, folders), None):
+        return posed
+    unposed = root / "keyframes" / "images"
+    return unposed if pictures_in(unposed) else None
+
+
+def camera_folder(photo_folder: Path) -> Path | None:
+    """The cameras that go with these pictures, if they are Polycam's."""
+    if photo_folder.name not in _CAMERA_FOLDERS:
+        return None
+    folder = photo_folder.with_name(_CAMERA_FOLDERS[photo_folder.name])
+    if not folder.is_dir():
+        return None
+    camera = next(filter(Path.is_file, (keyframe.camera for keyframe in list_keyframes(photo_folder))), None)
+    is_in_export = photo_folder.resolve().parent.name == "keyframes"
+    # Other programs also keep a JSON file for each picture in `cameras`.
+    return folder if camera and (is_in_export or b'"t_00"' in camera.read_bytes()) else None
+
+
+def list_keyframes(photo_folder: Path) -> list[Keyframe]:
+    return [keyframe_of(photo) for photo in pictures_in(photo_folder)]
+
+
+def keyframe_of(photo: Path) -> Keyframe:
+    keyframes = photo.parent.parent
+    return Keyframe(
+        photo=photo,
+        camera=keyframes / _CAMERA_FOLDERS[photo.parent.name] / f"{photo.stem}.json",
+        depth=keyframes / "depth" / f"{photo.stem}.png",
+        confidence=keyframes / "confidence" / f"{photo.stem}.png",
+    )
+
+
+def alignment_file(photo_folder: Path) -> Path:
+    """It says how the app turned its mesh away from the cameras' frame."""
+    return photo_folder.parent / ".." / "mesh_info.json"

@@ -1,0 +1,26 @@
+"""The frame that a dataset's point clouds may still be in, although its cameras have left it."""
+
+from pathlib import PureWindowsPath
+from typing import TypedDict
+
+from sparsesplat.formats.discover import Source, read_frames
+from sparsesplat.formats.posed.polycam import read_mesh_transform
+from sparsesplat.formats.posed.transforms import read_applied_transform
+
+
+class OriginalFrame(TypedDict):
+    """Plain values, since `sfm` records them."""
+
+    name: str  # of the transform, in the dataset
+    world_from_original: list[list[float]]  # (3, 4)
+    moved_cloud: str | None  # the file name of a cloud that the dataset has already moved
+
+
+def read_original_frame(source: Source) -> OriginalFrame | None:
+    if source.kind == "polycam" and (transform := read_mesh_transform(source)) is not None:
+        return OriginalFrame(name="alignmentTransform", world_from_original=transform.tolist(), moved_cloud=None)
+    if source.kind == "transforms" and (transform := read_applied_transform(source.poses[0])) is not None:
+        content, _ = read_frames(source.poses[0])
+        cloud = PureWindowsPath(str(content["ply_file_path"])).name if content.get("ply_file_path") else None
+        return OriginalFrame(name="applied_transform", world_from_original=transform.tolist(), moved_cloud=cloud)
+    return None

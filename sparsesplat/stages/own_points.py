@@ -1,0 +1,151 @@
+"""The user's own cloud, brought into the cameras' frame and cut down to what the training photos show."""
+
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import numpy as np
+
+from sparsesplat.errors import SparsesplatError
+from sparsesplat.formats.clouds import PointFile, cleaned, read_cloud
+from sparsesplat.formats.discover import discover
+from sparsesplat.formats.names import comparable
+from sparsesplat.formats.posed.original_frame import OriginalFrame, read_original_frame
+from sparsesplat.geometry.camera import View
+from sparsesplat.geometry.nearby import neighbours
+from sparsesplat.progress import log
+from sparsesplat.stages.workspace import Workspace
+
+FEWEST_POINTS = 8
+LEAST_SHOWN_SHARE = 0.1
+NEAR = 0.02  # of a feature's distance from the nearest camera
+FEATURES_MARGIN = 2.0  # times as many features must lie on the cloud in one frame as in the other
+COLOUR_MARGIN = 0.3  # by which the correlation with the photos' colours must be higher
+FEWEST_COLOURS = 100
+MOST_POINTS_TRIED = 200_000
+
+
+@dataclass(frozen=True)
+class Fit:
+    """How well a cloud, taken to be in some frame, agrees with the training photos."""
+
+    is_shown: bool  # enough of its points fall inside a photo
+    features_on_it: int
+    colour_correlation: float  # 0 if it cannot be told
+
+    def clearly_beats(self, other: "Fit") -> bool:
+        by_features = self.features_on_it >= max(FEWEST_POINTS, FEATURES_MARGIN * other.features_on_it)
+        by_colour = self.colour_correlation >= max(other.colour_correlation, 0) + COLOUR_MARGIN
+        return by_features or by_colour
+
+
+def recorded_original_frame(workspace: Workspace) -> OriginalFrame | None:
+    record = workspace.record("sfm")
+    assert record
+    if "original_frame" in record.result:
+        return record.result["original_frame"]
+    source = Path(record.settings["source"])  # an older record does not say
+    return read_original_frame(discover(source, record.settings.get("images"))) if source.exists() else None
+
+
+def read_points(
+    path: Path, views: list[View], features: np.ndarray, original: OriginalFrame | None
+) -> tuple[np.ndarray, np.ndarray]:
+    """The points (N, 3) that a training photo shows, in the cameras' frame, and their colours (N, 3) uint8.
+
+    `features` (F, 3) were triangulated from the training photos. They help to tell whether the cloud is still in the
+    dataset's `original` frame.
+    """
+    cloud = cleaned(read_cloud(path))
+    if original and _needs_moving(path, cloud, views, features, original):
+        log.info("%s is in the dataset's original frame, so its %s is used to move it.", path, original["name"])
+        cloud = _moved(cloud, original)
+    shown, photo_colours = _in_photos(cloud.points, views)
+    if not _is_enough(shown):
+        raise SparsesplatError(
+            f"Only {shown.sum()} of the {len(shown)} points in {path} fall inside a training photo. Give a cloud of at "
+            f"least {FEWEST_POINTS} points in the cameras' frame."
+        )
+    if len(features) >= FEWEST_POINTS and not _features_on(cloud.points, features, views):
+        log.warning("None of the photos' features lies on %s. Check that it is in the cameras' frame.", path)
+    if not shown.all():
+        log.info("Left out %d points of %s that no training photo shows.", np.sum(~shown), path)
+    if cloud.colours is None:
+        log.info("%s has no colours, so they are taken from the photos.", path)
+    colours = photo_colours if cloud.colours is None else cloud.colours
+    return cloud.points[shown], colours[shown]
+
+
+def _needs_moving(
+    path: Path, cloud: PointFile, views: list[View], features: np.ndarray, original: OriginalFrame
+) -> bool:
+    step = 1 + len(cloud.points) // MOST_POINTS_TRIED
+    sample = PointFile(cloud.points[::step], None if cloud.colours is None else cloud.colours[::step])
+    moved = _moved(sample, original)
+    fit_as_given = _fit(sample, features, views)
+    fit_moved = _fit(moved, features, views)
+    if fit_moved.clearly_beats(fit_as_given) != fit_as_given.clearly_beats(fit_moved):
+        return fit_moved.clearly_beats(fit_as_given)
+    if comparable(path.name) == comparable(original["moved_cloud"] or ""):
+        return False
+    if not (fit_as_given.is_shown and fit_moved.is_shown):
+        return fit_moved.is_shown
+    shifts = np.linalg.norm(moved.points - sample.points, axis=1)
+    if np.median(shifts / _camera_distances(sample.points, views)) < NEAR:  # it makes no difference
+        return False
+    raise SparsesplatError(
+        f"Cannot tell whether {path} is in the cameras' frame, or still needs the dataset's {original['name']}: it "
+        "fits the training photos no better one way than the other. Give a cloud with true colours and more points "
+        "on the surfaces, or train on more photos."
+    )
+
+
+def _moved(cloud: PointFile, original: OriginalFrame) -> PointFile:
+    transform = np.array(original["world_from_original"])
+    return replace(cloud, points=cloud.points @ transform[:, :3].T + transform[:, 3])
+
+
+def _fit(cloud: PointFile, features: np.ndarray, views: list[View]) -> Fit:
+    shown, photo_colours = _in_photos(cloud.points, views)
+    correlation = 0.0 if cloud.colours is None else _correlation(cloud.colours[shown], photo_colours[shown])
+    return Fit(_is_enough(shown), _features_on(cloud.points, features, views), correlation)
+
+
+def _in_photos(points: np.ndarray, views: list[View]) -> tuple[np.ndarray, np.ndarray]:
+    """Which points fall inside a photo (N,), and their colours (N, 3) in the last such photo."""
+    shown = np.zeros(len(points), bool)
+    colours = np.zeros(points.shape, np.uint8)
+    for view in views:
+        pixels, depths = view.camera.project(points)
+        inside = view.camera.contains(pixels, depths)
+        x, y = pixels[inside].astype(int).T
+        shown[inside] = True
+        colours[inside] = view.pixels[y, x, :3]
+    return shown, colours
+
+
+def _is_enough(shown: np.ndarray) -> bool:
+    return bool(shown.sum() >= max(FEWEST_POINTS, LEAST_SHOWN_SHARE * len(shown)))
+
+
+def _features_on(points: np.ndarray, features: np.ndarray, views: list[View]) -> int:
+    """How many of the features have one of the points near them."""
+    if not len(points) or not len(features):
+        return 0
+    distances, _ = neighbours(points[:: 1 + len(points) // MOST_POINTS_TRIED], 1, of=features)
+    return int(np.sum(distances[:, 0] < NEAR * _camera_distances(features, views)))
+
+
+def _camera_distances(points: np.ndarray, views: list[View]) -> np.ndarray:
+    """(N,): from each point to the nearest camera."""
+    distances, _ = neighbours(np.array([view.camera.centre for view in views]), 1, of=points)
+    return distances[:, 0]
+
+
+def _correlation(ours: np.ndarray, theirs: np.ndarray) -> float:
+    """Of two sets of colours (N, 3), each less its own mean colour."""
+    if len(ours) < FEWEST_COLOURS:
+        return 0.0
+    ours = ours - ours.mean(axis=0)
+    theirs = theirs - theirs.mean(axis=0)
+    norms = np.linalg.norm(ours) * np.linalg.norm(theirs)
+    return float(np.sum(ours * theirs) / norms) if norms else 0.0
