@@ -39,6 +39,15 @@ def test_the_frame_is_told_from_the_photos(views, tmp_path, evidence, is_moved):
     assert np.allclose(read_points(path, views, features, ORIGINAL)[0], points)
 
 
+def test_a_cloud_off_the_surfaces_is_doubted(views, tmp_path, notes):
+    points, _ = surface(views[2], 7)
+    features, _ = surface(views[0], 19)
+    for cloud, is_doubted in ((points, False), ((points + views[2].camera.centre) / 2, True)):
+        write_cloud(tmp_path / "cloud.ply", PointFile(cloud))
+        read_points(tmp_path / "cloud.ply", views, features, None)
+        assert ("Hardly any" in notes.text) == is_doubted
+
+
 def test_a_cloud_that_fits_both_frames_stops_unless_the_dataset_names_it(views, tmp_path):
     points = np.random.default_rng(0).uniform(-2, 2, (20_000, 3))
     features, _ = surface(views[0], 19)

@@ -18,6 +18,7 @@ from sparsesplat.stages.workspace import Workspace
 FEWEST_POINTS = 8
 LEAST_SHOWN_SHARE = 0.1
 NEAR = 0.02  # of a feature's distance from the nearest camera
+CHANCE_SHARE = 0.03  # of the features may lie near a cloud that is in the wrong frame
 FEATURES_MARGIN = 2.0  # times as many features must lie on the cloud in one frame as in the other
 COLOUR_MARGIN = 0.3  # by which the correlation with the photos' colours must be higher
 FEWEST_COLOURS = 100
@@ -65,8 +66,8 @@ def read_points(
             f"Only {shown.sum()} of the {len(shown)} points in {path} fall inside a training photo. Give a cloud of at "
             f"least {FEWEST_POINTS} points in the cameras' frame."
         )
-    if len(features) >= FEWEST_POINTS and not _features_on(cloud.points, features, views):
-        log.warning("None of the photos' features lies on %s. Check that it is in the cameras' frame.", path)
+    if _features_on(cloud.points, features, views) < CHANCE_SHARE * len(features):
+        log.warning("Hardly any of the photos' features lie on %s. Check that it is in the cameras' frame.", path)
     if not shown.all():
         log.info("Left out %d points of %s that no training photo shows.", np.sum(~shown), path)
     if cloud.colours is None:
