@@ -44,6 +44,9 @@ def _scores(result: Result) -> str:
 
 def _status(result: Result) -> str:
     stages = _table([[stage, entry["state"], entry["options"]] for stage, entry in result["stages"].items()])
+    parts = [stages]
+    if stale := [(stage, entry["reason"]) for stage, entry in result["stages"].items() if entry["reason"]]:
+        parts.append("{} is stale: {}.".format(*stale[0]))  # which is why the later ones are
     models = [
         [
             "*" * model["current"],
@@ -54,4 +57,8 @@ def _status(result: Result) -> str:
         ]
         for model in result["models"]
     ]
-    return f"{stages}\n\nModels (* is current):\n{_table(models)}" if models else stages
+    if models:
+        parts.append(f"Models (* is current):\n{_table(models)}")
+    if earlier := [[capture["workspace"], f"from {capture['source']}"] for capture in result["earlier"]]:
+        parts.append(f"Earlier captures, each a workspace for -w:\n{_table(earlier)}")
+    return "\n\n".join(parts)

@@ -4,7 +4,6 @@ Every function returns what its command prints with `--json`, and raises `Sparse
 Notes go to the "sparsesplat" logger. Heavy packages are imported only when there is work to do.
 """
 
-from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -34,6 +33,7 @@ from sparsesplat.settings import (
     check_suffix,
 )
 from sparsesplat.stages import chain, reading, staleness
+from sparsesplat.stages.guard import Guard
 from sparsesplat.stages.workspace import REPORT, Workspace
 
 Result = dict[str, Any]
@@ -60,9 +60,8 @@ def _sfm_settings(
     )
 
 
-def _recorded_densify(workspace: Workspace, split: SplitOptions) -> DensifySettings:
-    """As densify last ran, with whatever `split` changes."""
-    return (staleness.recorded(workspace, "densify") or DensifySettings()).with_split(split)
+def _guard(workspace: Where, *named: Where | None) -> Guard:
+    return Guard(Workspace(workspace), [Path(path) for path in named if path is not None])
 
 
 def sfm(
@@ -100,10 +99,9 @@ def densify(
     force: bool = False,
 ) -> Result:
     """Make the starting points from the training photos."""
-    space, split = Workspace(workspace), SplitOptions(views, holdout, _path(train_list), _path(test_list))
-    last = _recorded_densify(space, split)
-    settings = replace(last, method=method, points=_path(points), preset="default", seed=seed)
-    return chain.build(space, {"densify": settings}, Compute(device, threads, force))["densify"]
+    split = SplitOptions(views, holdout, _path(train_list), _path(test_list))
+    settings = DensifySettings(method=method, points=_path(points), seed=seed)
+    return chain.build(Workspace(workspace), {"densify": settings}, Compute(device, threads, force), split)["densify"]
 
 
 def upsample(
@@ -124,6 +122,7 @@ def upsample(
         return chain.build(Workspace(workspace), {"upsample": settings}, compute)["upsample"]
     if cloud is None or output is None:
         raise UsageError("Give both a cloud and -o, or neither, to upsample the workspace's points.")
+    _guard(workspace, cloud).check([Path(output)])
     from sparsesplat.compute.threads import limit
     from sparsesplat.upsampling import upsample_file
 
@@ -148,10 +147,15 @@ def train(
     force: bool = False,
 ) -> Result:
     """Optimise the scene, after any earlier stage that is missing or stale."""
-    space, split = Workspace(workspace), SplitOptions(views, holdout, _path(train_list), _path(test_list))
+    space = Workspace(workspace)
+    split = SplitOptions(views, holdout, _path(train_list), _path(test_list))
     settings = TrainSettings(model=model, preset=preset, steps=steps, background=background, seed=seed)
-    start = replace(_recorded_densify(space, split), preset=preset)
-    return chain.build(space, {"train": settings}, Compute(device, threads, force), {"densify": start})["train"]
+    report = space.root / REPORT
+    had_report = report.exists()
+    result = chain.build(space, {"train": settings}, Compute(device, threads, force), split)["train"]
+    if had_report and not report.exists():  # it went with the model that it showed
+        reading.reported(space, Compute(device, threads))
+    return result
 
 
 def run(
@@ -180,14 +184,14 @@ def run(
     force: bool = False,
 ) -> Result:
     """From photos to a splat: sfm, densify and train, then eval if photos are held out."""
-    space, split = Workspace(workspace), SplitOptions(views, holdout, _path(train_list), _path(test_list))
-    last = _recorded_densify(space, split)
+    space = Workspace(workspace)
+    split = SplitOptions(views, holdout, _path(train_list), _path(test_list))
     asked = {
         "sfm": _sfm_settings(source, images, masks, depths, downscale, frames, baseline, seed),
-        "densify": replace(last, method=method, points=_path(points), preset=preset, seed=seed),
+        "densify": DensifySettings(method=method, points=_path(points), seed=seed),
         "train": TrainSettings(model=model, preset=preset, steps=steps, background=background, seed=seed),
     }
-    results = chain.build(space, asked, Compute(device, threads, force))
+    results = chain.build(space, asked, Compute(device, threads, force), split)
     if results["densify"]["test"]:
         results["eval"] = evaluate(workspace=workspace, device=device, threads=threads, seed=seed, force=force)
     else:
@@ -219,7 +223,7 @@ def render(
     with reading.opened(_path(splat) or Workspace(workspace), Compute(device, threads), spz_axes) as scene:
         from sparsesplat.stages.render import render
 
-        return render(scene, Path(output), settings)
+        return render(scene, Path(output), settings, _guard(workspace, splat, cameras))
 
 
 def evaluate(
@@ -261,7 +265,7 @@ def mesh(
     with reading.opened(Workspace(workspace), Compute(device, threads)) as scene:
         from sparsesplat.stages.mesh import mesh
 
-        return mesh(scene, Path(output), settings)
+        return mesh(scene, Path(output), settings, _guard(workspace))
 
 
 def export(
@@ -288,7 +292,7 @@ def export(
     with reading.opened(_path(splat) or Workspace(workspace), Compute(device, threads), spz_axes) as scene:
         from sparsesplat.stages.export import export
 
-        return export(scene, Path(output), settings)
+        return export(scene, Path(output), settings, _guard(workspace, splat))
 
 
 def view(

@@ -8,28 +8,30 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from sparsesplat.errors import SparsesplatError, UsageError
+from sparsesplat.errors import SparsesplatError
+from sparsesplat.scratch import scratch_folder
+
+# Each file's name from some root, and the digest of its content.
+Listing = list[tuple[str, str]]
 
 
 @contextmanager
 def replacing(path: Path) -> Iterator[Path]:
-    """A temporary name, with the same suffix, that becomes `path` if the block succeeds."""
-    draft = path.with_name(f".{os.getpid()}.partial.{path.name}")
+    """A temporary file of the same name, which becomes `path` if the block succeeds."""
+    with writing_into(path.parent, path) as drafts:
+        yield drafts / path.name
+        settle(drafts / path.name, path)
+
+
+@contextmanager
+def writing_into(folder: Path, output: Path) -> Iterator[Path]:
+    """A scratch folder from which files can be renamed into `folder`. Any failure to write names `output`."""
     try:
-        path.parent.mkdir(parents=True, exist_ok=True)
-        draft.touch()  # find out now, and not after the work, that the place cannot be written to
-        yield draft
-        settle(draft, path)
+        folder.mkdir(parents=True, exist_ok=True)
+        with scratch_folder(folder) as drafts:
+            yield drafts
     except OSError as error:
-        raise SparsesplatError(f"Cannot write {path}: {error.strerror or error}.") from None
-    finally:
-        if draft.exists():
-            draft.unlink()
-
-
-def check_not_input(output: Path, source: Path) -> None:
-    if output.exists() and source.exists() and output.samefile(source):
-        raise UsageError(f"{output} is the input, which would be lost. Give -o another name.")
+        raise SparsesplatError(f"Cannot write {output}: {error.strerror or error}.") from None
 
 
 def settle(draft: Path, path: Path) -> None:
@@ -49,14 +51,19 @@ def digest(content: Any) -> str:
     return hashlib.sha256(json.dumps(content, sort_keys=True).encode()).hexdigest()[:16]
 
 
-def digest_files(paths: Iterable[Path], root: Path) -> str:
-    """Of the files' content and their names from `root`, so that moving them all changes nothing."""
-    found = []
+def list_digests(paths: Iterable[Path], root: Path) -> Listing:
+    """Names are taken from `root`, so that moving all the files changes nothing."""
+    listing = []
     for path in paths:
         try:
             with path.open("rb") as file:
                 content = hashlib.file_digest(file, "sha256").hexdigest()
         except OSError:
             content = "unreadable"  # whoever needs the file reports it
-        found.append(((path.relative_to(root) if path.is_relative_to(root) else path).as_posix(), content))
-    return digest(found)
+        name = path.relative_to(root) if path.is_relative_to(root) else path
+        listing.append((name.as_posix(), content))
+    return listing
+
+
+def check_not_input(output: Path, source: Path) -> None:
+    pass

@@ -135,6 +135,11 @@ class DensifySettings(Seeded):
         plain = preset.start() == Preset().start()
         return vars(self) | {"method": method, "preset": None if plain else self.preset}
 
+    def using_depth(self) -> Self:
+        """For photos that come with depth maps, which then take the place of the preset's plain stereo."""
+        is_left_to_stereo = not self.method and not self.points and PRESETS[self.preset].method == "stereo"
+        return replace(self, method="depth") if is_left_to_stereo else self
+
     def with_split(self, split: SplitOptions) -> Self:
         changes: dict[str, Any] = {}
         if split.views is not None or split.train_list:

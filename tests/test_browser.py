@@ -89,13 +89,36 @@ def test_the_viewer_is_on_loopback_on_a_free_port_and_shows_names_as_text(page, 
             viewer.stop()
 
 
+def test_the_mesh_in_the_viewer_has_the_photos_colours(page, trained, views):
+    with opened(trained) as scene:
+        viewer = Viewer(scene, 8080)
+        try:
+            viewer._boxes["Splat"].value = False
+            viewer._boxes["Mesh"].value = True
+            page.set_viewport_size({"width": 640, "height": 360})
+            page.goto(viewer.url)
+            floor = views[2].pixels[150:, 60:180].mean((0, 1)) / 255
+            errors = []
+            while len(errors) < 30 and min(errors, default=1) > 0.04:
+                time.sleep(1)
+                errors.append(np.abs(np.median(screenshot(page)[270:310, 250:330], axis=(0, 1)) - floor).max())
+            page.screenshot(path="/tmp/mesh.png")
+            assert min(errors) <= 0.04  # sRGB values taken for linear ones are 0.2 too light
+        finally:
+            viewer.stop()
+
+
 def test_the_viewer_follows_training_and_makes_every_layer(workspace):
     viewer = Viewer(Workspace(workspace), 8080)
     try:
-        (workspace / "models" / "next").mkdir()
-        shutil.copyfile(next(workspace.glob("models/*/model.npz")), workspace / "draft")
-        (workspace / "draft").rename(workspace / "models" / "next" / "live.npz")
-        assert any("still training" in viewer._status.value or time.sleep(0.2) for _ in range(100))
+        with Workspace(workspace).writing():
+            (workspace / "models" / "next").mkdir()
+            shutil.copyfile(next(workspace.glob("models/*/model.npz")), workspace / "draft")
+            (workspace / "draft").rename(workspace / "models" / "next" / "live.npz")
+            assert any("still training" in viewer._status.value or time.sleep(0.2) for _ in range(100))
+        # The snapshot is now abandoned, as a killed training leaves it.
+        assert any(viewer._status.value == viewer._scene.title or time.sleep(0.2) for _ in range(100))
+        assert viewer._shown["file"][0].name == "model.npz"
         viewer._boxes["Points"].value = viewer._boxes["Mesh"].value = True
         layers = [f"/{name}/all" for name in ("Splat", "Points", "Mesh")]
         assert any(all(map(viewer._server.scene.get_handle_by_name, layers)) or time.sleep(0.2) for _ in range(600))

@@ -7,6 +7,7 @@ import subprocess
 import time
 import zipfile
 from pathlib import Path
+from unittest.mock import ANY
 
 import numpy as np
 import pytest
@@ -50,8 +51,7 @@ def test_only_content_makes_stages_stale_and_outputs_are_never_input(dataset):
     assert states(inside) == {"sfm": "done", "densify": "done", "train": "done", "eval": "missing"}
     Image.open(photo).point(lambda x: x - 1).save(photo)
     assert states(inside) == {"sfm": "stale", "densify": "stale", "train": "stale", "eval": "missing"}
-    with pytest.raises(SparsesplatError, match=r"out of date.*Run: sparsesplat train --preset fast --steps 1"):
-        api.export(workspace=inside, output=dataset / "a.ply")
+    assert "edited: images/002.png" in api.status(workspace=inside)["stages"]["train"]["reason"]
     assert api.sfm(dataset, workspace=inside)["placed"] == 5 and (inside / "images" / "notes.txt").exists()
 
 
@@ -116,7 +116,11 @@ def test_a_stage_cut_off_while_it_commits_is_not_done(workspace, monkeypatch):
     monkeypatch.setattr("sparsesplat.stages.workspace.settle", cut_off)
     with pytest.raises(KeyboardInterrupt):
         api.densify(workspace=workspace, method="none")
-    assert states(workspace)["densify"] == "stale"
+    assert api.status(workspace=workspace)["stages"]["densify"] == {
+        "state": "stale",
+        "reason": "it was interrupted",
+        "options": ANY,
+    }
 
 
 def test_an_unwritable_output_is_named(tmp_path):

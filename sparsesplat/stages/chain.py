@@ -2,76 +2,137 @@
 
 import time
 from collections.abc import Mapping
-from dataclasses import replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from sparsesplat.files import digest
 from sparsesplat.progress import log
-from sparsesplat.settings import Compute, DensifySettings, Seeded
+from sparsesplat.scratch import scratch_folder
+from sparsesplat.settings import Compute, DensifySettings, Seeded, SfmSettings, SplitOptions, TrainSettings
+from sparsesplat.stages import keeping
+from sparsesplat.stages.capture import is_another_capture, remember_sources
+from sparsesplat.stages.guard import check_not_replaced_by_stages
+from sparsesplat.stages.inputs import Fingerprint, check_paths, effective, fingerprint
 from sparsesplat.stages.job import Job, builder
 from sparsesplat.stages.staleness import (
-    STAGES,
+    CHAIN,
     after,
     as_options,
-    inputs_of,
     is_current,
     located,
     no_reconstruction,
     recorded,
+    why_stale,
 )
-from sparsesplat.stages.workspace import MODELS, Record, Workspace
+from sparsesplat.stages.workspace import MODELS, REPORT, Record, Workspace
 
 
 def build(
-    workspace: Workspace, asked: Mapping[str, Seeded], compute: Compute, earlier: Mapping[str, Seeded] | None = None
+    workspace: Workspace, asked: Mapping[str, Seeded], compute: Compute, split: SplitOptions | None = None
 ) -> dict[str, Any]:
-    """Bring the `asked` stages up to date. Those before them keep their settings, unless `earlier` has new ones."""
-    names = list(STAGES)[: max(map(list(STAGES).index, asked)) + 1]
-    plan = {stage: asked.get(stage) or (earlier or {}).get(stage) or recorded(workspace, stage) for stage in names}
-    if not plan["sfm"]:
+    """Bring the `asked` stages up to date, and return the result of each stage up to the last of them.
+
+    The stages before them keep their recorded settings, and so does the split, apart from what `split` changes.
+    Another capture inherits neither.
+    """
+    split = split or SplitOptions()
+    sfm = asked.get("sfm") or recorded(workspace, "sfm")
+    if not isinstance(sfm, SfmSettings):
         raise no_reconstruction(workspace)
-    if "densify" in plan:
-        plan["densify"] = plan["densify"] or DensifySettings()
     # Before anything is written, so that a mistyped path leaves no trace.
-    inputs = {stage: inputs_of(workspace, stage, settings) for stage, settings in plan.items() if settings}
-    results, before = {}, None
+    for stage, settings in [*asked.items(), ("densify", DensifySettings().with_split(split))]:
+        check_paths(settings, workspace.record(stage))
+        check_not_replaced_by_stages(workspace, settings)
     with workspace.writing():
-        for done, (stage, own) in enumerate(inputs.items(), 1):
-            later = list(inputs)[done:]
-            before = _ensure(workspace, stage, plan[stage], own | after(before), compute, stage in asked, later)
-            results[stage] = located(workspace, before)
-    return results
+        source = fingerprint(workspace, "sfm", sfm, is_asked="sfm" in asked)
+        displaces = is_another_capture(workspace, sfm.source, source)
+        kept = {} if displaces else {stage: recorded(workspace, stage) for stage in CHAIN}
+        chain = _Chain(workspace, _plan(asked, kept | {"sfm": sfm}, split), set(asked), compute, displaces)
+        chain.ensure("sfm", source)
+        remember_sources(workspace, source.sources)
+        for stage, settings in list(chain.plan.items())[1:]:
+            chain.ensure(stage, fingerprint(workspace, stage, settings))
+    return {stage: located(workspace, record) for stage, record in chain.records.items()}
 
 
-def _ensure(
-    workspace: Workspace,
-    stage: str,
-    settings: Seeded,
-    inputs: dict[str, Any],
-    compute: Compute,
-    asked: bool,
-    later: list[str],
-) -> Record:
-    """A stage that was not `asked` for is neither forced nor touched."""
-    name, options = f"{MODELS}/{digest(inputs)}/train" if stage == "train" else stage, as_options(settings.to_json())
-    record, title = workspace.record(name), f"{stage} {options}".strip()
-    if record and is_current(workspace, record, inputs) and not (asked and compute.force):
-        log.info("Up to date: %s.", title)
-        record = replace(record, settings=settings.to_json())
-    else:
-        log.info("Running %s%s.", title, "" if asked else f", which is {'stale' if record else 'missing'}")
+def _plan(asked: Mapping[str, Seeded], kept: dict[str, Any], split: SplitOptions) -> dict[str, Seeded]:
+    """The settings of each stage, in order, up to the last that is asked for."""
+    last_densify = kept.get("densify") or DensifySettings()
+    settings: dict[str, Any] = kept | {"densify": last_densify} | dict(asked)
+    densify = settings["densify"].with_split(last_densify.split).with_split(split)
+    if isinstance(train := asked.get("train"), TrainSettings):
+        densify = replace(densify, preset=train.preset)  # a preset chooses its starting points too
+    settings["densify"] = densify
+    stages = CHAIN[: max(map(CHAIN.index, asked)) + 1]
+    return {stage: settings[stage] for stage in stages if settings.get(stage)}
+
+
+@dataclass
+class _Chain:
+    """One command's way through the stages."""
+
+    workspace: Workspace
+    plan: dict[str, Seeded]
+    asked: set[str]  # the other stages are neither forced nor touched
+    compute: Compute
+    displaces: bool  # the workspace holds another capture
+    records: dict[str, Record] = field(default_factory=dict)  # of the stages that are behind us
+
+    def ensure(self, stage: str, found: Fingerprint) -> None:
+        """Run the next stage, unless it is up to date."""
+        workspace = self.workspace
+        settings = self.plan[stage]
+        before = next(reversed(self.records.values()), None)
+        inputs = found.inputs | after(before)
+        name = f"{MODELS}/{digest(inputs)}/train" if stage == "train" else stage
+        title = f"{stage} {as_options(settings.to_json())}".strip()
+        record = workspace.record(name)
+        is_forced = stage in self.asked and self.compute.force
+        if record and is_current(workspace, record, inputs) and not is_forced:
+            log.info("Up to date: %s.", title)
+            record = replace(record, settings=settings.to_json())
+        else:
+            if stage in self.asked:
+                log.info("Running %s.", title)
+            elif record:
+                log.info(
+                    "Running %s, which is stale: %s.", title, why_stale(workspace, record, settings, found, before)
+                )
+            else:
+                log.info("Running %s, which is missing.", title)
+            record = self._run(stage, name, inputs)
+        self._make_current(stage, record)
+
+    def _run(self, stage: str, name: str, inputs: dict[str, Any]) -> Record:
+        """Do a stage's work in a scratch folder. Nothing that is stored changes until that has succeeded."""
         from sparsesplat.compute import threads
 
+        workspace = self.workspace
+        settings = self.plan[stage]
         work = builder(stage)
-        with workspace.drafting() as draft, threads.limit(compute.threads):
+        later = list(self.plan)[len(self.records) + 1 :]
+        with scratch_folder(workspace.root) as draft, threads.limit(self.compute.threads):
+            job = Job(workspace, draft, self.compute, digest(inputs), later)
             start = time.perf_counter()
-            result = work(job := Job(workspace, draft, compute, digest(inputs), later), settings)
+            result = work(job, effective(workspace, settings))
             result = {"seconds": round(time.perf_counter() - start, 3)} | result
+            if stage == "sfm" and self.displaces:
+                keeping.set_capture_aside(workspace)
+            elif stage != "train":
+                keeping.keep_finished(workspace)
             record = workspace.commit(name, draft, settings.to_json(), inputs, result)
         for path in job.scratch:
             path.unlink(missing_ok=True)
-    if record != workspace.record(stage):
-        workspace.write_record(stage, record)
-    elif asked:
-        workspace.touch(stage)
-    return record
+        return record
+
+    def _make_current(self, stage: str, record: Record) -> None:
+        workspace = self.workspace
+        last = workspace.record(stage)
+        if stage == "train" and after(last) != after(record):
+            (workspace.root / REPORT).unlink(missing_ok=True)  # it shows another model
+        if record != last:
+            workspace.write_record(stage, record)
+        elif stage in self.asked:
+            workspace.touch(stage)
+        keeping.release_finished(workspace)
+        self.records[stage] = record

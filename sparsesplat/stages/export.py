@@ -8,7 +8,6 @@ import numpy as np
 import torch
 
 from sparsesplat.errors import SparsesplatError
-from sparsesplat.files import check_not_input
 from sparsesplat.formats.splats import antimatter, write_splat
 from sparsesplat.geometry.camera import Frame
 from sparsesplat.geometry.gaussians import LOG_SCALES, LOGIT, MEANS, drawable, placed
@@ -17,31 +16,31 @@ from sparsesplat.pages import write_page
 from sparsesplat.progress import track
 from sparsesplat.raster import render_values
 from sparsesplat.settings import ExportSettings
+from sparsesplat.stages.guard import Guard
 from sparsesplat.stages.scene import Scene, file_axes, numbered
 
 WITNESSES = 24  # cameras that judge which Gaussians matter
 
 
-def export(scene: Scene, output: Path, settings: ExportSettings) -> dict[str, Any]:
-    if isinstance(scene.source, Path):
-        check_not_input(output, scene.source)
-    (frame, turn, offset), times = scene.placement(settings.upright), scene.times(settings.time, settings.sequence)
-    for number, time in enumerate(track("Exporting", times, len(times))):
-        table, path = scene.model.table(time).cpu().numpy(), numbered(output, number, len(times))
+def export(scene: Scene, output: Path, settings: ExportSettings, guard: Guard) -> dict[str, Any]:
+    times = scene.times(settings.time, settings.sequence)
+    paths = numbered(output, len(times))
+    guard.check(paths)
+    frame, turn, offset = scene.placement(settings.upright)
+    is_page = output.suffix.lower() == ".html"
+    if not is_page and not settings.upright:
+        scene.warn_if_tilted(output)
+    for path, time in track("Exporting", zip(paths, times, strict=True), len(times)):
+        table = scene.model.table(time).cpu().numpy()
         table = _chosen(scene, table[:, drawable(table)], frame, turn, settings)
-        if output.suffix.lower() == ".html":
+        if is_page:
             write_page(
                 path, "viewer.html", title=scene.title, gaussians=antimatter.encode(table), scene=_guide(scene, time)
             )
         else:
             axes = file_axes(output, scene.is_level or settings.upright, settings.spz_axes)
             write_splat(path, turned_table(placed(table, frame), axes @ turn))
-    return {
-        "output": str(numbered(output, 0, len(times))),
-        "files": len(times),
-        "gaussians": table.shape[1],
-        "offset": offset.tolist(),
-    }
+    return {"output": str(paths[0]), "files": len(times), "gaussians": table.shape[1], "offset": offset.tolist()}
 
 
 def _chosen(scene: Scene, table: np.ndarray, frame: Frame, turn: np.ndarray, settings: ExportSettings) -> np.ndarray:

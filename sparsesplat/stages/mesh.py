@@ -11,6 +11,7 @@ from sparsesplat.files import replacing
 from sparsesplat.formats.splats.gltf import linear
 from sparsesplat.geometry.camera import View
 from sparsesplat.settings import MeshSettings
+from sparsesplat.stages.guard import Guard
 from sparsesplat.stages.scene import Scene, file_axes, numbered
 from sparsesplat.stages.store import read_start, training_views
 from sparsesplat.surface.mesh import extract
@@ -26,16 +27,26 @@ def surface(scene: Scene, settings: MeshSettings, time: float | None) -> Trimesh
     return extract(model.table(time).cpu().numpy(), views, settings)
 
 
-def mesh(scene: Scene, output: Path, settings: MeshSettings) -> dict[str, Any]:
-    (frame, turn, offset), times = scene.placement(settings.upright), scene.times(settings.time, settings.sequence)
+def with_linear_colours(mesh: Trimesh) -> Trimesh:
+    """A copy whose vertex colours are in linear light, as glTF takes them, and no longer in sRGB."""
+    srgb = np.array(mesh.visual.vertex_colors)[:, :3] / 255  # type: ignore[union-attr]
+    colours = (255 * linear(srgb)).round().astype(np.uint8)
+    return Trimesh(mesh.vertices, mesh.faces, vertex_colors=colours, process=False)
+
+
+def mesh(scene: Scene, output: Path, settings: MeshSettings, guard: Guard) -> dict[str, Any]:
+    times = scene.times(settings.time, settings.sequence)
+    paths = numbered(output, len(times))
+    guard.check(paths)
+    frame, turn, offset = scene.placement(settings.upright)
     turn = file_axes(output, scene.is_level or settings.upright) @ turn
-    for number, time in enumerate(times):
-        with replacing(numbered(output, number, len(times))) as draft:
+    file_type = output.suffix.lower().removeprefix(".")
+    if file_type == "glb" and not settings.upright:  # the other formats have no up axis
+        scene.warn_if_tilted(output)
+    for path, time in zip(paths, times, strict=True):
+        with replacing(path) as draft:
             found = surface(scene, settings, time)
             found.vertices = frame.world(found.vertices) @ turn.T
-            if output.suffix.lower() == ".glb":
-                colours = np.array(found.visual.vertex_colors)[:, :3]  # type: ignore[union-attr]
-                found.visual.vertex_colors = (255 * linear(colours / 255)).round().astype(np.uint8)  # type: ignore[union-attr]
-            found.export(draft, output.suffix.lower()[1:])
+            (with_linear_colours(found) if file_type == "glb" else found).export(draft, file_type)
     counts = {"vertices": len(found.vertices), "faces": len(found.faces), "files": len(times)}
-    return {"output": str(numbered(output, 0, len(times))), **counts, "offset": offset.tolist()}
+    return {"output": str(paths[0]), **counts, "offset": offset.tolist()}

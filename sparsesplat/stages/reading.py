@@ -1,42 +1,55 @@
-"""Using the current model, for the commands that never train and take no lock."""
+"""Using the last finished model, for the commands that never train and take no lock."""
 
 import shlex
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from sparsesplat.errors import SparsesplatError
 from sparsesplat.files import digest
 from sparsesplat.progress import log
 from sparsesplat.settings import Compute, EvalSettings
-from sparsesplat.stages.staleness import after, as_options, inputs_of, is_current, no_reconstruction, states_of
+from sparsesplat.stages.inputs import fingerprint
+from sparsesplat.stages.keeping import finished
+from sparsesplat.stages.staleness import CHAIN, after, as_options, is_current, no_reconstruction, states_of
 from sparsesplat.stages.workspace import REPORT, Record, Workspace
 
 if TYPE_CHECKING:
     from sparsesplat.stages.scene import Scene
 
 
-def _trained(workspace: Workspace) -> Record:
-    """The current model's record, for commands that never train."""
-    states, record = states_of(workspace, "train"), workspace.record("train")
-    if states["train"] == "done" and record:
-        return record
-    if states["sfm"] == "missing":
+class _Trained(NamedTuple):
+    workspace: Workspace  # holds the model, and the photos, cameras and split that it was trained on
+    record: Record
+
+
+def _trained(workspace: Workspace) -> _Trained:
+    """The last finished model. If it is stale, it is used all the same, with a warning that says why."""
+    states = states_of(workspace, CHAIN)
+    if states["sfm"].state == "missing":
         raise no_reconstruction(workspace)
-    problem = "is out of date, because its inputs changed" if record else "has not been trained yet"
-    words = "sparsesplat train", as_options(record.settings if record else {}), "-w", shlex.quote(str(workspace.root))
-    command = " ".join(filter(None, words))
-    raise SparsesplatError(f"The model in {workspace.root} {problem}. Run: {command}")
+    last = workspace.record("train")
+    options = as_options(last.settings if last else {})
+    command = " ".join(filter(None, ["sparsesplat train", options, "-w", shlex.quote(str(workspace.root))]))
+    reason = states["train"].reason
+    holder = finished(workspace)
+    record = holder.record("train") if holder else None
+    if not holder or not record:
+        problem = f"is stale: {reason}" if reason else "has not been trained yet"
+        raise SparsesplatError(f"The model in {workspace.root} {problem}. Run: {command}")
+    if reason:
+        log.warning("Using the last finished model, which is stale: %s. To renew it, run: %s", reason, command)
+    return _Trained(holder, record)
 
 
 def opened(source: Workspace | Path, compute: Compute, spz_axes: str = "ply") -> AbstractContextManager["Scene"]:
-    """A workspace's current model, or a splat file."""
-    return _loaded(source if isinstance(source, Path) else (source, _trained(source)), compute, spz_axes)
+    """A workspace's last finished model, or a splat file."""
+    return _loaded(source if isinstance(source, Path) else _trained(source), compute, spz_axes)
 
 
 @contextmanager
-def _loaded(source: tuple[Workspace, Record] | Path, compute: Compute, spz_axes: str = "ply") -> Iterator["Scene"]:
+def _loaded(source: _Trained | Path, compute: Compute, spz_axes: str = "ply") -> Iterator["Scene"]:
     from sparsesplat import device
     from sparsesplat.compute import threads
     from sparsesplat.model import Model
@@ -52,14 +65,15 @@ def _loaded(source: tuple[Workspace, Record] | Path, compute: Compute, spz_axes:
 
 def scored(workspace: Workspace, settings: EvalSettings, compute: Compute) -> dict[str, Any]:
     """`eval` keeps a record like any stage, and writes only whole files."""
-    inputs = after(trained := _trained(workspace)) | inputs_of(workspace, "eval", settings)
+    trained = _trained(workspace)
+    inputs = after(trained.record) | fingerprint(workspace, "eval", settings, is_asked=True).inputs
     record = workspace.record("eval")
     both = record, workspace.record("report")
     if record and all(is_current(workspace, each, inputs) for each in both) and not compute.force:
         log.info("Up to date: %s.", f"eval {as_options(record.settings)}".strip())
         workspace.touch("eval")
         return record.result
-    with _loaded((workspace, trained), compute) as scene:
+    with _loaded(trained, compute) as scene:
         from sparsesplat.stages.evaluate import evaluate
         from sparsesplat.stages.report import write_report
 
@@ -71,10 +85,11 @@ def scored(workspace: Workspace, settings: EvalSettings, compute: Compute) -> di
 
 
 def reported(workspace: Workspace, compute: Compute) -> None:
-    """The report, when there is nothing to score."""
-    inputs = after(trained := _trained(workspace))
+    """The report, with no scores."""
+    trained = _trained(workspace)
+    inputs = after(trained.record)
     if not is_current(workspace, workspace.record("report"), inputs) or compute.force:
-        with _loaded((workspace, trained), compute) as scene:
+        with _loaded(trained, compute) as scene:
             from sparsesplat.stages.report import write_report
 
             write_report(workspace.root / REPORT, scene)

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import replace
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -9,8 +10,8 @@ import numpy as np
 
 from sparsesplat.compute.threads import each
 from sparsesplat.errors import SparsesplatError, UsageError
-from sparsesplat.files import replacing
-from sparsesplat.formats.discover import PHOTO_SUFFIXES, Source, discover, read_frames
+from sparsesplat.files import settle, writing_into
+from sparsesplat.formats.discover import Source, read_frames
 from sparsesplat.formats.photos import write_png
 from sparsesplat.formats.posed import named, read_transforms
 from sparsesplat.formats.video import write_video
@@ -20,77 +21,91 @@ from sparsesplat.model import Model
 from sparsesplat.progress import log, track
 from sparsesplat.quality.coverage import Coverage
 from sparsesplat.settings import MAX_RENDER_PIXELS, RenderSettings
+from sparsesplat.stages.guard import Guard
 from sparsesplat.stages.scene import Scene
-from sparsesplat.stages.workspace import IMAGES, Workspace
+
+# For each option that asks for a map: its file, beside the pictures, for a frame's name.
+MAP_FILES = {"depth": "depth/{}.npy", "normals": "normals/{}.png", "unseen": "unseen/{}.png"}
 
 
-def render(scene: Scene, output: Path, settings: RenderSettings) -> dict[str, Any]:
-    model, shots = scene.model, _shots(scene, settings)
-    frames = track("Rendering", (model.render(camera).pixels() for camera in shots.values()), len(shots))
-    wants_maps = settings.depth or settings.normals or settings.unseen
+def render(scene: Scene, output: Path, settings: RenderSettings, guard: Guard) -> dict[str, Any]:
+    cameras, photos = _cameras(scene, settings)
+    maps = [option for option in MAP_FILES if getattr(settings, option)]
     if output.suffix.lower() == ".mp4":
-        if wants_maps:
+        if maps:
             raise UsageError("--depth, --normals and --unseen write a file for each frame. Give -o a folder.")
-        if len(sizes := {(camera.width, camera.height) for camera in shots.values()}) > 1:
-            raise SparsesplatError("These cameras differ in size, so they cannot share a video. Give -o a folder.")
-        write_video(output, frames, sizes.pop(), FPS)
-        return {"frames": len(shots), "output": str(output)}
-    _check_not_photos(output, scene)
-    list(each(lambda pair: _write(output / f"{pair[0]}.png", pair[1]), zip(shots, frames, strict=True)))
-    if wants_maps:
-        coverage = Coverage(model, scene.cameras(scene.names("train"))) if settings.unseen else None
-        for name, camera in track("Rendering maps", shots.items(), len(shots)):
-            for pattern, values in _maps(model, camera, coverage, settings):
-                _write(output / pattern.replace("*", name), values)
-    return {"frames": len(shots), "output": str(output)}
-
-
-def _maps(
-    model: Model, camera: Camera, coverage: Coverage | None, settings: RenderSettings
-) -> Iterator[tuple[str, np.ndarray]]:
-    sight = model.sight(camera)
-    if settings.depth:
-        yield "depth/*.npy", np.nan_to_num(sight.depth * np.float32(model.frame.scale))
-    if settings.normals:  # in the axes of normal maps: x right, y up, z towards the viewer
-        yield "normals/*.png", np.nan_to_num(127.5 * sight.normals() * [1, -1, -1] + 128).astype(np.uint8)
-    if coverage:
-        yield "unseen/*.png", (coverage.counts(sight) == 0) * np.uint8(255)
-
-
-def _write(path: Path, values: np.ndarray) -> None:
-    with replacing(path) as draft:
-        (np.save if path.suffix == ".npy" else write_png)(draft, values)
-
-
-def _shots(scene: Scene, settings: RenderSettings) -> dict[str, Camera]:
-    (time,) = scene.times(settings.time)
-    if settings.cameras:
-        shots = _read_cameras(settings.cameras, next(iter(scene.training.values())))
-    elif settings.split:
-        shots = scene.cameras(scene.names(settings.split))
-    elif scene.model.moves and time is None:
-        shots = scene.cameras()
+        guard.check([output])
+        _write_video(scene.model, cameras, output)
     else:
-        shots = {f"{number:05d}": camera for number, camera in enumerate(scene.flight(time))}
-    return shots if time is None else {name: replace(camera, time=time) for name, camera in shots.items()}
+        patterns = ["{}.png", *(MAP_FILES[option] for option in maps)]
+        guard.check((output / pattern.format(name) for name in cameras for pattern in patterns), also=photos)
+        _write_files(output, chain(_pictures(scene.model, cameras), _maps(scene, cameras, maps)))
+    return {"frames": len(cameras), "output": str(output)}
 
 
-def _check_not_photos(output: Path, scene: Scene) -> None:
-    if not isinstance(scene.source, Workspace) or not (record := scene.source.record("sfm")):
+def _write_video(model: Model, cameras: dict[str, Camera], output: Path) -> None:
+    sizes = {(camera.width, camera.height) for camera in cameras.values()}
+    if len(sizes) > 1:
+        raise SparsesplatError("These cameras differ in size, so they cannot share a video. Give -o a folder.")
+    write_video(output, (pixels for _, pixels in _pictures(model, cameras)), sizes.pop(), FPS)
+
+
+def _write_files(folder: Path, files: Iterator[tuple[str, np.ndarray]]) -> None:
+    """Write pictures and arrays, each given with its name from `folder`."""
+    with writing_into(folder, folder) as drafts:
+
+        def write(file: tuple[str, np.ndarray]) -> None:
+            name, values = file
+            draft = drafts / name
+            draft.parent.mkdir(exist_ok=True)
+            (np.save if draft.suffix == ".npy" else write_png)(draft, values)
+            settle(draft, folder / name)
+
+        list(each(write, files))
+
+
+def _pictures(model: Model, cameras: dict[str, Camera]) -> Iterator[tuple[str, np.ndarray]]:
+    for name, camera in track("Rendering", cameras.items(), len(cameras)):
+        yield f"{name}.png", model.render(camera).pixels()
+
+
+def _maps(scene: Scene, cameras: dict[str, Camera], maps: list[str]) -> Iterator[tuple[str, np.ndarray]]:
+    if not maps:
         return
-    source = Path(record.settings["source"])
-    inputs = discover(source, record.settings.get("images")).files() if source.exists() else []
-    folders = {scene.source.root / IMAGES, *(path.parent for path in inputs if path.suffix.lower() in PHOTO_SUFFIXES)}
-    if {folder.resolve() for folder in (output, output / "depth")} & {folder.resolve() for folder in folders}:
-        raise SparsesplatError(
-            f"{output} holds the scene's photos, which the renders would replace. Choose another folder."
-        )
+    model = scene.model
+    coverage = Coverage(model, scene.cameras(scene.names("train"))) if "unseen" in maps else None
+    for name, camera in track("Rendering maps", cameras.items(), len(cameras)):
+        sight = model.sight(camera)
+        if "depth" in maps:
+            yield MAP_FILES["depth"].format(name), np.nan_to_num(sight.depth * np.float32(model.frame.scale))
+        if "normals" in maps:
+            normals = sight.normals() * [1, -1, -1]  # the axes of normal maps: x right, y up, z towards the viewer
+            yield MAP_FILES["normals"].format(name), np.nan_to_num(127.5 * normals + 128).astype(np.uint8)
+        if coverage:
+            yield MAP_FILES["unseen"].format(name), (coverage.counts(sight) == 0) * np.uint8(255)
 
 
-def _read_cameras(path: Path, usual: Camera) -> dict[str, Camera]:
-    shots = named(
-        read_transforms(Source("transforms", path.parent, (path,), path.parent), path, (usual.width, usual.height))
-    )
+def _cameras(scene: Scene, settings: RenderSettings) -> tuple[dict[str, Camera], list[Path]]:
+    """The camera of each frame, by name; and the photos, masks and depth maps that a cameras file names."""
+    (time,) = scene.times(settings.time)
+    photos = []
+    if settings.cameras:
+        source = Source("transforms", settings.cameras.parent, (settings.cameras,), settings.cameras.parent)
+        cameras = _read_cameras(source, settings.cameras, next(iter(scene.training.values())))
+        photos = source.files()
+    elif settings.split:
+        cameras = scene.cameras(scene.names(settings.split))
+    elif scene.model.moves and time is None:
+        cameras = scene.cameras()
+    else:
+        cameras = {f"{number:05d}": camera for number, camera in enumerate(scene.flight(time))}
+    if time is not None:
+        cameras = {name: replace(camera, time=time) for name, camera in cameras.items()}
+    return cameras, photos
+
+
+def _read_cameras(source: Source, path: Path, usual: Camera) -> dict[str, Camera]:
+    shots = named(read_transforms(source, path, (usual.width, usual.height)))
     times = [frame.get("time") for frame in read_frames(path)[1]]
     if not all(time is None or (isinstance(time, int | float) and 0 <= time <= 1) for time in times):
         raise SparsesplatError(f'Each "time" in {path} must be a number from 0 to 1.')

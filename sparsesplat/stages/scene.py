@@ -13,11 +13,14 @@ from sparsesplat.geometry.flight import fly_through, ring
 from sparsesplat.geometry.gaussians import LOG_SCALES, MEANS
 from sparsesplat.geometry.turning import FLIP_X, FLIP_Z, levelling, turned_table
 from sparsesplat.model import Model
+from sparsesplat.progress import log
 from sparsesplat.stages.store import read_cameras, read_entries
 from sparsesplat.stages.workspace import Workspace
 
 FILE_LENS = Camera(960, 720, 900, 900, 480, 360, np.eye(4))
 FILE_BACKGROUND = 0.0, 0.0, 0.0
+COMPRESSED_PLY = ".compressed.ply"
+NOTICEABLE_TILT_DEGREES = 30
 
 
 @dataclass(frozen=True)
@@ -100,12 +103,31 @@ class Scene:
             cameras = [still.looking(np.array(centre), np.array([0, 0, distance])) for centre in around]
         return fly_through(cameras, np.array([self.distance(camera) for camera in cameras]))
 
+    def warn_if_tilted(self, output: Path) -> None:
+        """Given poses fix the written frame, so say when viewers will not take its up for theirs."""
+        if self.is_level:
+            return
+        down = self._levelling()[1]
+        viewers_down = [0, -1, 0] if output.suffix.lower() == ".glb" else [0, 1, 0]
+        tilt = np.degrees(np.arccos(np.clip(down @ viewers_down, -1, 1)))
+        if tilt > NOTICEABLE_TILT_DEGREES:
+            log.warning(
+                "%s keeps the frame of the given cameras, so viewers will show it tilted by about %.0f degrees. "
+                "Add --upright to level it.",
+                output.name,
+                tilt,
+            )
+
+    def _levelling(self) -> np.ndarray:
+        """(3, 3): the rotation from the world to a frame in which down, as the cameras were held, is +y."""
+        return levelling(np.array([camera.rotation for camera in self.training.values()]))
+
     def placement(self, upright: bool) -> tuple[Frame, np.ndarray, np.ndarray]:
         """For writing: where the local frame goes, the turn that follows, and what is subtracted to suit float32."""
         frame = self.model.frame
         if upright:
-            turn = levelling(np.array([camera.rotation for camera in self.training.values()]))
-            return replace(frame, origin=np.zeros(3)), np.eye(3) if self.is_level else turn, np.zeros(3)
+            turn = np.eye(3) if self.is_level else self._levelling()
+            return replace(frame, origin=np.zeros(3)), turn, np.zeros(3)
         offset = frame.offset()
         return replace(frame, origin=frame.origin - offset), np.eye(3), offset
 
@@ -117,7 +139,9 @@ def file_axes(path: Path, is_level: bool, spz_axes: str = "ply") -> np.ndarray:
     return FLIP_Z if path.suffix.lower() == ".glb" and is_level else np.eye(3)
 
 
-def numbered(path: Path, number: int, count: int) -> Path:
-    """The name of one file of a sequence."""
-    suffix = path.name[-15:] if path.name.lower().endswith(".compressed.ply") else path.suffix
-    return path if count == 1 else path.with_name(f"{path.name.removesuffix(suffix)}-{number:05d}{suffix}")
+def numbered(path: Path, count: int) -> list[Path]:
+    """The names of the files of a sequence. A single file keeps its name."""
+    if count == 1:
+        return [path]
+    suffix = path.name[-len(COMPRESSED_PLY) :] if path.name.lower().endswith(COMPRESSED_PLY) else path.suffix
+    return [path.with_name(f"{path.name.removesuffix(suffix)}-{number:05d}{suffix}") for number in range(count)]

@@ -1,13 +1,16 @@
-"""Which stages are up to date, judged from their records. Nothing heavy is imported."""
+"""Which stages are up to date, and why the others are not, judged from their records. Nothing heavy is imported."""
 
 import shlex
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 from sparsesplat.errors import SparsesplatError
-from sparsesplat.files import digest, digest_files
-from sparsesplat.formats.discover import discover
+from sparsesplat.files import digest
+from sparsesplat.progress import listed
 from sparsesplat.settings import DensifySettings, EvalSettings, Seeded, SfmSettings, TrainSettings, UpsampleSettings
+from sparsesplat.stages.capture import source_changes
+from sparsesplat.stages.inputs import Fingerprint, fingerprint
 from sparsesplat.stages.workspace import Record, Workspace
 
 STAGES: dict[str, type[Seeded]] = {
@@ -17,32 +20,19 @@ STAGES: dict[str, type[Seeded]] = {
     "train": TrainSettings,
     "eval": EvalSettings,
 }
+CHAIN = "sfm", "densify", "upsample", "train"  # the stages that make a model
+
+
+@dataclass(frozen=True)
+class State:
+    state: Literal["done", "stale", "missing"]
+    reason: str = ""  # why it is stale
 
 
 def recorded(workspace: Workspace, stage: str) -> Any:
     """The settings that a stage last ran with, or None."""
     record = workspace.record(stage)
     return record and STAGES[stage].from_json(record.settings)
-
-
-def inputs_of(workspace: Workspace, stage: str, settings: Seeded) -> dict[str, Any]:
-    """What shapes the result, with each path replaced by a digest of its content."""
-    inputs, last = settings.shaping(), workspace.record(stage)
-    for name, path in vars(settings).items():
-        if not isinstance(path, Path):
-            continue
-        if path.exists() and name == "source":
-            source = discover(path, inputs.get("images"))
-            inputs[name] = digest_files(source.files(), source.root)
-        elif path.exists():
-            inputs[name] = digest_files(
-                sorted(filter(Path.is_file, path.rglob("[!.]*"))) if path.is_dir() else [path], path
-            )
-        elif last and last.settings.get(name) == str(path.absolute()):
-            inputs[name] = last.inputs[name]  # the original has moved away, and the workspace stands alone
-        else:
-            raise SparsesplatError(f"{path} does not exist. Check the path.")
-    return {name: value for name, value in inputs.items() if value is not None}
 
 
 def after(before: Record | None) -> dict[str, str]:
@@ -54,17 +44,53 @@ def is_current(workspace: Workspace, record: Record | None, inputs: dict[str, An
     return bool(record and record.inputs == inputs and workspace.is_whole(record))
 
 
+def has_finished_model(workspace: Workspace) -> bool:
+    """Whether the current model was trained on the stages as they are stored, whatever has become of their inputs."""
+    before = None
+    for record in filter(None, map(workspace.record, CHAIN)):
+        if not record.output or record.inputs.get("after") != after(before).get("after"):
+            return False
+        before = record
+    return before is not None and "model" in before.result and (workspace.root / before.result["model"]).is_file()
+
+
+def why_stale(workspace: Workspace, record: Record, settings: Seeded, found: Fingerprint, before: Record | None) -> str:
+    """Why a stage's record does not stand for these settings and inputs; empty if it does."""
+    if not record.output:
+        return "it was interrupted"
+    reasons = []
+    for option in sorted((record.inputs.keys() | found.inputs.keys()) - {"after"}):
+        if record.inputs.get(option) != found.inputs.get(option):
+            reasons.append(_change_in(option, workspace, record, settings, found))
+    if record.inputs.get("after") != after(before).get("after"):
+        reasons.append("an earlier stage has been run again since")
+    if missing := workspace.missing_files(record):
+        reasons.append(f"the workspace has lost {listed(missing, 3)}")
+    return ", and ".join(reasons)
+
+
+def _change_in(option: str, workspace: Workspace, record: Record, settings: Seeded, found: Fingerprint) -> str:
+    value = vars(settings).get(option)
+    if not isinstance(value, Path) or option not in record.inputs:
+        return f"{_flag(option)} has changed"
+    details = source_changes(workspace, record, found.sources) if option == "source" else ""
+    return f"the content of {value} has changed" + (f" ({details})" if details else "")
+
+
 def located(workspace: Workspace, record: Record) -> dict[str, Any]:
     """Records hold paths from the workspace's root, so that it can move."""
     return {name: str(workspace.root / value) if name == "model" else value for name, value in record.result.items()}
+
+
+def _flag(option: str) -> str:
+    return f"--{option.replace('_', '-')}"
 
 
 def as_options(settings: dict[str, Any]) -> str:
     plain = [("seed", 0), ("preset", "default"), ("lpips", False)]
     chosen = {name: value for name, value in settings.items() if name != "source" and (name, value) not in plain}
     return " ".join(
-        f"--{name.replace('_', '-')}" + ("" if value is True else f" {shlex.quote(str(value))}")
-        for name, value in chosen.items()
+        _flag(name) + ("" if value is True else f" {shlex.quote(str(value))}") for name, value in chosen.items()
     )
 
 
@@ -73,35 +99,45 @@ def no_reconstruction(workspace: Workspace) -> SparsesplatError:
     return SparsesplatError(f"There are no cameras in {workspace.root} yet. Run: {command}")
 
 
-def states_of(workspace: Workspace, last: str) -> dict[str, str]:
-    """Whether each stage is "done", "stale" or "missing"."""
-    found, before, sound = {}, None, True
-    for stage in list(STAGES)[: list(STAGES).index(last) + 1]:
+def states_of(workspace: Workspace, stages: tuple[str, ...]) -> dict[str, State]:
+    """The state of each of the first few `stages`. What makes one stale makes those after it stale too."""
+    states = {}
+    before = None
+    reason = ""
+    for stage in stages:
         if record := workspace.record(stage):
-            try:
-                inputs = inputs_of(workspace, stage, recorded(workspace, stage)) | after(before)
-            except SparsesplatError:  # the input has been broken since
-                inputs = {}
-            sound = sound and is_current(workspace, record, inputs)
-            found[stage], before = "done" if sound else "stale", record
+            reason = reason or _why_recorded_is_stale(workspace, stage, record, before)
+            states[stage] = State("stale" if reason else "done", reason)
+            before = record
         elif stage != "upsample":
-            found[stage], sound = "missing", False
-    return found
+            states[stage] = State("missing")
+            reason = reason or f"{stage} is missing"
+    return states
+
+
+def _why_recorded_is_stale(workspace: Workspace, stage: str, record: Record, before: Record | None) -> str:
+    settings = recorded(workspace, stage)
+    try:
+        return why_stale(workspace, record, settings, fingerprint(workspace, stage, settings), before)
+    except SparsesplatError as error:
+        return f"the input of {stage} can no longer be read ({error})"
 
 
 def status(workspace: Workspace) -> dict[str, Any]:
-    states = states_of(workspace, "eval")
-    records = {stage: workspace.record(stage) for stage in states}
-    stages = {
-        stage: {"state": states[stage], "options": as_options(r.settings) if r else ""} for stage, r in records.items()
-    }
+    stages = {}
+    for stage, state in states_of(workspace, tuple(STAGES)).items():
+        record = workspace.record(stage)
+        stages[stage] = vars(state) | {"options": as_options(record.settings) if record else ""}
+    current = workspace.record("train")
     models = [
         located(workspace, record)
-        | {
-            "options": as_options(record.settings),
-            "current": bool(records["train"] and record.inputs == records["train"].inputs),
-        }
+        | {"options": as_options(record.settings), "current": bool(current and record.inputs == current.inputs)}
         for record in workspace.kept_models()
         if workspace.is_whole(record)
     ]
-    return {"stages": stages, "models": models}
+    earlier = [
+        {"workspace": str(each.root), "source": sfm.settings["source"]}
+        for each in workspace.earlier()
+        if (sfm := each.record("sfm"))
+    ]
+    return {"stages": stages, "models": models, "earlier": earlier}

@@ -4,11 +4,13 @@ import contextlib
 import io
 import threading
 from pathlib import Path
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 from scipy.spatial.transform import Rotation
 from scipy.special import expit
+from trimesh.exchange.gltf import export_glb
 
 from sparsesplat.errors import SparsesplatError
 from sparsesplat.geometry.gaussians import BASE_COLOURS, LOG_SCALES, LOGIT, MEANS, SH_C0, WXYZS
@@ -16,25 +18,31 @@ from sparsesplat.model import Model
 from sparsesplat.pages.server import LOOPBACK, PrivateServer
 from sparsesplat.progress import log
 from sparsesplat.settings import MeshSettings
-from sparsesplat.stages.mesh import surface
+from sparsesplat.stages.keeping import finished
+from sparsesplat.stages.mesh import surface, with_linear_colours
 from sparsesplat.stages.scene import Scene
 from sparsesplat.stages.store import read_start
-from sparsesplat.stages.workspace import LIVE, MODELS, Workspace
+from sparsesplat.stages.workspace import Workspace
 
 POLL_SECONDS = 0.5
 MESH_FACES = 300_000
 ZOOM = 10.0  # the viewer holds covariances as float16, in which those of the local frame would vanish
 
 
-def newest_model(workspace: Workspace) -> Path | None:
-    """A training run's last snapshot if that is later than the current model, else the current model."""
-    record, dated = workspace.record("train"), []
-    for path in workspace.root.glob(f"{MODELS}/*/{LIVE}"):
-        with contextlib.suppress(FileNotFoundError):  # its training has just ended
-            dated.append((path.stat().st_mtime, path))
-    if record and workspace.is_whole(record):
-        dated.append(((workspace.root / "train.json").stat().st_mtime, workspace.root / record.result["model"]))
-    return max(dated)[1] if dated else None
+class Shown(NamedTuple):
+    workspace: Workspace  # with the model's cameras
+    path: Path
+    is_snapshot: bool
+
+
+def model_to_show(workspace: Workspace) -> Shown | None:
+    """The snapshot of a training that is running, else the last finished model."""
+    snapshots = workspace.snapshots()
+    if snapshots and workspace.has_writer():
+        return Shown(workspace, snapshots[0], is_snapshot=True)
+    if (holder := finished(workspace)) and (record := holder.record("train")):
+        return Shown(holder, holder.root / record.result["model"], is_snapshot=False)
+    return None
 
 
 class Viewer:
@@ -74,12 +82,15 @@ class Viewer:
         return is_new
 
     def _update(self) -> None:
+        label = ""
         if isinstance(self._source, Scene):
-            self._scene, label = self._source, ""
-        elif path := newest_model(self._source):
-            if self._is_new("file", (path, path.stat().st_mtime_ns)):
-                self._scene = Scene.of_workspace(self._source, Model.load(path, torch.device("cpu")))
-            label = " (still training)" * (path.name == LIVE)
+            self._scene = self._source
+        elif shown := model_to_show(self._source):
+            if self._is_new("file", (shown.path, shown.path.stat().st_mtime_ns)):
+                self._scene = Scene.of_workspace(shown.workspace, Model.load(shown.path, torch.device("cpu")))
+            label = " (still training)" if shown.is_snapshot else ""
+        else:
+            label = " (training stopped)"  # its last snapshot is all that there is
         if not (scene := self._scene):
             return
         moment, place = (id(scene), self._time.value), scene.model.frame.origin.tobytes()
@@ -139,4 +150,12 @@ class Viewer:
 
     def _mesh(self, scene: Scene) -> None:
         mesh = surface(scene, MeshSettings(faces=MESH_FACES), self._time.value)
-        self._server.scene.add_mesh_trimesh("/Mesh/all", mesh, scale=ZOOM)
+        glb = export_glb(with_linear_colours(mesh), tree_postprocessor=_make_unlit)
+        self._server.scene.add_glb("/Mesh/all", glb, scale=ZOOM)
+
+
+def _make_unlit(gltf: dict[str, Any]) -> None:
+    """The photos' light is in the colours already, and the viewer's lamps would add to it."""
+    gltf["extensionsUsed"] = ["KHR_materials_unlit"]
+    gltf["materials"] = [{"extensions": {"KHR_materials_unlit": {}}}]
+    gltf["meshes"][0]["primitives"][0]["material"] = 0

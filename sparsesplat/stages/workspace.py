@@ -3,7 +3,6 @@
 import json
 import os
 import platform
-import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import asdict, dataclass, field
@@ -11,19 +10,43 @@ from pathlib import Path
 from typing import Any
 
 from sparsesplat.errors import SparsesplatError
-from sparsesplat.files import digest_files, settle, write_json
+from sparsesplat.files import digest, list_digests, settle, write_json
 from sparsesplat.formats.discover import WORKSPACE_MARKER
+from sparsesplat.scratch import remove_abandoned
 from sparsesplat.version import VERSION
 
 FORMAT = 1
+
 # Paths from the workspace's root.
-CAMERAS, IMAGES, DEPTHS, SPARSE, MODELS = "cameras.json", "images", "depths", "sparse/0", "models"
-TRACKS, POINTS, UPSAMPLED = "tracks.npz", "points.npz", "upsampled.npz"
+CAMERAS = "cameras.json"
+IMAGES = "images"
+DEPTHS = "depths"
+SPARSE = "sparse/0"
+TRACKS = "tracks.npz"
+SOURCES = "sources.json"
+POINTS = "points.npz"
+UPSAMPLED = "upsampled.npz"
+MODELS = "models"
 REPORT = "report.html"
+LOGS = "logs"
+LAST_FINISHED = "last-finished"
+EARLIER = "earlier"
+
 # Names in a model's folder. The last two exist only until its training ends.
-MODEL, LOSSES, CHECKPOINT, LIVE = "model.npz", "losses.npy", "checkpoint.npz", "live.npz"
-_RECORDS = "sfm.json", "densify.json", "upsample.json", "train.json", "eval.json", "report.json"
-_OURS = CAMERAS, IMAGES, DEPTHS, "sparse", REPORT, TRACKS, POINTS, UPSAMPLED, MODELS, *_RECORDS
+MODEL = "model.npz"
+LOSSES = "losses.npy"
+CHECKPOINT = "checkpoint.npz"
+LIVE = "live.npz"
+
+RECORDS = "sfm", "densify", "upsample", "train", "eval", "report"
+# What the stages may replace or delete.
+OURS = (
+    *(CAMERAS, IMAGES, DEPTHS, "sparse", TRACKS, SOURCES, POINTS, UPSAMPLED, MODELS, REPORT, LAST_FINISHED),
+    *(f"{name}.json" for name in RECORDS),
+)
+_LOCK = ".lock"
+_WRITER = ".writer"
+_LOCK_WAIT_SECONDS = 0.3  # a viewer holds the lock for an instant when it asks whether anything is training
 
 
 @dataclass(frozen=True)
@@ -35,11 +58,15 @@ class Record:
     output: str = ""  # a digest of those files; empty until they are all in place
     version: str = VERSION
 
+    def own_files(self) -> list[str]:
+        """Its files, without any that a tampered record places outside the workspace."""
+        return [file for file in self.files if ".." not in Path(file).parts and not Path(file).anchor]
+
 
 class Workspace:
     def __init__(self, root: Path | str) -> None:
         self.root = Path(root)
-        marker = self._read(self.root / WORKSPACE_MARKER)
+        marker = self.read_json(WORKSPACE_MARKER)
         self.exists = marker is not None
         if marker is not None and marker.get("format") != FORMAT:
             raise SparsesplatError(
@@ -47,8 +74,9 @@ class Workspace:
                 f"This is {VERSION}, which reads format {FORMAT}: upgrade sparsesplat."
             )
 
-    @staticmethod
-    def _read(path: Path) -> dict[str, Any] | None:
+    def read_json(self, name: str) -> dict[str, Any] | None:
+        """The object in one of the workspace's JSON files, or None if there is no such file."""
+        path = self.root / name
         try:
             return dict(json.loads(path.read_bytes()))
         except (FileNotFoundError, NotADirectoryError):
@@ -58,11 +86,13 @@ class Workspace:
 
     def record(self, name: str) -> Record | None:
         """`name` is a stage's, or a kept model's record without its suffix."""
-        content = self._read(path := self.root / f"{name}.json") if self.exists else None
+        content = self.read_json(f"{name}.json") if self.exists else None
         try:
             return None if content is None else Record(**content)
         except TypeError:
-            raise SparsesplatError(f"{path} is not a stage's record. Delete it and run the command again.") from None
+            raise SparsesplatError(
+                f"{self.root / name}.json is not a stage's record. Delete it and run the command again."
+            ) from None
 
     def write_record(self, name: str, record: Record) -> None:
         write_json(self.root / f"{name}.json", asdict(record))
@@ -70,16 +100,38 @@ class Workspace:
     def touch(self, stage: str) -> None:
         (self.root / f"{stage}.json").touch()
 
+    def missing_files(self, record: Record) -> list[str]:
+        return [name for name in record.files if not (self.root / name).is_file()]
+
     def is_whole(self, record: Record) -> bool:
-        return bool(record.output) and all((self.root / name).is_file() for name in record.files)
+        return bool(record.output) and not self.missing_files(record)
 
     def kept_models(self) -> list[Record]:
         names = sorted(path.parent.name for path in (self.root / MODELS).glob("*/train.json"))
         return [record for name in names if (record := self.record(f"{MODELS}/{name}/train"))]
 
+    def snapshots(self) -> list[Path]:
+        """What training runs have saved for the viewer."""
+        return list(self.root.glob(f"{MODELS}/*/{LIVE}"))
+
+    def earlier(self) -> list["Workspace"]:
+        """The workspaces of the captures that later ones have displaced."""
+        markers = sorted(self.root.glob(f"{EARLIER}/*/{WORKSPACE_MARKER}"))
+        return [Workspace(marker.parent) for marker in markers]
+
     def log_file(self, stage: str) -> Path:
-        (self.root / "logs").mkdir(exist_ok=True)
-        return self.root / "logs" / f"{stage}.log"
+        (self.root / LOGS).mkdir(exist_ok=True)
+        return self.root / LOGS / f"{stage}.log"
+
+    def has_writer(self) -> bool:
+        """Whether a running command holds the writer's lock."""
+        from filelock import FileLock, Timeout
+
+        try:
+            with FileLock(self.root / _LOCK, timeout=0):
+                return False
+        except OSError as error:  # in a folder that is read-only, nothing is training
+            return isinstance(error, Timeout)
 
     @contextmanager
     def writing(self) -> Iterator[None]:
@@ -87,50 +139,47 @@ class Workspace:
         from filelock import FileLock, Timeout
 
         if not self.exists:
-            if taken := [name for name in _OURS if (self.root / name).exists()]:
-                raise SparsesplatError(
-                    f"{self.root} is not a workspace, and its {taken[0]} would be overwritten. "
-                    "Choose another folder with -w."
-                )
-            write_json(self.root / WORKSPACE_MARKER, {"format": FORMAT, "version": VERSION})
-            self.exists = True
-        writer = self.root / ".writer"
+            self._create()
+        writer = self.root / _WRITER
         try:
-            with FileLock(self.root / ".lock", timeout=0):
-                writer.write_text(f"process {os.getpid()} on {platform.node()}", "utf-8")
-                for left in self.root.glob(f"{MODELS}/*/.*.partial.*"):  # by a writer that was killed
-                    left.unlink()
-                yield
-                writer.unlink()
+            with FileLock(self.root / _LOCK, timeout=_LOCK_WAIT_SECONDS):
+                self._remove_leftovers()
+                try:
+                    writer.write_text(f"process {os.getpid()} on {platform.node()}", "utf-8")
+                    yield
+                finally:
+                    writer.unlink(missing_ok=True)
         except Timeout:
             who = f" ({writer.read_text('utf-8')})" if writer.exists() else ""
             raise SparsesplatError(
                 f"Another command{who} is writing to {self.root}. Wait for it, or choose another workspace with -w."
             ) from None
 
-    @contextmanager
-    def drafting(self) -> Iterator[Path]:
-        """An empty folder in which a stage lays out its files as they will lie in the workspace."""
-        folder = self.root / ".draft"
-        shutil.rmtree(folder, ignore_errors=True)
-        folder.mkdir()
-        try:
-            yield folder
-        finally:
-            shutil.rmtree(folder, ignore_errors=True)
+    def _create(self) -> None:
+        if taken := [name for name in OURS if (self.root / name).exists()]:
+            raise SparsesplatError(
+                f"{self.root} is not a workspace, and its {taken[0]} would be overwritten. "
+                "Choose another folder with -w."
+            )
+        write_json(self.root / WORKSPACE_MARKER, {"format": FORMAT, "version": VERSION})
+        self.exists = True
+
+    def _remove_leftovers(self) -> None:
+        """Of writers that were killed. Their checkpoints stay."""
+        for folder in (self.root, *self.root.glob(f"{MODELS}/*")):
+            remove_abandoned(folder)
+        for snapshot in self.snapshots():
+            snapshot.unlink()
 
     def commit(
         self, name: str, draft: Path, settings: dict[str, Any], inputs: dict[str, Any], result: dict[str, Any]
     ) -> Record:
         """Move a draft's files into place. Only files that the stage's last record lists are ever deleted."""
-        made, last = sorted(path for path in draft.rglob("*") if path.is_file()), self.record(name)
+        made = sorted(path for path in draft.rglob("*") if path.is_file())
         files = [path.relative_to(draft).as_posix() for path in made]
-        record = Record(settings, inputs, result, files, digest_files(made, draft))
-        outdated = (
-            sorted({file for file in last.files if ".." not in file and not Path(file).anchor} - set(files))
-            if last
-            else []
-        )
+        record = Record(settings, inputs, result, files, digest(list_digests(made, draft)))
+        last = self.record(name)
+        outdated = sorted(set(last.own_files()) - set(files)) if last else []
         self.write_record(name, Record(settings, inputs, {}, files + outdated))  # an interruption leaves it unfinished
         for path, file in zip(made, files, strict=True):
             settle(path, self.root / file)

@@ -1,0 +1,82 @@
+"""The user's files that a stage reads, and their digests. Nothing heavy is imported."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from sparsesplat.errors import SparsesplatError
+from sparsesplat.files import Listing, digest, list_digests
+from sparsesplat.formats.discover import discover
+from sparsesplat.settings import DensifySettings, Seeded
+from sparsesplat.stages.workspace import Record, Workspace
+
+
+class InputFiles(NamedTuple):
+    root: Path  # what their names are taken from
+    files: list[Path]
+
+
+@dataclass(frozen=True)
+class Fingerprint:
+    """All that shapes a stage's result, apart from the stages before it."""
+
+    inputs: dict[str, Any]  # the settings, with each path replaced by a digest of its content
+    sources: Listing  # of `sfm`'s source, file by file; empty for other stages, and if the originals have gone
+
+
+def input_files(settings: Seeded) -> dict[str, InputFiles]:
+    """For each option that names a path, the files that it stands for. There are none if the path has gone."""
+    found = {}
+    for option, path in vars(settings).items():
+        if not isinstance(path, Path):
+            continue
+        if not path.exists():
+            found[option] = InputFiles(path, [])
+        elif option == "source":
+            source = discover(path, vars(settings)["images"])
+            found[option] = InputFiles(source.root, source.files())
+        elif path.is_dir():
+            found[option] = InputFiles(path, sorted(filter(Path.is_file, path.rglob("[!.]*"))))
+        else:
+            found[option] = InputFiles(path, [path])
+    return found
+
+
+def check_paths(settings: Seeded, last: Record | None) -> None:
+    """Stop for a path that does not exist, unless the stage's `last` run has read it already."""
+    for option, path in vars(settings).items():
+        if isinstance(path, Path) and not path.exists() and not _was_read(option, path, last):
+            raise SparsesplatError(f"{path} does not exist. Check the path.")
+
+
+def _was_read(option: str, path: Path, last: Record | None) -> bool:
+    return last is not None and last.settings.get(option) == str(path.absolute())
+
+
+def effective(workspace: Workspace, settings: Seeded) -> Seeded:
+    """The settings, with the choices that they leave to the input made: supplied depth is used where there is some."""
+    sfm = workspace.record("sfm")
+    if isinstance(settings, DensifySettings) and sfm and sfm.result.get("depth_maps"):
+        return settings.using_depth()
+    return settings
+
+
+def fingerprint(workspace: Workspace, stage: str, settings: Seeded, is_asked: bool = False) -> Fingerprint:
+    """A workspace stands alone: an input that has gone since the stage read it keeps its digest.
+
+    So does a folder that has been emptied, unless the stage `is_asked` for, with that folder, on this command line.
+    """
+    last = workspace.record(stage)
+    check_paths(settings, last)
+    inputs = effective(workspace, settings).shaping()
+    listings = {}
+    for option, (root, files) in input_files(settings).items():
+        path = inputs[option]
+        has_gone = not path.exists() or not (files or is_asked)
+        if last and has_gone and _was_read(option, path, last):
+            inputs[option] = last.inputs[option]
+        else:
+            listings[option] = list_digests(files, root)
+            inputs[option] = digest(listings[option])
+    chosen = {name: value for name, value in inputs.items() if value is not None}
+    return Fingerprint(chosen, listings.get("source", []))

@@ -1,0 +1,110 @@
+"""Keeping finished work usable when a command replaces what it rests on. What is kept is a workspace of its own."""
+
+import itertools
+import shlex
+import shutil
+from contextlib import suppress
+from pathlib import Path
+
+from sparsesplat.formats.discover import WORKSPACE_MARKER
+from sparsesplat.progress import log
+from sparsesplat.scratch import scratch_folder
+from sparsesplat.stages.staleness import CHAIN, has_finished_model
+from sparsesplat.stages.workspace import (
+    CHECKPOINT,
+    EARLIER,
+    LAST_FINISHED,
+    LOSSES,
+    MODEL,
+    MODELS,
+    RECORDS,
+    SOURCES,
+    Workspace,
+)
+
+
+def finished(workspace: Workspace) -> Workspace | None:
+    """The workspace that holds the last finished model, with the photos, cameras and split that it was trained on."""
+    if has_finished_model(workspace):
+        return workspace
+    kept = Workspace(workspace.root / LAST_FINISHED)
+    return kept if has_finished_model(kept) else None
+
+
+def keep_finished(workspace: Workspace) -> None:
+    """Call this before replacing a stage that the current model rests on."""
+    if has_finished_model(workspace):
+        release_finished(workspace)
+        _copy(workspace, _stage_files(workspace, CHAIN), workspace.root / LAST_FINISHED)
+
+
+def release_finished(workspace: Workspace) -> None:
+    """Delete what `keep_finished` kept, once the workspace has a finished model of its own again."""
+    kept = Workspace(workspace.root / LAST_FINISHED)
+    if kept.exists and has_finished_model(workspace):
+        with scratch_folder(workspace.root) as bin_:
+            kept.root.rename(bin_ / LAST_FINISHED)
+
+
+def set_capture_aside(workspace: Workspace) -> None:
+    """Move all that the stages have made into a folder of `earlier/`, and say where. The user's own files stay."""
+    sfm = workspace.record("sfm")
+    assert sfm
+    source = Path(sfm.settings["source"])
+    folder = _unused(workspace.root / EARLIER, source.resolve().stem)
+    files = _capture_files(workspace)
+    _copy(workspace, files, folder)
+    log.warning(
+        "This is another capture, so the one from %s has moved to %s. To use it, give: -w %s",
+        source,
+        folder,
+        shlex.quote(str(folder)),
+    )
+    for file in files:
+        (workspace.root / file).unlink()
+    for parent in sorted({parent for file in files for parent in file.parents[:-1]}, reverse=True):
+        with suppress(OSError):  # it holds files of the user's
+            (workspace.root / parent).rmdir()
+
+
+def _unused(parent: Path, name: str) -> Path:
+    names = itertools.chain([name], (f"{name}-{number}" for number in itertools.count(2)))
+    return next(parent / name for name in names if not (parent / name).exists())
+
+
+def _stage_files(workspace: Workspace, stages: tuple[str, ...]) -> list[Path]:
+    """These stages' files and records, from the workspace's root.
+
+    The last stage comes first, so that a deletion that is cut short leaves no later stage for the next capture.
+    """
+    files = []
+    for stage in reversed(stages):
+        if record := workspace.record(stage):
+            files += [*record.own_files(), f"{stage}.json"]
+    return [Path(file) for file in files if (workspace.root / file).is_file()]
+
+
+def _capture_files(workspace: Workspace) -> list[Path]:
+    """Every file that the stages have made, from the workspace's root."""
+    patterns = [f"{MODELS}/*/{name}" for name in ("train.json", MODEL, LOSSES, CHECKPOINT)]
+    patterns.append(f"{LAST_FINISHED}/**/*")
+    unlisted = [path for pattern in patterns for path in workspace.root.glob(pattern) if path.is_file()]
+    files = [path.relative_to(workspace.root) for path in unlisted] + _stage_files(workspace, RECORDS)
+    if (workspace.root / SOURCES).exists():
+        files.append(Path(SOURCES))
+    return list(dict.fromkeys(files))
+
+
+def _copy(workspace: Workspace, files: list[Path], folder: Path) -> None:
+    """Make `folder` a workspace with these files. It appears whole or not at all."""
+    with scratch_folder(workspace.root) as scratch:
+        draft = scratch / "workspace"
+        for file in (Path(WORKSPACE_MARKER), *files):
+            (draft / file).parent.mkdir(parents=True, exist_ok=True)
+            try:
+                # A link takes no space, and is safe because the stages replace their files and never edit them.
+                (draft / file).hardlink_to(workspace.root / file)
+            except OSError:  # memory cards and some network drives have no links
+                shutil.copy2(workspace.root / file, draft / file)
+        folder.parent.mkdir(exist_ok=True)
+        draft.rename(folder)
