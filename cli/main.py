@@ -16,6 +16,7 @@ from sparsesplat import api
 from sparsesplat.errors import SparsesplatError, UsageError
 from sparsesplat.version import VERSION
 from sparsesplat_cli import show
+from sparsesplat_cli.memory import check_memory_limit
 from sparsesplat_cli.options import JSON, QUIET, as_option
 from sparsesplat_cli.terminal import reporting
 
@@ -61,6 +62,8 @@ def _add(name: str, function: Callable[..., api.Result], example: str) -> None:
     def command(as_json: bool, quiet: bool, **options: Any) -> None:
         try:
             with reporting(quiet):
+                if name != "status":  # which loads no library
+                    check_memory_limit()
                 result = function(**options)
         except (SparsesplatError, OSError, MemoryError) as error:
             print(f"Error: {_explained(error)}", file=sys.stderr)

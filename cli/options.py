@@ -9,7 +9,7 @@ import typer
 # A name alone serves every command; "command.name" serves one.
 HELP = {
     "source": "A folder of photos, a video, a posed dataset or an endoscope clip.",
-    "cloud": "A PLY, XYZ, PCD, LAS, LAZ or KITTI .bin file.",
+    "cloud": "A PLY, XYZ, TXT, CSV, PTS, PCD, LAS, LAZ or KITTI .bin file.",
     "images": "The dataset's picture folder, such as images_4.",
     "masks": "A folder of masks named after the photos. White marks what to use.",
     "eval.masks": "A folder of masks named after the photos. Only white pixels are scored.",

@@ -63,7 +63,3 @@ def list_digests(paths: Iterable[Path], root: Path) -> Listing:
         name = path.relative_to(root) if path.is_relative_to(root) else path
         listing.append((name.as_posix(), content))
     return listing
-
-
-def check_not_input(output: Path, source: Path) -> None:
-    pass

@@ -10,6 +10,7 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
+import trimesh
 import viser
 from conftest import opened
 from PIL import Image
@@ -89,7 +90,12 @@ def test_the_viewer_is_on_loopback_on_a_free_port_and_shows_names_as_text(page, 
             viewer.stop()
 
 
-def test_the_mesh_in_the_viewer_has_the_photos_colours(page, trained, views):
+def test_the_viewer_shows_a_meshs_colours_as_they_are(page, trained, monkeypatch):
+    colour = [200, 120, 60]
+    room = trimesh.creation.box([9, 9, 9])
+    room.invert()
+    room.visual.vertex_colors = colour
+    monkeypatch.setattr("sparsesplat.stages.view.surface", lambda *_: room)
     with opened(trained) as scene:
         viewer = Viewer(scene, 8080)
         try:
@@ -97,13 +103,12 @@ def test_the_mesh_in_the_viewer_has_the_photos_colours(page, trained, views):
             viewer._boxes["Mesh"].value = True
             page.set_viewport_size({"width": 640, "height": 360})
             page.goto(viewer.url)
-            floor = views[2].pixels[150:, 60:180].mean((0, 1)) / 255
-            errors = []
-            while len(errors) < 30 and min(errors, default=1) > 0.04:
-                time.sleep(1)
-                errors.append(np.abs(np.median(screenshot(page)[270:310, 250:330], axis=(0, 1)) - floor).max())
-            page.screenshot(path="/tmp/mesh.png")
-            assert min(errors) <= 0.04  # sRGB values taken for linear ones are 0.2 too light
+            for _ in range(60):
+                shown = 255 * np.median(screenshot(page)[310:, 200:300], axis=(0, 1))
+                if shown[0] > shown[2] + 30:  # the mesh has arrived
+                    break
+                time.sleep(0.5)
+            assert shown == pytest.approx(colour, abs=3)
         finally:
             viewer.stop()
 

@@ -2,6 +2,7 @@
 
 import json
 import os
+import resource
 import subprocess
 import sys
 from pathlib import Path
@@ -82,6 +83,15 @@ def test_cuda_without_a_gpu_stops_with_the_fix(workspace):
 def test_running_out_of_memory_names_a_setting(workspace, monkeypatch):
     monkeypatch.setattr("sparsesplat.training.trainer.Trainer.step", lambda *_: bytearray(2**60))
     assert "--downscale" in invoke("train", "-w", workspace, "--preset", "fast").stderr
+
+
+@pytest.mark.parametrize(("gigabytes", "code", "text"), [(1.3, 1, "Raise the limit to 4.8 GB"), (4, 0, "Warning")])
+def test_a_memory_limit_is_named_before_libraries_abort_on_it(workspace, gigabytes, code, text):
+    def limit():
+        resource.setrlimit(resource.RLIMIT_AS, (int(gigabytes * 1e9),) * 2)
+
+    done = cli("train", "-w", workspace, "--preset", "fast", "--steps", 90, preexec_fn=limit)
+    assert done.returncode == code and f"{gigabytes:.1f} GB (ulimit -v)" in done.stderr and text in done.stderr
 
 
 def test_threads_follow_a_containers_quota():

@@ -1,6 +1,7 @@
 """Whole runs on the generated scene. The nearest training photo scores 22 dB on its held-out views."""
 
 import json
+import re
 from dataclasses import replace
 from pathlib import Path
 
@@ -169,10 +170,32 @@ def test_supplied_depth(shoot, views, tmp_path, notes, kind):
             np.save(
                 tmp_path / "depth" / f"{view.name}.npy", (2 + n) * true ** (1 if kind == "relative" else -1) + 3 * n + 1
             )
-    api.run(shoot, depths=tmp_path / "depth", method="depth", workspace=tmp_path / "w", **QUICK)
+    api.run(shoot, depths=tmp_path / "depth", workspace=tmp_path / "w", **QUICK)
     assert f"depth is {kind}" in notes.text
     with opened(tmp_path / "w") as scene:
         assert np.nanmedian(np.abs(scene.model.depths(views[1].camera) / synthetic.depths(views[1].camera) - 1)) < 0.006
+
+
+def test_supplied_depth_is_used_unless_another_method_is_chosen(shoot, views, tmp_path, notes):
+    (tmp_path / "depth").mkdir()
+    for view in views:
+        np.save(tmp_path / "depth" / f"{view.name}.npy", synthetic.depths(view.camera))
+    api.sfm(shoot, depths=tmp_path / "depth", downscale=2, workspace=tmp_path / "w")
+    for method, used in ((None, "depth"), ("stereo", "stereo"), (None, "depth")):
+        assert api.densify(workspace=tmp_path / "w", method=method, views=2)["method"] == used
+        assert api.status(workspace=tmp_path / "w")["stages"]["densify"]["state"] == "done"
+
+
+def test_a_scene_with_z_up_is_exported_with_a_hint_of_upright(views, trained, tmp_path, notes):
+    z_up = np.array([[1.0, 0, 0], [0, 0, 1], [0, -1, 0]])  # from a world whose down is +y
+    turned = [replace(v, camera=v.camera.placed(v.camera.rotation @ z_up.T, z_up @ v.camera.centre)) for v in views]
+    rerun(tmp_path, turned, method="none", steps=1)
+    api.export(workspace=trained, output=tmp_path / "level.spz")
+    api.export(workspace=tmp_path / "w", output=tmp_path / "page.html")
+    api.export(workspace=tmp_path / "w", output=tmp_path / "levelled.spz", upright=True)
+    assert "--upright" not in notes.text
+    api.export(workspace=tmp_path / "w", output=tmp_path / "a.spz")
+    assert re.search(r"tilted by about (8\d|9\d) degrees. Add --upright", notes.text)
 
 
 def test_masks_choose_what_is_scored(workspace, views, tmp_path):

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from sparsesplat.errors import SparsesplatError
-from sparsesplat.files import check_not_input, replacing
+from sparsesplat.files import replacing
 from sparsesplat.formats.cloud_codecs import CODECS
 from sparsesplat.formats.columns import RGB, Columns
 from sparsesplat.geometry.gaussians import SH_C0
@@ -28,8 +28,7 @@ class PointFile:
     header: Any = None  # a LAS file's grid and coordinate system, a PCD file's viewpoint, or a table's column order
 
 
-def check_writable(path: Path, source: Path) -> None:
-    check_not_input(path, source)
+def check_writable(path: Path) -> None:
     check_suffix(path, tuple(CODECS))
 
 

@@ -106,12 +106,13 @@ class _Chain:
     def _run(self, stage: str, name: str, inputs: dict[str, Any]) -> Record:
         """Do a stage's work in a scratch folder. Nothing that is stored changes until that has succeeded."""
         from sparsesplat.compute import threads
+        from sparsesplat.compute.memory import plain_memory_errors
 
         workspace = self.workspace
         settings = self.plan[stage]
         work = builder(stage)
         later = list(self.plan)[len(self.records) + 1 :]
-        with scratch_folder(workspace.root) as draft, threads.limit(self.compute.threads):
+        with scratch_folder(workspace.root) as draft, threads.limit(self.compute.threads), plain_memory_errors():
             job = Job(workspace, draft, self.compute, digest(inputs), later)
             start = time.perf_counter()
             result = work(job, effective(workspace, settings))

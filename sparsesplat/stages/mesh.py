@@ -27,11 +27,9 @@ def surface(scene: Scene, settings: MeshSettings, time: float | None) -> Trimesh
     return extract(model.table(time).cpu().numpy(), views, settings)
 
 
-def with_linear_colours(mesh: Trimesh) -> Trimesh:
-    """A copy whose vertex colours are in linear light, as glTF takes them, and no longer in sRGB."""
-    srgb = np.array(mesh.visual.vertex_colors)[:, :3] / 255  # type: ignore[union-attr]
-    colours = (255 * linear(srgb)).round().astype(np.uint8)
-    return Trimesh(mesh.vertices, mesh.faces, vertex_colors=colours, process=False)
+def linear_colours(mesh: Trimesh) -> np.ndarray:
+    """(vertices, 3) from 0 to 1: a mesh's sRGB colours in linear light, as glTF takes them."""
+    return linear(np.array(mesh.visual.vertex_colors)[:, :3] / 255)  # type: ignore[union-attr]
 
 
 def mesh(scene: Scene, output: Path, settings: MeshSettings, guard: Guard) -> dict[str, Any]:
@@ -47,6 +45,8 @@ def mesh(scene: Scene, output: Path, settings: MeshSettings, guard: Guard) -> di
         with replacing(path) as draft:
             found = surface(scene, settings, time)
             found.vertices = frame.world(found.vertices) @ turn.T
-            (with_linear_colours(found) if file_type == "glb" else found).export(draft, file_type)
+            if file_type == "glb":
+                found.visual.vertex_colors = (255 * linear_colours(found)).round().astype(np.uint8)  # type: ignore[union-attr]
+            found.export(draft, file_type)
     counts = {"vertices": len(found.vertices), "faces": len(found.faces), "files": len(times)}
     return {"output": str(paths[0]), **counts, "offset": offset.tolist()}

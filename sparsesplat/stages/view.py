@@ -4,22 +4,22 @@ import contextlib
 import io
 import threading
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import torch
 from scipy.spatial.transform import Rotation
 from scipy.special import expit
-from trimesh.exchange.gltf import export_glb
 
 from sparsesplat.errors import SparsesplatError
 from sparsesplat.geometry.gaussians import BASE_COLOURS, LOG_SCALES, LOGIT, MEANS, SH_C0, WXYZS
 from sparsesplat.model import Model
 from sparsesplat.pages.server import LOOPBACK, PrivateServer
+from sparsesplat.pages.unlit import unlit_glb
 from sparsesplat.progress import log
 from sparsesplat.settings import MeshSettings
 from sparsesplat.stages.keeping import finished
-from sparsesplat.stages.mesh import surface, with_linear_colours
+from sparsesplat.stages.mesh import linear_colours, surface
 from sparsesplat.stages.scene import Scene
 from sparsesplat.stages.store import read_start
 from sparsesplat.stages.workspace import Workspace
@@ -150,12 +150,4 @@ class Viewer:
 
     def _mesh(self, scene: Scene) -> None:
         mesh = surface(scene, MeshSettings(faces=MESH_FACES), self._time.value)
-        glb = export_glb(with_linear_colours(mesh), tree_postprocessor=_make_unlit)
-        self._server.scene.add_glb("/Mesh/all", glb, scale=ZOOM)
-
-
-def _make_unlit(gltf: dict[str, Any]) -> None:
-    """The photos' light is in the colours already, and the viewer's lamps would add to it."""
-    gltf["extensionsUsed"] = ["KHR_materials_unlit"]
-    gltf["materials"] = [{"extensions": {"KHR_materials_unlit": {}}}]
-    gltf["meshes"][0]["primitives"][0]["material"] = 0
+        self._server.scene.add_glb("/Mesh/all", unlit_glb(mesh, linear_colours(mesh)), scale=ZOOM)

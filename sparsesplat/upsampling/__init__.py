@@ -58,7 +58,7 @@ def carried(points: np.ndarray, new: np.ndarray, *values: np.ndarray | None) -> 
 
 def upsample_file(source: Path, target: Path, settings: UpsampleSettings) -> dict[str, Any]:
     start = time.perf_counter()
-    check_writable(target, source)
+    check_writable(target)
     cloud = cleaned(read_cloud(source))
     points = upsample_points(cloud.points, settings)
     colours, intensity = carried(cloud.points, points, cloud.colours, cloud.intensity)

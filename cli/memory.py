@@ -1,0 +1,52 @@
+"""Limits on a process's memory, as `ulimit` and cluster schedulers set them.
+
+Native libraries that meet such a limit often abort without a word, so it has to be named before they load.
+"""
+
+import sys
+from typing import NamedTuple
+
+from sparsesplat.errors import SparsesplatError
+from sparsesplat.progress import log
+
+GIGABYTE = 10**9
+AMPLE = 3  # times the least: under this, a large scene or many threads may still meet the limit
+
+
+class Limit(NamedTuple):
+    command: str  # that sets it
+    gigabytes: float
+    least_gigabytes: float  # what the smallest run takes, most of it for loading the libraries
+
+    def __str__(self) -> str:
+        return f"This process's memory is limited to {self.gigabytes:.1f} GB ({self.command})"
+
+
+def tight_limit() -> Limit | None:
+    """The limit that a command is most likely to meet, if there is one."""
+    if sys.platform == "win32":
+        return None
+    import resource
+
+    limits = [
+        Limit(command, allowed / GIGABYTE, least_gigabytes)
+        for command, kind, least_gigabytes in (
+            ("ulimit -v", resource.RLIMIT_AS, 1.6),
+            ("ulimit -d", resource.RLIMIT_DATA, 0.6),
+        )
+        if (allowed := resource.getrlimit(kind)[0]) != resource.RLIM_INFINITY
+    ]
+    tight = [limit for limit in limits if limit.gigabytes < AMPLE * limit.least_gigabytes]
+    return min(tight, key=lambda limit: limit.gigabytes / limit.least_gigabytes, default=None)
+
+
+def check_memory_limit() -> None:
+    limit = tight_limit()
+    if limit is None:
+        return
+    if limit.gigabytes < limit.least_gigabytes:
+        raise SparsesplatError(
+            f"{limit}, and even the smallest run needs {limit.least_gigabytes} GB. "
+            f"Raise the limit to {AMPLE * limit.least_gigabytes:.1f} GB or more."
+        )
+    log.warning("%s. If the command ends abruptly, raise the limit, or lower --threads.", limit)
