@@ -15,6 +15,7 @@ from sparsesplat.geometry.camera import Camera, Frame
 from sparsesplat.gvkf.decoder import unpack
 from sparsesplat.presets import Colour
 from sparsesplat.raster import Picture, render
+from sparsesplat.raster.antialiasing import compensated
 from sparsesplat.surface.field import Field
 from sparsesplat.surface.maps import Sight
 
@@ -28,6 +29,7 @@ class Model:
     frame: Frame
     background: Colour
     device: torch.device = torch.device("cpu")  # noqa: RUF009
+    antialiased: bool = False  # as another program's file may be; our own models never are
 
     @cached_property
     def _tensors(self) -> dict[str, Tensor]:
@@ -48,7 +50,11 @@ class Model:
 
     def render(self, camera: Camera, **choices: Any) -> Picture:
         """`camera` is in the world, and gives the time."""
-        return render(self.table(camera.time), self.frame.local_camera(camera), background=self.background, **choices)
+        table = self.table(camera.time)
+        local = self.frame.local_camera(camera)
+        if self.antialiased:
+            table = compensated(table, local)
+        return render(table, local, background=self.background, **choices)
 
     def sight(self, camera: Camera) -> Sight:
         """The surface that a camera in the world sees, in the local frame."""

@@ -325,3 +325,20 @@ def test_sog_version_3(tmp_path):
     assert np.allclose(found[:6], [1, 0, -2, 0, 1 / 8, 2 / 8])
     assert np.allclose(found[6:11], [np.cos(half_angle), 0, np.sin(half_angle), 0, -np.log(3)])
     assert np.allclose(8 * found[11:], [3, 4, 5, *range(9)])
+
+
+def test_commands_honour_what_a_file_says_of_itself(tmp_path):
+    table = some_table(0)
+    table[3:6] = -6
+    write_splat(tmp_path / "plain.spz", table)
+    write_splat(tmp_path / "a.spz", table, antialiased=True)
+    with_spz_extensions(tmp_path / "a.spz", struct.pack("<III", 0xADBE0003, 4, 4))  # right, up and back
+    for spz_axes in ("ply", "rub"):
+        api.export(tmp_path / "a.spz", output=tmp_path / "a.ply", spz_axes=spz_axes)
+        assert load_splat(tmp_path / "a.ply").antialiased
+        assert_alike(read_splat(tmp_path / "a.ply"), turned_table(table, FLIP_X))
+    coverage = {}
+    for name in ("plain.spz", "a.spz"):
+        with opened(tmp_path / name) as scene:
+            coverage[name] = scene.model.render(scene.training["0"]).alpha.sum()
+    assert 0 < coverage["a.spz"] < 0.7 * coverage["plain.spz"]

@@ -14,7 +14,9 @@ from trimesh.exchange.gltf import export_glb
 _ACES_FROM_SCENE = np.array([[0.59719, 0.35458, 0.04823], [0.076, 0.90834, 0.01566], [0.0284, 0.13383, 0.83777]])
 _NUMERATOR = np.array([1, 0.0245786, -0.000090537])
 _DENOMINATOR = np.array([0.983729, 0.432951, 0.238081])
-_SCREEN_FROM_ACES = np.array([[1.60475, -0.53108, -0.07367], [-0.10208, 1.10813, -0.00605], [-0.00327, -0.07276, 1.07602]])
+_SCREEN_FROM_ACES = np.array(
+    [[1.60475, -0.53108, -0.07367], [-0.10208, 1.10813, -0.00605], [-0.00327, -0.07276, 1.07602]]
+)
 _EXPOSURE = 1 / 0.6  # which three.js applies first
 _BRIGHTEST = 0.98  # the curve reaches white only at values so large that they would bleed across a face
 

@@ -39,7 +39,7 @@ def export(scene: Scene, output: Path, settings: ExportSettings, guard: Guard) -
             )
         else:
             axes = file_axes(output, scene.is_level or settings.upright, settings.spz_axes)
-            write_splat(path, turned_table(placed(table, frame), axes @ turn))
+            write_splat(path, turned_table(placed(table, frame), axes @ turn), scene.model.antialiased)
     return {"output": str(paths[0]), "files": len(times), "gaussians": table.shape[1], "offset": offset.tolist()}
 
 

@@ -41,18 +41,18 @@ class Scene:
 
     @classmethod
     def of_file(cls, path: Path, device: torch.device, spz_axes: str) -> "Scene":
-        from sparsesplat.formats.splats import read_splat
+        from sparsesplat.formats.splats import load_splat
 
-        table = turned_table(read_splat(path), file_axes(path, True, spz_axes))
+        splat = load_splat(path)
+        table = splat.table if splat.states_axes else turned_table(splat.table, file_axes(path, True, spz_axes))
         origin = np.median(table[MEANS].astype(float), axis=1)
         reach = np.linalg.norm(table[MEANS].T - origin, axis=1) + np.exp(table[LOG_SCALES].max(0).clip(max=30))
         frame = Frame(origin, 3 * float(np.percentile(reach, 90)))
         table[MEANS] = frame.local(table[MEANS].T).T
         table[LOG_SCALES] -= np.log(frame.scale)
         cameras = {f"{n}": frame.world_camera(camera) for n, camera in enumerate(ring(FILE_LENS))}
-        return cls(
-            path.name, Model({"kind": "splat", "table": table}, frame, FILE_BACKGROUND, device), cameras, True, path
-        )
+        model = Model({"kind": "splat", "table": table}, frame, FILE_BACKGROUND, device, splat.antialiased)
+        return cls(path.name, model, cameras, True, path)
 
     @property
     def workspace(self) -> Workspace:
