@@ -1,4 +1,4 @@
-"""OpenSplat's CPU trainer, timed on a workspace's training photos."""
+"""OpenSplat's CPU trainer, on a workspace's training photos."""
 
 import json
 import subprocess
@@ -13,23 +13,33 @@ from sparsesplat.stages.store import read_start, read_views
 from sparsesplat.stages.workspace import Workspace
 from sparsesplat.synthetic import write_dataset
 
-SHORT, LONG = 2, 12  # steps
+SHORT_STEPS = 2
+LONG_STEPS = 12
+
+
+def write_project(folder: Path, workspace: Path, count: int | None = None) -> None:
+    """The workspace's training photos and starting points, or `count` of those, as OpenSplat reads them."""
+    start = read_start(Workspace(workspace), upsampled=False)
+    cloud = start.cloud[np.sort(np.random.default_rng(0).permutation(len(start.cloud))[:count])]
+    write_dataset(folder, read_views(Workspace(workspace), start.split.train))
+    write_cloud(folder / "points.ply", PointFile(start.frame.world(cloud.points), cloud.colours, single=True))
+    listing = json.loads((folder / "transforms.json").read_text())
+    extra = {"camera_model": "OPENCV", "ply_file_path": "points.ply"}
+    (folder / "transforms.json").write_text(json.dumps(listing | extra))
+
+
+def train(program: Path, project: Path, steps: int) -> float:
+    """Train at full size into the project's `out.ply`, and return the seconds that it took."""
+    began = time.perf_counter()
+    options = ["--cpu", "--num-downscales", "0", "-n", str(steps), "-o", project / "out.ply"]
+    subprocess.run([program, project, *options], check=True, capture_output=True)
+    return time.perf_counter() - began
 
 
 def opensplat_step(program: Path, workspace: Path, count: int) -> float:
-    """Seconds a step, at full size, started from `count` of the workspace's starting points."""
-    start = read_start(Workspace(workspace), upsampled=False)
-    cloud = start.cloud[np.sort(np.random.default_rng(0).permutation(len(start.cloud))[:count])]
+    """Seconds a step, started from `count` of the workspace's starting points."""
     with tempfile.TemporaryDirectory() as name:
-        folder, seconds = Path(name), []
-        write_dataset(folder, read_views(Workspace(workspace), start.split.train))
-        write_cloud(folder / "points.ply", PointFile(start.frame.world(cloud.points), cloud.colours, single=True))
-        listing = json.loads((folder / "transforms.json").read_text())
-        extra = {"camera_model": "OPENCV", "ply_file_path": "points.ply"}
-        (folder / "transforms.json").write_text(json.dumps(listing | extra))
-        for steps in (SHORT, LONG):
-            began = time.perf_counter()
-            options = ["--cpu", "--num-downscales", "0", "-n", str(steps), "-o", folder / "out.ply"]
-            subprocess.run([program, folder, *options], check=True, capture_output=True)
-            seconds.append(time.perf_counter() - began)
-    return (seconds[1] - seconds[0]) / (LONG - SHORT)
+        write_project(project := Path(name), workspace, count)
+        short = train(program, project, SHORT_STEPS)
+        long = train(program, project, LONG_STEPS)
+    return (long - short) / (LONG_STEPS - SHORT_STEPS)

@@ -7,6 +7,7 @@ from pathlib import Path
 import clips
 import kernels
 import points
+import race
 import speed
 import surfaces
 import views
@@ -16,6 +17,7 @@ PARTS = {
     for part in (
         *(views.defaults, views.presets, views.photos_only, views.starts, views.voxels, points.upsampling),
         *(surfaces.motorcycle, surfaces.box, clips.clip, clips.hidden, clips.network),
+        race.equal_quality,
         *(speed.step, kernels.profile, speed.whole_run, speed.machine, speed.commands, speed.kitchen, speed.large),
     )
 }

@@ -18,9 +18,12 @@ from sparsesplat.stages.workspace import Workspace
 LLFF = "fern", "flower", "room"
 
 
-def score(scene: Path, frames: list[dict], work: Path, with_lpips: bool = False) -> list[float]:
+def score(
+    scene: Path, frames: list[dict], work: Path, with_lpips: bool = False, splat: Path | None = None
+) -> list[float]:
+    """The mean scores of the model in `work`, or of a `splat` file, against the photos of `frames`."""
     (work / "cameras.json").write_text(json.dumps({"frames": frames}))
-    api.render(workspace=work / "w", cameras=work / "cameras.json", output=work / "out")
+    api.render(splat, workspace=work / "w", cameras=work / "cameras.json", output=work / "out")
     found = []
     for path in (Path(frame["file_path"]) for frame in frames):
         pair = [read_photo(file, to_srgb=False) / np.float32(255) for file in (work / "out" / path.name, scene / path)]

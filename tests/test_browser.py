@@ -105,7 +105,7 @@ def test_the_viewer_shows_a_meshs_colours_as_they_are(page, trained, monkeypatch
             page.goto(viewer.url)
             for _ in range(60):
                 shown = 255 * np.median(screenshot(page)[310:, 200:300], axis=(0, 1))
-                if shown[0] > shown[2] + 30:  # the mesh has arrived
+                if shown == pytest.approx(colour, abs=3):  # the page fades in
                     break
                 time.sleep(0.5)
             assert shown == pytest.approx(colour, abs=3)

@@ -1,4 +1,4 @@
-"""Whole runs on the generated scene. The nearest training photo scores 22 dB on its held-out views."""
+"""Whole runs on the generated scene. On its held-out views, the nearest training photo scores 21.6 dB and SSIM 0.55."""
 
 import json
 import re
@@ -113,21 +113,22 @@ def test_a_cut_out_object_leaves_empty_space_and_no_dark_fringe(views, tmp_path)
 
 
 @pytest.mark.parametrize(
-    ("start", "training", "least"),
+    ("start", "training", "least_psnr", "least_ssim"),
     [
-        ({"method": "none"}, {"steps": 200}, 25),
-        ({}, {"preset": "eap-gs", "steps": 200}, 24),  # seeds give 24.8 to 25.6
-        ({}, {"preset": "best", "steps": 160}, GOOD),
-        ({}, {"preset": "gvkf", "steps": 60}, 29),
-        ({"method": "none"}, {"model": "gvkf", "steps": 200}, 24),
+        ({"method": "none"}, {"steps": 200}, 27, 0.8),
+        ({}, {"preset": "eap-gs", "steps": 200}, 24, 0.73),  # seeds give 24.8 to 25.6 dB
+        ({}, {"preset": "best", "steps": 160}, GOOD, 0.93),
+        ({}, {"preset": "gvkf", "steps": 60}, 34, 0.94),
+        ({"method": "none"}, {"model": "gvkf", "steps": 200}, 24, 0.7),
     ],
 )
-def test_other_starts_and_presets(workspace, start, training, least):
+def test_other_starts_and_presets(workspace, start, training, least_psnr, least_ssim):
     if start:
         api.densify(workspace=workspace, **start)
     result = api.train(workspace=workspace, **training)
     densified = json.loads((workspace / "densify.json").read_text())["result"]
-    assert result["steps"] == training["steps"] and api.evaluate(workspace=workspace)["psnr"] > least
+    scores = api.evaluate(workspace=workspace)
+    assert result["steps"] == training["steps"] and scores["psnr"] > least_psnr and scores["ssim"] > least_ssim
     if start:
         assert densified["method"] == "none" and result["gaussians"] > 3 * densified["points"]
     if training.get("preset") == "eap-gs":
