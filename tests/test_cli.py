@@ -119,7 +119,7 @@ def test_the_demo(tmp_path):
 
 def test_the_python_example(shoot, tmp_path):
     printed = subprocess.check_output([sys.executable, EXAMPLES / "api.py", shoot], cwd=tmp_path, text=True)
-    assert float(printed.split()[0]) > 22 and (tmp_path / "scene.spz").exists()
+    assert float(printed.split()[0]) > 29 and (tmp_path / "scene.spz").exists()
 
 
 def test_the_sweep_runs_in_parallel_and_a_second_make_does_nothing(shoot, tmp_path):
