@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from sparsesplat.errors import SparsesplatError, UsageError
+from sparsesplat.formats.names import as_stored
 from sparsesplat.presets import DensifyMethod, ModelKind, PresetName
 from sparsesplat.settings import (
     EXPORT_SUFFIXES,
@@ -41,7 +42,8 @@ Where = Path | str
 
 
 def _path(where: Where | None) -> Path | None:
-    return None if where is None else Path(where)
+    """An input's path, as the file system spells it."""
+    return None if where is None else as_stored(Path(where))
 
 
 def _sfm_settings(
@@ -56,12 +58,18 @@ def _sfm_settings(
 ) -> SfmSettings:
     paths = {"masks": _path(masks), "depths": _path(depths)}
     return SfmSettings(
-        source=Path(source), images=images, downscale=downscale, frames=frames, baseline=baseline, seed=seed, **paths
+        source=as_stored(Path(source)),
+        images=images,
+        downscale=downscale,
+        frames=frames,
+        baseline=baseline,
+        seed=seed,
+        **paths,
     )
 
 
 def _guard(workspace: Where, *named: Where | None) -> Guard:
-    return Guard(Workspace(workspace), [Path(path) for path in named if path is not None])
+    return Guard(Workspace(workspace), list(filter(None, map(_path, named))))
 
 
 def sfm(
@@ -127,7 +135,7 @@ def upsample(
     from sparsesplat.upsampling import upsample_file
 
     with limit(threads):
-        return upsample_file(Path(cloud), Path(output), settings)
+        return upsample_file(as_stored(Path(cloud)), Path(output), settings)
 
 
 def train(
@@ -307,7 +315,7 @@ def view(
 
     if splat is None:
         return {"url": Viewer(space, port).url}
-    with reading.opened(Path(splat), Compute("cpu"), spz_axes) as scene:
+    with reading.opened(as_stored(Path(splat)), Compute("cpu"), spz_axes) as scene:
         return {"url": Viewer(scene, port).url}
 
 

@@ -9,7 +9,7 @@ import subprocess
 import sys
 import tempfile
 from collections.abc import Callable
-from contextlib import AbstractContextManager, suppress
+from contextlib import AbstractContextManager, ExitStack, suppress
 from pathlib import Path
 from typing import Any
 
@@ -17,6 +17,7 @@ from sparsesplat.colmap import failures
 from sparsesplat.compute import threads
 from sparsesplat.errors import SparsesplatError
 from sparsesplat.progress import advance
+from sparsesplat.scratch import scratch_folder
 
 EXIT_SECONDS = 10  # for a child that has closed its pipe
 
@@ -30,9 +31,9 @@ class Colmap(AbstractContextManager["Colmap"]):
     def __init__(self, log_file: Path | None = None, meanwhile: Callable[[], None] | None = None) -> None:
         self._meanwhile = [meanwhile] if meanwhile else []
         self._has_imported = False
-        self._scratch = tempfile.TemporaryDirectory(prefix="sparsesplat-", ignore_cleanup_errors=True)
-        self.scratch = Path(self._scratch.name)
-        settings = {"OMP_NUM_THREADS": str(threads.count()), "OPENBLAS_NUM_THREADS": "1"}
+        self._cleanup = ExitStack()
+        self.scratch = self._cleanup.enter_context(scratch_folder(Path(tempfile.gettempdir())))
+        settings = {"OMP_NUM_THREADS": str(threads.count()), "OPENBLAS_NUM_THREADS": "1", "TMPDIR": str(self.scratch)}
         self._log_file = log_file or self.scratch / "colmap.log"
         with self._log_file.open("ab") as log:
             self._log_start = log.tell()
@@ -54,7 +55,6 @@ class Colmap(AbstractContextManager["Colmap"]):
             if kind == "result":
                 return content
             if kind == "error":
-                self._check_disks()
                 raise content
             self._has_imported = True
             if kind == "progress":
@@ -74,7 +74,6 @@ class Colmap(AbstractContextManager["Colmap"]):
             self._child.wait(EXIT_SECONDS)
         self._child.kill()
         status = self._child.wait()
-        self._check_disks()
         words = failures.last_words(self._log_file, self._log_start)
         task = f"in {function}" if self._has_imported else "while the pycolmap package was being imported"
         cause = "; ".join(filter(None, [failures.ending(status), words]))
@@ -86,12 +85,8 @@ class Colmap(AbstractContextManager["Colmap"]):
             sentences.append(f"Its log is {self._log_file}.")
         return SparsesplatError(" ".join(filter(None, sentences)))
 
-    def _check_disks(self) -> None:
-        if full := failures.full_disk(self.scratch, self._log_file.parent):
-            raise SparsesplatError(f"COLMAP cannot go on. {full}") from None
-
-    def __exit__(self, *_: object) -> None:
+    def __exit__(self, *exception: Any) -> None:
         self._child.kill()
         with suppress(BrokenPipeError):
             self._child.communicate()
-        self._scratch.cleanup()
+        self._cleanup.__exit__(*exception)

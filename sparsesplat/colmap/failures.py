@@ -1,7 +1,6 @@
 """Saying why the child interpreter failed."""
 
 import re
-import shutil
 import signal
 from pathlib import Path
 
@@ -10,7 +9,6 @@ REINSTALL = (
     f'Run: pip uninstall pycolmap, and then pip install "pycolmap>={OLDEST_PYCOLMAP},<5". '
     "If another program needs the present one, give sparsesplat an environment of its own."
 )
-_FULL_BELOW_BYTES = 1_000_000
 _LOG_TAIL_BYTES = 20_000
 # glog's fatal lines, uncaught C++ and Python exceptions, and the libraries that give up by themselves
 _LAST_WORDS = re.compile(r"^F\d{4}|what\(\):|^\w*(Error|Exception)\b|^(OpenBLAS|libgomp|OMP)\b")
@@ -24,14 +22,6 @@ def last_words(log_file: Path, start: int) -> str:
         log.seek(max(start, log_file.stat().st_size - _LOG_TAIL_BYTES))
         lines = log.read().decode(errors="replace").splitlines()
     return next((line.strip() for line in reversed(lines) if _LAST_WORDS.search(line)), "")
-
-
-def full_disk(*folders: Path) -> str:
-    """A sentence if one of the folders has no room left, which COLMAP reports only as a failed check."""
-    for folder in folders:
-        if folder.is_dir() and shutil.disk_usage(folder).free < _FULL_BELOW_BYTES:
-            return f"The disk that holds {folder} is full. Free some space."
-    return ""
 
 
 def ending(status: int) -> str:

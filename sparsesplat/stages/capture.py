@@ -3,7 +3,8 @@
 from pathlib import Path, PurePosixPath
 
 from sparsesplat.files import Listing, digest, write_json
-from sparsesplat.formats.discover import PHOTO_SUFFIXES, VIDEO_SUFFIXES
+from sparsesplat.formats.discover import VIDEO_SUFFIXES
+from sparsesplat.formats.listing import PHOTO_SUFFIXES
 from sparsesplat.progress import listed
 from sparsesplat.stages.inputs import Fingerprint
 from sparsesplat.stages.workspace import CAMERAS, SOURCES, Record, Workspace

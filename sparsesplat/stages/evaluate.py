@@ -8,7 +8,7 @@ import numpy as np
 
 from sparsesplat.colmap import Colmap
 from sparsesplat.errors import SparsesplatError
-from sparsesplat.formats.discover import list_photos
+from sparsesplat.formats.listing import list_photos
 from sparsesplat.formats.photos import read_mask
 from sparsesplat.geometry.camera import View, are_cut_out
 from sparsesplat.geometry.survey import Lens

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from sparsesplat.errors import SparsesplatError, UsageError
-from sparsesplat.formats.discover import PHOTO_SUFFIXES, WORKSPACE_MARKER
+from sparsesplat.formats.listing import PHOTO_SUFFIXES, WORKSPACE_MARKER
 from sparsesplat.settings import Seeded
 from sparsesplat.stages.inputs import input_files
 from sparsesplat.stages.staleness import STAGES, recorded

@@ -6,7 +6,7 @@ import shutil
 from contextlib import suppress
 from pathlib import Path
 
-from sparsesplat.formats.discover import WORKSPACE_MARKER
+from sparsesplat.formats.listing import WORKSPACE_MARKER
 from sparsesplat.progress import log
 from sparsesplat.scratch import scratch_folder
 from sparsesplat.stages.staleness import CHAIN, has_finished_model

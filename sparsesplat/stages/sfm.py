@@ -66,6 +66,7 @@ def build(job: Job, settings: SfmSettings) -> dict[str, Any]:
         "poses": "given" if source.poses else "estimated",
         "colours": "as stored" if as_stored else "sRGB",
         "points": len(tracks.points),
+        "depth_maps": sum(view.depth is not None for view in views),
         "original_frame": original_frame,
     }
 

@@ -11,7 +11,7 @@ from typing import Any
 
 from sparsesplat.errors import SparsesplatError
 from sparsesplat.files import digest, list_digests, settle, write_json
-from sparsesplat.formats.discover import WORKSPACE_MARKER
+from sparsesplat.formats.listing import WORKSPACE_MARKER
 from sparsesplat.scratch import remove_abandoned
 from sparsesplat.version import VERSION
 
