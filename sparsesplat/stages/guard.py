@@ -45,6 +45,8 @@ class Guard:
 
 def check_not_replaced_by_stages(workspace: Workspace, settings: Seeded) -> None:
     """Stop if one of a stage's inputs lies where the stages write."""
+    if not workspace.exists:  # a folder that has anything there is never made a workspace
+        return
     ours = {(workspace.root / name).resolve() for name in OURS}
     for path in _files_read(settings):
         place = path.resolve()
