@@ -1,5 +1,10 @@
 """CPU tensors that obey a GPU's rules: they cannot mix with others or become arrays. It stands in for gsplat too."""
 
+import math
+from dataclasses import dataclass, field
+
+import gsplat
+import pytest
 import torch
 from torch import Tensor
 from torch.overrides import TorchFunctionMode
@@ -10,6 +15,7 @@ from sparsesplat.raster import cpu
 from sparsesplat.raster.options import Options
 
 CUDA = torch.device("cuda")
+WAITING = ("cpu", "item", "tolist", "nonzero", "__bool__", "__int__", "__float__", "__index__")
 
 
 def on_gpu(value):
@@ -23,15 +29,37 @@ def marked(result):
     return result
 
 
+def as_tf32(tensor):
+    """Rounded to 10 bits of mantissa, as cuDNN rounds a convolution's inputs unless it is told not to."""
+    rounded = (tensor.detach().view(torch.int32) + 0x1000 & ~0x1FFF).view(torch.float32)
+    return tensor + (rounded - tensor.detach())
+
+
+@dataclass
+class Traffic:
+    uploads: list = field(default_factory=list)  # the bytes of each copy to the GPU
+    waits: list = field(default_factory=list)  # the name of each call that stops until the GPU has caught up
+
+
 class PretendGpu(TorchFunctionMode):
+    def __init__(self):
+        super().__init__()
+        self.traffic = Traffic()
+
     def __torch_function__(self, function, types, args=(), kwargs=None):
         name = function.__self__.__name__ if function.__name__ == "__get__" else function.__name__
+        if name == "pin_memory":
+            pinned = args[0].clone()
+            pinned.pinned = True
+            return pinned
         given = tree_leaves(call := (args, kwargs or {}))
         is_there = any(on_gpu(x) or (isinstance(x, torch.device) and x == CUDA) for x in given)
         if not is_there:
             return function(*args, **call[1])
         if name in ("device", "is_cuda"):
             return CUDA if name == "device" else True
+        if name in WAITING:
+            self.traffic.waits.append(name)
         if name == "cpu":
             return args[0].clone()
         assert name not in ("numpy", "__array__"), "a GPU's tensor was used as an array"
@@ -39,11 +67,37 @@ class PretendGpu(TorchFunctionMode):
         operands = {"to": [], "copy_": [], "__getitem__": args[:1], "__setitem__": args[::2]}.get(name, given)
         assert all(on_gpu(x) or not x.ndim for x in operands if isinstance(x, Tensor)), f"{name} mixes devices"
         args, kwargs = tree_map(lambda x: torch.device("cpu") if isinstance(x, torch.device) else x, call)
+        if name == "conv2d" and torch.backends.cudnn.allow_tf32:
+            args = as_tf32(args[0]), as_tf32(args[1]), *args[2:]
         result = function(*args, **kwargs)
+        self._count_copies(name, args, kwargs, result)
         return marked(result.clone() if name in ("to", "as_tensor") and not on_gpu(result) else result)
 
-    def rasterization(self, means, quats, scales, opacities, colors, viewmats, Ks, width, height, sh_degree, **rest):
-        """gsplat's picture, from our own kernels."""
+    def _count_copies(self, name, args, kwargs, result):
+        if name in ("tensor", "new_tensor") or (name in ("to", "as_tensor") and not on_gpu(args[0])):
+            self.traffic.uploads.append(result.nbytes)
+            if not (kwargs.get("non_blocking") and getattr(args[0], "pinned", False)):
+                self.traffic.waits.append(name)
+        elif name == "copy_" and on_gpu(args[0]) != on_gpu(args[1]):
+            self.traffic.waits.append(name)
+        elif name in ("__getitem__", "__setitem__"):
+            for index in args[1] if isinstance(args[1], tuple) else [args[1]]:
+                if isinstance(index, list) or (isinstance(index, Tensor) and not on_gpu(index)):
+                    self.traffic.uploads.append(torch.as_tensor(index).nbytes)
+                    self.traffic.waits.append("index")
+                elif isinstance(index, Tensor) and index.dtype == torch.bool:
+                    self.traffic.waits.append("mask")
+
+    def rasterization(self, **arguments):
+        """gsplat's picture, from our own kernels. Their traffic is not counted."""
+        traffic = self.traffic
+        self.traffic = Traffic()
+        try:
+            return self._draw(**arguments)
+        finally:
+            self.traffic = traffic
+
+    def _draw(self, means, quats, scales, opacities, colors, viewmats, Ks, width, height, sh_degree, **rest):
         assert all(map(on_gpu, (means, quats, scales, opacities, colors, viewmats, Ks)))
         means2d, with_depth = marked(torch.zeros(1, len(means), 2, requires_grad=True)), rest["render_mode"] == "RGB+D"
         hooks = []
@@ -62,3 +116,17 @@ class PretendGpu(TorchFunctionMode):
         )
         planes = marked(torch.cat([colour, extras]).permute(1, 2, 0)[None])
         return planes[..., : 3 + with_depth], planes[..., 4:], {"means2d": means2d}
+
+
+@pytest.fixture(name="gpu")
+def gpu_fixture(monkeypatch, tmp_path):
+    """A machine with a GPU and a prebuilt gsplat. Tensors obey the GPU's rules inside `with gpu`."""
+    mode = PretendGpu()
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
+    monkeypatch.setattr(torch.cuda, "get_device_capability", lambda: (8, 6))
+    monkeypatch.setattr(torch.cuda, "mem_get_info", lambda device: (8 << 30, 8 << 30))
+    monkeypatch.setattr(gsplat, "csrc", object(), raising=False)
+    monkeypatch.setattr(gsplat, "rasterization", mode.rasterization)
+    monkeypatch.setattr("sparsesplat.device.extension.user_cache_path", lambda name: tmp_path / "cache")
+    monkeypatch.setattr("sparsesplat.training.splats.EARLY_CUTOFF_SIGMAS", math.inf)  # gsplat never cuts splats short
+    return mode

@@ -2,22 +2,34 @@
 
 from pathlib import Path
 
-import gsplat
 import numpy as np
 import pytest
 import torch
-from pretend_gpu import CUDA, PretendGpu
+from pretend_gpu import CUDA, Traffic, gpu_fixture  # noqa: F401
 from test_deform import write_clip
 
 from sparsesplat import api
+from sparsesplat.compute.transfer import upload
+from sparsesplat.geometry.camera import View
+from sparsesplat.training.targets import Targets
+from sparsesplat.training.trainer import Trainer
 
 
 @pytest.fixture
-def gpu(monkeypatch):
-    monkeypatch.setattr("sparsesplat.device.choose_device", torch.device)
-    monkeypatch.setattr(gsplat, "rasterization", (mode := PretendGpu()).rasterization)
-    monkeypatch.setattr("sparsesplat.training.splats.REACH", np.inf)  # gsplat never cuts splats short
-    return mode
+def traffic_by_step(gpu, monkeypatch):
+    """Fills with the traffic of each training step on the GPU."""
+    steps = []
+    real_step = Trainer.step
+
+    def step(trainer):
+        gpu.traffic = Traffic()
+        real_step(trainer)
+        if trainer.losses.is_cuda:
+            steps.append(gpu.traffic)
+        gpu.traffic = Traffic()
+
+    monkeypatch.setattr(Trainer, "step", step)
+    return steps
 
 
 def first_losses(result):
@@ -33,19 +45,51 @@ def test_the_stand_in_refuses_what_a_gpu_would(gpu):
         assert there.is_cuda and there.cpu().numpy().tolist() == [2, 2, 2]
 
 
+def test_the_stand_in_counts_copies_and_waits(gpu):
+    with gpu:
+        there = upload(np.ones(3, np.float32), CUDA)
+        assert gpu.traffic == Traffic(uploads=[12], waits=[])
+        torch.ones(2).to(CUDA)
+        there.new_tensor([1])
+        there[[0, 1]].sum().item()
+        there[there > 0].cpu()
+    assert gpu.traffic == Traffic(uploads=[12, 8, 4, 16], waits=["to", "new_tensor", "index", "item", "mask", "cpu"])
+
+
+def test_a_thousand_photos_take_only_a_share_of_the_gpus_memory(gpu, views, monkeypatch):
+    pixels = views[0].pixels[:30, :40]
+    depth = np.ones((30, 40), np.float32)
+    view_bytes = pixels.nbytes + depth.nbytes
+    monkeypatch.setattr(torch.cuda, "mem_get_info", lambda device: (400 * view_bytes, 8 << 30))
+    photos = [View(str(number), views[0].camera, pixels + number % 256, depth) for number in range(1000)]
+    with gpu:
+        targets = Targets(CUDA)
+        for view in photos:
+            targets.fetch(view)
+        gpu.traffic = Traffic()
+        fetched = [targets.fetch(view) for view in photos]
+    assert sum(gpu.traffic.uploads) == 900 * view_bytes
+    assert not gpu.traffic.waits
+    assert all(np.array_equal(target.photo, view.planes) for target, view in zip(fetched, photos, strict=True))
+
+
+# The uploads and waits are those of a step that neither prunes nor meets a new photo, beside gsplat's own two waits.
+# The default splats send the camera, the dropout mask and the learning rates. Two papers' losses index with lists.
 @pytest.mark.parametrize(
-    ("is_clip", "options"),
+    ("is_clip", "options", "uploads", "waits"),
     [
-        (False, {"preset": "fast", "steps": 30}),
-        (False, {"preset": "fast", "method": "none", "steps": 60}),  # which grows
-        (False, {"preset": "fast", "model": "gvkf", "method": "none", "steps": 60}),
-        (False, {"preset": "gvkf", "steps": 6}),
-        (False, {"preset": "eap-gs", "steps": 100}),
-        (True, {"steps": 20}),
-        (True, {"preset": "surgical-gaussian", "steps": 8}),
+        (False, {"preset": "fast", "steps": 30}, 3, 0),
+        (False, {"preset": "fast", "method": "none", "steps": 60}, 3, 0),  # which grows
+        (False, {"preset": "fast", "model": "gvkf", "method": "none", "steps": 60}, 3, 0),
+        (False, {"preset": "gvkf", "steps": 6}, 24, 16),
+        (False, {"preset": "eap-gs", "steps": 100}, 2, 0),
+        (True, {"steps": 20}, 7, 0),
+        (True, {"preset": "surgical-gaussian", "steps": 8}, 69, 49),
     ],
 )
-def test_each_model_trains_to_the_cpus_quality_and_is_read(gpu, shoot, tmp_path, is_clip, options):
+def test_each_model_trains_to_the_cpus_quality_and_is_read(
+    gpu, traffic_by_step, shoot, tmp_path, is_clip, options, uploads, waits
+):
     source = write_clip(tmp_path / "clip", 9) if is_clip else shoot
     expected = api.run(source, workspace=tmp_path / "w", holdout=4, device="cpu", **options)
     losses = first_losses(expected)
@@ -59,3 +103,6 @@ def test_each_model_trains_to_the_cpus_quality_and_is_read(gpu, shoot, tmp_path,
     assert found["train"]["device"] == "cuda" and first_losses(found) == pytest.approx(losses, rel=1e-3)
     # Once a rounding error changes which Gaussians split, such short runs drift apart by up to about 1 dB.
     assert found["eval"]["psnr"] == pytest.approx(expected["eval"]["psnr"], abs=2)
+    late_steps = traffic_by_step[len(traffic_by_step) // 2 :]
+    assert min(len(step.uploads) for step in late_steps) == uploads
+    assert min(len(step.waits) for step in late_steps) == waits

@@ -1,9 +1,14 @@
 """The fused loss and optimiser against torch, and the scores against an independent formula."""
 
+import sys
+from types import SimpleNamespace
+
 import numpy as np
 import pytest
 import torch
 from scipy.ndimage import gaussian_filter
+from torch import nn
+from torchmetrics.functional.image import lpips as reference_lpips
 
 from sparsesplat.quality import scores
 from sparsesplat.training import adam, loss
@@ -22,7 +27,7 @@ def test_fused_loss_matches_autograd(size, phase, stride, as_bytes, share):
     render = photo + 0.2 * torch.randn_like(photo)
     value, gradient = loss.photometric(render, stored if as_bytes else photo, share, rows)
     expected_value, expected_gradient = loss._with_torch(render.double(), photo.double(), share, rows)
-    assert value == pytest.approx(expected_value, abs=1e-5)
+    assert value == pytest.approx(expected_value.item(), abs=1e-5)
     assert (gradient - expected_gradient).abs().max() < 1e-4 * expected_gradient.abs().max()
 
 
@@ -39,6 +44,37 @@ def test_scores_follow_the_papers():
     texture = (2 * blur(a * b) - 2 * ma * mb + 9e-4) / (blur(a * a) - ma**2 + blur(b * b) - mb**2 + 9e-4)
     assert scores.ssim(a, b) == pytest.approx((light * texture).mean(), abs=1e-4)
     assert scores.psnr(a, a + 0.1) == pytest.approx(20)
+
+
+def random_vgg16():
+    """VGG-16's convolutional part, with its layers in the order that torchvision and timm give them."""
+    layers = []
+    channels = 3
+    for width, convolutions in ((64, 2), (128, 2), (256, 3), (512, 3), (512, 3)):
+        for _ in range(convolutions):
+            convolution = nn.Conv2d(channels, width, 3, padding=1)
+            nn.init.kaiming_normal_(convolution.weight)  # or the picture would fade out before the last layers
+            layers += [convolution, nn.ReLU()]
+            channels = width
+        layers.append(nn.MaxPool2d(2))
+    return nn.Sequential(*layers)
+
+
+def test_lpips_matches_torchmetrics(monkeypatch):
+    torch.manual_seed(0)
+    features = random_vgg16()
+    monkeypatch.setattr(reference_lpips, "_get_tv_model_features", lambda *_: features)
+    weights = features.state_dict(prefix="features.")
+    monkeypatch.setitem(sys.modules, "huggingface_hub", SimpleNamespace(hf_hub_download=lambda *_: "weights"))
+    monkeypatch.setitem(sys.modules, "safetensors.torch", SimpleNamespace(load_file=lambda _: weights))
+    monkeypatch.setattr(scores, "_lpips_weights", scores._lpips_weights.__wrapped__)  # past the cache
+
+    rng = np.random.default_rng(0)
+    a = rng.random((37, 50, 3), np.float32)
+    for b in (gaussian_filter(a, 1, axes=(0, 1)), 0.9 * a, a[..., ::-1].copy()):
+        batches = (torch.from_numpy(picture).permute(2, 0, 1)[None] for picture in (a, b))
+        expected = reference_lpips.learned_perceptual_image_patch_similarity(*batches, "vgg", normalize=True)
+        assert scores.lpips(a, b) == pytest.approx(expected.item(), rel=1e-4)
 
 
 @pytest.mark.parametrize("update", [adam._with_kernel, adam._with_torch])

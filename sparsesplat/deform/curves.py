@@ -7,6 +7,7 @@ import torch
 from scipy.interpolate import make_interp_spline
 from torch import Tensor
 
+from sparsesplat.compute.transfer import upload_like
 from sparsesplat.deform.losses import never_seen, smoothing, stretch
 from sparsesplat.deform.motion import TINT_STEP, basis, curve_at, on_sheet
 from sparsesplat.deform.sheet import CELL, morphed, through_gaps, tissue_colours
@@ -94,7 +95,7 @@ class CurvedTissue(SceneModel):
         (time, nodes, tints), pace = self._drawn, SLOWING ** (step / self._plan.steps)
         rates = row_rates(0, OFFSET_RATE * self._pixel, **RATES)
         self._adam.step(rates * pace)
-        node_rates = nodes.new_tensor([NODE_RATE * self._pixel] * 2 + [DEPTH_RATE, SIZE_RATE])[:, None, None]
+        node_rates = upload_like([NODE_RATE * self._pixel] * 2 + [DEPTH_RATE, SIZE_RATE], nodes)[:, None, None]
         self._nodes.step(time, nodes.grad, node_rates * pace)
         self._tints.step(time, tints.grad, TINT_RATE * pace)
 

@@ -8,6 +8,7 @@ from scipy.interpolate import BSpline
 from torch import Tensor
 from torch.nn.functional import interpolate, linear, normalize
 
+from sparsesplat.compute.transfer import upload_like
 from sparsesplat.geometry.gaussians import LOG_SCALES, LOGIT, MEANS, SH, WXYZS
 
 TINT_STEP = 0.008  # of a stored tint, in the units of the base colour: about half a level of 255
@@ -24,7 +25,8 @@ def basis(knots: np.ndarray, count: int, time: float) -> tuple[slice, list[float
 
 def curve_at(knots: np.ndarray, coefficients: Tensor, time: float) -> Tensor:
     active, weights = basis(knots, len(coefficients), time)
-    return torch.tensordot(torch.tensor(weights, device=coefficients.device), coefficients[active].float(), 1)
+    terms = coefficients[active].float()
+    return torch.tensordot(upload_like(weights, terms), terms, 1)
 
 
 def on_sheet(table: Tensor, nodes: Tensor, tints: Tensor) -> Tensor:
@@ -49,7 +51,7 @@ def _encoded(values: Tensor, octaves: int) -> Tensor:
 
 def network_at(arrays: dict[str, Tensor], time: float) -> Tensor:
     table = arrays["table"]
-    moment = _encoded(table.new_tensor([[time]]), TIME_OCTAVES).expand(table.shape[1], -1)
+    moment = _encoded(table.new_full((1, 1), time), TIME_OCTAVES).expand(table.shape[1], -1)
     x = inputs = torch.cat([_encoded(table[MEANS].detach().T, OCTAVES), moment], 1)
     for n in range(LAYERS + 1):
         x = linear(torch.cat([x, inputs], 1) if n == SKIP else x, arrays[f"weight{n}"], arrays[f"bias{n}"][0])

@@ -8,6 +8,7 @@ from torch import Tensor
 from torch.nn.functional import normalize
 
 from sparsesplat.compute import threads
+from sparsesplat.compute.transfer import upload
 from sparsesplat.deform.losses import never_seen, smoothing, stretch
 from sparsesplat.deform.motion import LAYER_SHAPES, LAYERS, network_at
 from sparsesplat.geometry.camera import Camera
@@ -49,7 +50,7 @@ class NetworkTissue(PaperSplats):
         still, moved = self._adam.values, self._drawn[0]
         nearest = neighbours(still[MEANS].detach().T.cpu().numpy(), NEIGHBOURS)[1]
         own = np.arange(len(nearest)).repeat(NEIGHBOURS)
-        pairs = torch.from_numpy(np.stack([own, nearest.ravel()])).to(still.device)
+        pairs = upload(np.stack([own, nearest.ravel()]), still.device)
         rigidity = POSITION * stretch(still[MEANS], moved[MEANS], pairs)
         rigidity += COVARIANCE * stretch(_covariances(still), _covariances(moved), pairs)
         return rigidity + smoothing(picture.colour, self._hidden)
@@ -71,4 +72,6 @@ def _covariances(table: Tensor) -> Tensor:
     """(6, N): the distinct entries."""
     wxyz, basis = normalize(table[WXYZS], dim=0), torch.eye(3, device=table.device)[..., None]
     axes = torch.stack([turned(wxyz, basis[n] * table[LOG_SCALES][n].exp()) for n in range(3)])
-    return (axes[:, [0, 0, 0, 1, 1, 2]] * axes[:, [0, 1, 2, 1, 2, 2]]).sum(0)
+    rows, columns = torch.triu_indices(3, 3, device=table.device)
+    # With plain indexing, threads would add up the gradients in an order that changes from run to run.
+    return (axes.index_select(1, rows) * axes.index_select(1, columns)).sum(0)

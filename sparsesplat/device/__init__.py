@@ -1,41 +1,68 @@
-"""Choosing between the CPU and CUDA."""
+"""Choosing between the CPU and CUDA. `auto` takes the GPU only for a long job, and only once it has passed a check."""
 
 from contextlib import AbstractContextManager
-from functools import cache
 
 import torch
 
 from sparsesplat.compute import device
+from sparsesplat.compute.memory import GpuMemoryError
+from sparsesplat.device.agreement import check_agreement
+from sparsesplat.device.extension import Extension, GpuError
+from sparsesplat.device.workload import SMALL_JOB, Workload
 from sparsesplat.errors import SparsesplatError
 from sparsesplat.progress import log
 from sparsesplat.settings import Device
 
 
-def using(wanted: Device) -> AbstractContextManager[torch.device]:
-    """Choose the device, and set torch up for it inside the block."""
-    return device.using(choose_device(wanted))
+def using(wanted: Device, workload: Workload = SMALL_JOB) -> AbstractContextManager[torch.device]:
+    """Choose the device, and set torch up for it inside the block. For a small job, `auto` does not even ask CUDA."""
+    return device.using(choose_device(wanted, workload))
 
 
-@cache
-def choose_device(wanted: Device) -> torch.device:
-    if wanted == "cpu" or (wanted == "auto" and not torch.cuda.is_available()):
-        return torch.device("cpu")
-    problem = _gsplat_problem() if torch.cuda.is_available() else "torch finds no CUDA GPU"
-    if problem and wanted == "cuda":
+def choose_device(wanted: Device, workload: Workload) -> str:
+    if wanted == "cuda":
+        _require_gpu()
+        return "cuda"
+    if wanted == "auto" and workload.gains_from_gpu() and torch.cuda.is_available() and _try_gpu(workload):
+        return "cuda"
+    return "cpu"
+
+
+def _require_gpu() -> None:
+    if not torch.cuda.is_available():
         raise SparsesplatError(
-            f"CUDA cannot be used: {problem}. Install torch for CUDA and the CUDA toolkit, or use --device cpu."
+            "CUDA cannot be used: torch finds no CUDA GPU. "
+            "Install torch for CUDA and the CUDA toolkit, or use --device cpu."
         )
-    if problem:
-        log.warning("Using the CPU, because %s. gsplat needs the CUDA toolkit (nvcc).", problem)
-    return torch.device("cpu" if problem else "cuda")
-
-
-def _gsplat_problem() -> str | None:
-    log.info("Starting gsplat. Its first use compiles CUDA code, which takes minutes; --device cpu skips that.")
     try:
-        import gsplat
+        _start(Extension())
+    except GpuError as error:
+        raise SparsesplatError(f"CUDA cannot be used: {error}. Put that right, or use --device cpu.") from None
 
-        gsplat.quat_scale_to_covar_preci(torch.ones(1, 4, device="cuda"), torch.ones(1, 3, device="cuda"))
-    except Exception as error:  # a missing compiler shows as any of several types
-        return f"gsplat does not run here ({str(error).partition(chr(10))[0]})"
-    return None
+
+def _try_gpu(workload: Workload) -> bool:
+    """Whether the GPU is worth starting, and then works."""
+    try:
+        extension = Extension()
+        if failure := extension.past_failure():
+            log.warning("Using the CPU. When the GPU was last tried, %s. --device cuda tries again.", failure)
+            return False
+        if not workload.gains_from_gpu(extension.compile_seconds()):
+            log.info("Using the CPU, as compiling gsplat would take longer than it saves. --device cuda does it once.")
+            return False
+        _start(extension)
+    except GpuError as error:
+        log.warning("Using the CPU, because %s.", error)
+        return False
+    except GpuMemoryError:
+        log.warning("Using the CPU, because the GPU's memory is full.")
+        return False
+    log.info("Using the GPU, which agrees with the CPU on a test scene.")
+    return True
+
+
+def _start(extension: Extension) -> None:
+    extension.require_compiler()  # quick to find out and easy to put right, so its lack is not remembered
+    with extension.remembering_failure():
+        extension.load()
+        check_agreement(torch.device("cuda"))

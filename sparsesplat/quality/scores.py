@@ -24,7 +24,7 @@ def psnr(a: np.ndarray, b: np.ndarray) -> float:
 
 
 def ssim(a: np.ndarray, b: np.ndarray) -> float:
-    return 1 - photometric(_planes(a), _planes(b), 1.0)[0]
+    return 1 - float(photometric(_planes(a), _planes(b), 1.0)[0])
 
 
 @torch.no_grad()

@@ -42,7 +42,7 @@ def render(table: Tensor, camera: Camera, *, cam_from_world: Tensor | None = Non
         raise ValueError(f"not a float32 table of Gaussians: {table.dtype}, {tuple(table.shape)}")
     if options.keep is not None and options.keep.shape != table.shape[1:]:
         raise ValueError("keep must have one entry for each Gaussian")
-    pose = table.new_tensor(camera.cam_from_world) if cam_from_world is None else cam_from_world.to(table)
+    pose = None if cam_from_world is None else cam_from_world.to(table)
     back_end = cuda.rasterise if table.is_cuda else cpu.rasterise
     return Picture(*back_end(table, pose, camera, options._replace(sh_degree=min(max(options.sh_degree, 0), most))))
 

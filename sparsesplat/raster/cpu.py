@@ -39,9 +39,12 @@ def screen_boxes(table: np.ndarray, camera: Camera) -> np.ndarray:
 
 class _Rasterise(torch.autograd.Function):
     @staticmethod
-    def forward(ctx: Any, table: Tensor, pose: Tensor, camera: Camera, options: Options) -> tuple[Tensor, Tensor]:
+    def forward(
+        ctx: Any, table: Tensor, pose: Tensor | None, camera: Camera, options: Options
+    ) -> tuple[Tensor, Tensor]:
         degree, background, _, with_depth, _, on_screen_gradient = options
-        lens, splats, boxes = _projected(as_array(table), as_array(pose), camera, options)
+        cam_from_world = camera.cam_from_world.astype(np.float32) if pose is None else as_array(pose)
+        lens, splats, boxes = _projected(as_array(table), cam_from_world, camera, options)
         owners, firsts, starts = pair_up(boxes, camera.width, camera.height, TILE)
         picture = np.empty((5, camera.height, camera.width), np.float32)
         order, drawn = np.empty_like(owners), np.empty_like(owners, np.uint64)

@@ -7,10 +7,10 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-import torch
 
 from sparsesplat.compute.memory import plain_memory_errors
 from sparsesplat.device import using
+from sparsesplat.device.workload import training_workload
 from sparsesplat.errors import SparsesplatError
 from sparsesplat.files import replacing
 from sparsesplat.formats.arrays import read_arrays
@@ -50,21 +50,28 @@ def _train(job: Job, settings: TrainSettings, folder: str) -> dict[str, Any]:
     views = training_views(job.workspace, start)
     steps = preset.steps_for(len(views), start.is_clip) if settings.steps is None else settings.steps
     background = parse_colour(settings.background) or preset.background or natural_background(views)
-    with using(job.compute.device) as device:
+    checkpoint = _read_checkpoint(job.workspace.root / folder)
+    steps_left = steps - int(checkpoint["done"]) if checkpoint else steps
+    with using(job.compute.device, training_workload(start.cloud, views, preset, steps_left)) as device:
         plan = Plan(views, preset, steps, device, np.random.default_rng(settings.seed))
         scene = _scene_model(settings.model or preset.model, start, plan)
-        trainer = Trainer(scene, views, background, steps, plan.rng)
+        trainer = Trainer(scene, plan, background)
+        if checkpoint:
+            trainer.restore(checkpoint)
+            checkpoint.clear()  # or its arrays would stay in memory to the end
+            log.info("Carrying on from step %d of %d.", trainer.done, steps)
 
         def model() -> Model:
             return Model(scene.arrays(), start.frame, background)
 
-        _fit(trainer, device, job.workspace.root / folder, model)
+        _fit(trainer, job.workspace.root / folder, model)
         finished = model()
+        losses = trainer.losses.cpu().numpy()
     if not (count := int(drawable(finished.table().numpy()).sum())):
         raise SparsesplatError("Training left no Gaussians. Check that the masks are white where the scene is.")
     (job.draft / folder).mkdir(parents=True)
     finished.save(job.draft / folder / MODEL)
-    np.save(job.draft / folder / LOSSES, trainer.losses.numpy())
+    np.save(job.draft / folder / LOSSES, losses)
     job.scratch.extend(job.workspace.root / folder / name for name in (CHECKPOINT, LIVE))
     return {"gaussians": count, "steps": steps, "device": device.type, "model": f"{folder}/{MODEL}"}
 
@@ -92,12 +99,17 @@ def _scene_model(kind: str | None, start: Start, plan: Plan) -> SceneModel:
     return (Ensemble if start.cloud.copies.any() else Splats)(start.cloud, plan)
 
 
-def _fit(trainer: Trainer, device: torch.device, folder: Path, model: Callable[[], Model]) -> None:
+def _read_checkpoint(folder: Path) -> dict[str, np.ndarray] | None:
+    """None if there is no usable one. Training then starts afresh."""
+    try:
+        state = read_arrays(folder / CHECKPOINT)
+    except (FileNotFoundError, SparsesplatError):
+        return None
+    return state if state["version"] == VERSION else None
+
+
+def _fit(trainer: Trainer, folder: Path, model: Callable[[], Model]) -> None:
     steps = len(trainer.losses)
-    with suppress(FileNotFoundError, SparsesplatError):  # with no usable checkpoint, training starts afresh
-        if (state := read_arrays(folder / CHECKPOINT))["version"] == VERSION:
-            trainer.restore(state)
-            log.info("Carrying on from step %d of %d.", trainer.done, steps)
 
     def save() -> None:
         with uninterrupted(), replacing(folder / CHECKPOINT) as draft:
@@ -108,7 +120,7 @@ def _fit(trainer: Trainer, device: torch.device, folder: Path, model: Callable[[
         while trainer.done < steps:
             with uninterrupted() as signals:
                 while trainer.done < steps and not signals and time.monotonic() <= due:
-                    trainer.step(device)
+                    trainer.step()
                     advance("Training", trainer.done, steps)
             if (now := time.monotonic()) > due and trainer.done < steps:
                 save()

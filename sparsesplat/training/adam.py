@@ -7,6 +7,7 @@ from torch.nn.functional import pad
 
 from sparsesplat.compute.jit import kernel, tasks
 from sparsesplat.compute.threads import share
+from sparsesplat.compute.transfer import upload_like
 from sparsesplat.training.checkpoint import Saved
 
 BETA1, BETA2, EPSILON = 0.9, 0.999, 1e-15
@@ -41,7 +42,7 @@ class Adam(Saved):
 def _with_torch(values: Tensor, gradient: Tensor, moments: Tensor, rates: np.ndarray, reach: Tensor, rows: int) -> None:
     change = moments[0].lerp_(gradient, 1 - BETA1) / (moments[1].lerp_(gradient**2, 1 - BETA2).sqrt() + EPSILON)
     change[:rows] *= reach
-    values -= values.new_tensor(rates)[:, None] * change
+    values -= upload_like(rates, values)[:, None] * change
 
 
 def _with_kernel(

@@ -8,6 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from sparsesplat.compute.transfer import upload
 from sparsesplat.geometry.camera import Camera
 from sparsesplat.geometry.cloud import BACKDROP, FILLED, MEASURED, Cloud
 from sparsesplat.geometry.gaussians import LOG_SCALES, LOGIT, MEANS, drawable, make_table, row_rates
@@ -17,7 +18,8 @@ from sparsesplat.training.density import Pull, refine
 from sparsesplat.training.plan import Plan
 from sparsesplat.training.trainer import SceneModel
 
-REACH, ROUGH = 2.0, 0.92  # for this share of the steps, splats are cut off at this many deviations
+EARLY_CUTOFF_SIGMAS = 2.0  # faster than the full extent, at no loss if the last steps use it all
+EARLY_STEPS_SHARE = 0.92
 OPACITY, SIZE = 0.45, 0.55  # at the start; the size is in spacings
 BACKDROP_OPACITY, BACKDROP_SIZE = 0.8, 0.7
 DOUBT = 0.03  # a filled point starts as a streak along its ray, this share of its distance long
@@ -59,11 +61,11 @@ class FewView(SceneModel):
     def draw(self, camera: Camera, step: int, **choices: Any) -> Picture:
         table = self._adam.values
         dice = self._plan.rng.bit_generator.random_raw(table.shape[1] // 8 + 1).view(np.uint8)[: table.shape[1]]
-        keep = torch.from_numpy(dice >= round(256 * self._dropout)).to(table.device)
+        keep = upload(dice >= round(256 * self._dropout), table.device)
         if step % BACKDROP_EVERY:
             keep &= self._traits[1].flatten().bool()
         watch = partial(self._pull.add, camera) if table.shape[1] < self._goal else None
-        reach = REACH if step < ROUGH * self._plan.steps else math.inf
+        reach = EARLY_CUTOFF_SIGMAS if step < EARLY_STEPS_SHARE * self._plan.steps else math.inf
         return render(table, camera, keep=keep, reach=reach, on_screen_gradient=watch, **choices)
 
     def _rates(self, step: int) -> np.ndarray:

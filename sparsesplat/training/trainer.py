@@ -1,19 +1,21 @@
 """The one training loop. A scene model draws, and owns its optimiser, its extra losses and its growth."""
 
+import math
 from abc import abstractmethod
-from dataclasses import replace
 from typing import Any
 
-import cv2
 import numpy as np
 import torch
 from torch import Tensor
 
+from sparsesplat.compute.transfer import upload_like
 from sparsesplat.geometry.camera import Camera, View, are_cut_out
-from sparsesplat.presets import USUAL_PIXELS, Colour
+from sparsesplat.presets import Colour
 from sparsesplat.raster import Picture
 from sparsesplat.training.checkpoint import Saved
 from sparsesplat.training.loss import as_floats, depth_gradient, photometric, term_with
+from sparsesplat.training.plan import Plan
+from sparsesplat.training.targets import Targets, halved
 
 SSIM_SHARE = 0.2
 
@@ -44,45 +46,52 @@ class SceneModel(Saved):
 class Trainer(Saved):
     """One photo to a step, in shuffled rounds."""
 
-    def __init__(
-        self, scene: SceneModel, views: list[View], background: Colour, steps: int, rng: np.random.Generator
-    ) -> None:
-        self.scene, self.rng, self.done, self.losses = scene, rng, 0, torch.zeros(steps)
-        self._background, self._cut_out, self._switch = background, are_cut_out(views), scene.coarse_share * steps
-        self._order = np.concatenate([rng.permutation(len(views)) for _ in range(steps // len(views) + 1)])
-        self._views = tuple((_halved(view) if self._switch else view, view) for view in views)
+    def __init__(self, scene: SceneModel, plan: Plan, background: Colour) -> None:
+        self.scene = scene
+        self.rng = plan.rng
+        self.done = 0
+        self.losses = torch.zeros(plan.steps, device=plan.device)  # reading each one back would stall a GPU
+        self._background = background
+        self._cut_out = are_cut_out(plan.views)
+        self._targets = Targets(plan.device)
+        self._views = plan.views
+        self._full_size_from = math.ceil(scene.coarse_share * plan.steps)
+        self._half_size_views = [halved(view) for view in plan.views] if self._full_size_from else []
+        rounds = plan.steps // len(plan.views) + 1
+        self._order = np.concatenate([self.rng.permutation(len(plan.views)) for _ in range(rounds)])
 
-    def step(self, device: torch.device) -> None:
-        step, scene, background = self.done, self.scene, self._background
-        view = self._views[self._order[step]][step >= self._switch]
-        # No Gaussian can match a colour that keeps changing, so a cut-out's space stays empty.
-        dice = self.rng.random(3)
-        background = tuple((dice if self._cut_out else background + scene.shake * (2 * dice - 1)).tolist())
-        picture = scene.draw(view.camera, step, background=background, with_depth=view.depth is not None)
-        photo = torch.from_numpy(view.planes).to(device)
+    def step(self) -> None:
+        step = self.done
+        scene = self.scene
+        if step == self._full_size_from:
+            self._targets.clear()
+        views = self._half_size_views if step < self._full_size_from else self._views
+        view = views[self._order[step]]
+        photo, depth = self._targets.fetch(view)
+        background = self._random_background()
+        picture = scene.draw(view.camera, step, background=background, with_depth=depth is not None)
         if len(photo) == 4:
             planes = as_floats(photo)
-            behind = planes.new_tensor(background)[:, None, None] if self._cut_out else picture.colour.detach()
+            behind = upload_like(background, planes)[:, None, None] if self._cut_out else picture.colour.detach()
             photo = torch.lerp(behind, planes[:3], planes[3])
-        rows = slice(step // len(self._views) % scene.ssim_stride, None, scene.ssim_stride)
+        rows = slice(step // len(views) % scene.ssim_stride, None, scene.ssim_stride)
         loss, gradient = photometric(picture.colour, photo, SSIM_SHARE, rows)
         terms = [term_with(picture.colour, gradient)]
-        if view.depth is not None:
-            terms.append(term_with(picture.extras, depth_gradient(picture.extras, view.depth, scene.depth_weight)))
+        if depth is not None:
+            terms.append(term_with(picture.extras, depth_gradient(picture.extras, depth, scene.depth_weight)))
         if (penalty := scene.penalty(picture, photo, view.camera, step)) is not None:
             terms.append(penalty)
         torch.autograd.backward(terms)
         scene.learn(step)
-        self.losses[step], self.done = loss, step + 1
+        self.losses[step] = loss
+        self.done = step + 1
 
-
-def _halved(view: View) -> View:
-    if view.alpha.size < 2 * USUAL_PIXELS:
-        return view
-    size = view.camera.width // 2, view.camera.height // 2
-    pixels = cv2.resize(view.pixels, size, interpolation=cv2.INTER_AREA)
-    depth = None if view.depth is None else cv2.resize(view.depth, size, interpolation=cv2.INTER_NEAREST_EXACT)
-    return replace(view, camera=view.camera.resized(*size), pixels=pixels, depth=depth)
+    def _random_background(self) -> Colour:
+        """No Gaussian can match a colour that keeps changing, so a cut-out's space stays empty."""
+        colour = self.rng.random(3)
+        if not self._cut_out:
+            colour = self._background + self.scene.shake * (2 * colour - 1)
+        return tuple(colour.tolist())
 
 
 def natural_background(views: list[View]) -> Colour:

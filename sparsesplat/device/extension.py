@@ -1,0 +1,197 @@
+"""gsplat's CUDA extension: compiled once, and kept in the user's cache folder with the record of any failure.
+
+gsplat would compile it on first use. But it prints to stdout, needs ninja on the path, gives MSVC a flag that only GCC
+takes, and can report a missing library in place of the fault. So it is handed the module, as if its wheel held one.
+"""
+
+import importlib.util
+import json
+import os
+import re
+import signal
+import subprocess
+import sys
+import tempfile
+import traceback
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from importlib.metadata import version
+from pathlib import Path
+from typing import Any
+
+import torch
+from platformdirs import user_cache_path
+
+from sparsesplat.compute import threads
+from sparsesplat.compute.memory import GpuMemoryError, plain_memory_errors
+from sparsesplat.files import digest
+from sparsesplat.progress import log
+from sparsesplat.version import VERSION
+
+MODULE = "gsplat_cuda"
+COMPILE_SCRIPT = Path(__file__).with_name("compile_script.py")
+COMPILE_SECONDS = 1200.0  # an estimate for one job: 29 files that each include torch's headers
+MAX_COMPILE_JOBS = 4  # each takes a few GB of memory
+
+# How GCC, MSVC, nvcc and the shell report a fault. The last line of a failed build only says that it stopped.
+COMPILER_COMPLAINT = re.compile(r"\berror( [A-Z]+\d+)? ?:|\bfatal +:|: not found|\bKilled\b")
+
+
+class GpuError(Exception):
+    """Why the GPU cannot be used, as a clause with no full stop."""
+
+
+class Extension:
+    """The extension for the installed Python, torch and gsplat, and for this GPU."""
+
+    def __init__(self) -> None:
+        with _as_gpu_errors():
+            import gsplat
+            from torch.utils.cpp_extension import CUDA_HOME, LIB_EXT
+
+            # gsplat looks for `csrc` before it compiles. A prebuilt wheel has it, and `load` supplies it.
+            self._is_supplied = hasattr(gsplat, "csrc") or importlib.util.find_spec("gsplat.csrc") is not None
+            capability = torch.cuda.get_device_capability()
+        versions = sys.implementation.cache_tag, torch.__version__, torch.version.cuda, version("gsplat"), capability
+        self._toolkit = Path(CUDA_HOME).resolve() if CUDA_HOME else None
+        self._folder = user_cache_path("sparsesplat") / f"gsplat-{digest(versions)}"
+        with suppress(OSError):
+            self._folder.mkdir(parents=True, exist_ok=True)
+        if not os.access(self._folder, os.W_OK):
+            self._scratch = tempfile.TemporaryDirectory(prefix="sparsesplat-", ignore_cleanup_errors=True)
+            self._folder = Path(self._scratch.name)
+        self._library = self._folder / f"{MODULE}{LIB_EXT}"
+        self._complete = self._folder / "complete"  # a killed linker leaves part of a library
+        self._failure = self._folder / f"failure-{digest([str(self._toolkit), VERSION])}.txt"
+
+    def compile_seconds(self) -> float:
+        """About how long `load` will take."""
+        return 0.0 if self._is_compiled() else COMPILE_SECONDS / _compile_jobs()
+
+    def require_compiler(self) -> None:
+        if not self._is_compiled() and not (self._toolkit and any(self._toolkit.glob("bin/nvcc*"))):
+            raise GpuError("gsplat needs the CUDA toolkit, and its compiler nvcc is not on PATH or in CUDA_HOME")
+
+    def load(self) -> None:
+        """Compile it if need be, and give it to gsplat."""
+        import gsplat
+
+        if self._is_supplied:
+            return
+        if not self._is_compiled():
+            self._compile(build_recipe(Path(gsplat.__file__).parent / "cuda", is_msvc=sys.platform == "win32"))
+        spec = importlib.util.spec_from_file_location(MODULE, self._library)
+        assert spec and spec.loader
+        try:
+            module = importlib.util.module_from_spec(spec)
+            spec.loader.exec_module(module)
+        except ImportError:
+            self._library.unlink()  # so that the next try makes a new one
+            raise
+        gsplat.csrc = module
+
+    def past_failure(self) -> str | None:
+        """What went wrong in the last try with these versions and this toolkit, if anything did."""
+        try:
+            return self._failure.read_text("utf-8")
+        except FileNotFoundError:
+            return None
+
+    @contextmanager
+    def remembering_failure(self) -> Iterator[None]:
+        """Record how the block ends. An interruption or a lack of memory says nothing about the next try."""
+        try:
+            with _as_gpu_errors(self._folder / "error.log"):
+                yield
+        except GpuError as error:
+            with suppress(OSError):
+                self._failure.write_text(str(error), "utf-8")
+            raise
+        self._failure.unlink(missing_ok=True)
+
+    def _is_compiled(self) -> bool:
+        return self._is_supplied or (self._complete.exists() and self._library.exists())
+
+    def _compile(self, recipe: dict[str, Any]) -> None:
+        import ninja
+
+        log.info("Compiling gsplat for this GPU. This takes minutes, once; --device cpu skips it.")
+        self._complete.unlink(missing_ok=True)
+        search_path = os.pathsep.join(filter(None, [ninja.BIN_DIR, os.environ.get("PATH")]))
+        environment = {"MAX_JOBS": str(_compile_jobs()), **os.environ, "PATH": search_path}
+        arguments = recipe | {"name": MODULE, "build_directory": str(self._folder)}
+        status, output = _run([sys.executable, "-P", str(COMPILE_SCRIPT), json.dumps(arguments)], environment)
+        if status:
+            build_log = self._folder / "build.log"
+            build_log.write_text(output, "utf-8")
+            raise GpuError(f"gsplat did not compile ({_cause(output)}). The whole log is in {build_log}")
+        self._complete.touch()
+
+
+def build_recipe(source: Path, is_msvc: bool) -> dict[str, Any]:
+    """The arguments of `torch.utils.cpp_extension.load` for gsplat's `cuda` folder."""
+    sources = [*source.glob("csrc/*.cu"), *source.glob("csrc/*.cpp"), source / "ext.cpp"]
+    cuda_flags = ["-O3", "--use_fast_math"]
+    if is_msvc:
+        cuda_flags += ["-DWIN32_LEAN_AND_MEAN", "-allow-unsupported-compiler"]  # as in gsplat's own Windows wheels
+    return {
+        "sources": sorted(map(str, sources)),
+        "extra_include_paths": [str(source / "include"), str(source / "csrc" / "third_party" / "glm")],
+        "extra_cflags": ["/O2"] if is_msvc else ["-O3", "-Wno-attributes"],
+        "extra_cuda_cflags": cuda_flags,
+    }
+
+
+def _compile_jobs() -> int:
+    return min(threads.count(), MAX_COMPILE_JOBS)
+
+
+def _run(command: list[str], environment: dict[str, str]) -> tuple[int, str]:
+    """A command's exit status, and all that it and its children print. If we are interrupted, they all stop."""
+    with subprocess.Popen(
+        command,
+        env=environment,
+        stdin=subprocess.DEVNULL,
+        stdout=subprocess.PIPE,
+        stderr=subprocess.STDOUT,
+        text=True,
+        errors="replace",
+        start_new_session=True,
+    ) as child:
+        try:
+            output, _ = child.communicate()
+        except BaseException:
+            if sys.platform == "win32":
+                child.terminate()
+            else:
+                with suppress(ProcessLookupError):
+                    os.killpg(child.pid, signal.SIGTERM)
+            raise
+    return child.returncode, output
+
+
+def _cause(output: str) -> str:
+    """The line of a failed build's output that says most."""
+    lines = [line.strip() for line in output.splitlines() if line.strip()]
+    complaints = [line for line in lines if COMPILER_COMPLAINT.search(line)]
+    if complaints:
+        return complaints[0]
+    return lines[-1] if lines else "the compiler was killed"
+
+
+@contextmanager
+def _as_gpu_errors(error_log: Path | None = None) -> Iterator[None]:
+    """Drivers, compilers and loaders fail with many types of error. The traceback goes to `error_log`."""
+    try:
+        with plain_memory_errors():
+            yield
+    except (GpuError, GpuMemoryError, MemoryError):
+        raise
+    except Exception as error:
+        first_line = str(error).strip().partition("\n")[0]
+        message = f"gsplat does not run here ({type(error).__name__}: {first_line})"
+        if error_log:
+            with suppress(OSError):
+                error_log.write_text(traceback.format_exc(), "utf-8")
+                message += f". The whole error is in {error_log}"
+        raise GpuError(message) from error

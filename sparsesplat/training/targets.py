@@ -1,0 +1,77 @@
+"""What each step compares its picture with: the photos and depth maps, at full or half size, on the device."""
+
+from dataclasses import replace
+from typing import NamedTuple
+
+import cv2
+import numpy as np
+import torch
+from torch import Tensor
+
+from sparsesplat.compute.transfer import upload
+from sparsesplat.geometry.camera import View
+from sparsesplat.presets import USUAL_PIXELS
+
+GPU_MEMORY_SHARE = 0.25  # of what is free when training starts; the rest is for the model and its growth
+DEPTH_EDGE = 0.01  # a mean depth that differs from the nearest sample by more than this share spans two surfaces
+
+
+class Target(NamedTuple):
+    photo: Tensor  # (3 or 4, height, width) uint8
+    depth: Tensor | None  # (height, width) float32; 0 is unknown
+
+
+class Targets:
+    """Keeps views on the device as far as its memory allows, and sends the others whenever they are needed.
+
+    Views come in shuffled rounds, so nothing would be gained by swapping one that is kept for another.
+    """
+
+    def __init__(self, device: torch.device) -> None:
+        self._device = device
+        self._kept: dict[View, Target] = {}
+        self._kept_bytes = 0
+        self._max_bytes = GPU_MEMORY_SHARE * torch.cuda.mem_get_info(device)[0] if device.type == "cuda" else 0
+
+    def fetch(self, view: View) -> Target:
+        if view in self._kept:
+            return self._kept[view]
+        photo = upload(view.planes, self._device)
+        depth = None if view.depth is None else upload(view.depth, self._device)
+        target = Target(photo, depth)
+        size = view.planes.nbytes + (0 if view.depth is None else view.depth.nbytes)
+        if self._kept_bytes + size <= self._max_bytes:
+            self._kept[view] = target
+            self._kept_bytes += size
+        return target
+
+    def clear(self) -> None:
+        self._kept.clear()
+        self._kept_bytes = 0
+
+
+def halved(view: View) -> View:
+    """The view at half its width and height, rounded down. One of the usual size is returned as it is."""
+    if view.alpha.size < 2 * USUAL_PIXELS:
+        return view
+    size = view.camera.width // 2, view.camera.height // 2
+    pixels = cv2.resize(view.pixels, size, interpolation=cv2.INTER_AREA)
+    if view.alpha.min() < 255:
+        # Colours count by their alpha, or those hidden under a mask would seep out at its edge.
+        pixels[..., :3] = _weighted_means(view.pixels[..., :3], view.alpha, size).round()
+    depth = None if view.depth is None else _reduced_depth(view.depth, size)
+    return replace(view, camera=view.camera.resized(*size), pixels=pixels, depth=depth)
+
+
+def _reduced_depth(depth: np.ndarray, size: tuple[int, int]) -> np.ndarray:
+    """The mean over each new pixel. At an edge that would lie between the surfaces, so one sample is taken."""
+    nearest = cv2.resize(depth, size, interpolation=cv2.INTER_NEAREST_EXACT)
+    mean = _weighted_means(depth[..., None], depth > 0, size)[..., 0]
+    return np.where(np.abs(mean - nearest) <= DEPTH_EDGE * nearest, mean, nearest)
+
+
+def _weighted_means(values: np.ndarray, weights: np.ndarray, size: tuple[int, int]) -> np.ndarray:
+    """Reduce `values` (height, width, channels) to `size` (width, height). Where all weights are 0, so is the mean."""
+    weights = weights[..., None].astype(np.float32)
+    sums = cv2.resize(np.dstack([values * weights, weights]), size, interpolation=cv2.INTER_AREA)
+    return sums[..., :-1] / np.maximum(sums[..., -1:], np.finfo(np.float32).tiny)
