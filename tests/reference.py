@@ -19,8 +19,10 @@ def rasterization(
     sh_degree,
     packed,
     render_mode,
+    *,
+    cutoff_sigmas=None,
 ):
-    """What `gsplat.rasterization` computes, for one camera."""
+    """What `gsplat.rasterization` computes, for one camera. With `cutoff_sigmas`, the CPU's faster variant."""
     assert not packed
     covariances, _ = plain._quat_scale_to_covar_preci(quats, scales, compute_preci=False)
     _, means2d, depths, conics, _ = plain._fully_fused_projection(
@@ -38,6 +40,32 @@ def rasterization(
     a, b, c = conics[0, order].T
     alpha = (opacities[order] * torch.exp(-0.5 * (a * dx * dx + c * dy * dy) - b * dx * dy)).clamp_max(0.999)
     alpha = alpha * (alpha >= 1 / 255)
+    if cutoff_sigmas:
+        alpha = alpha * within_cutoff(x, y, means2d[0, order], conics[0, order], opacities[order], cutoff_sigmas)
     light_after = torch.cumprod(1 - alpha, -1)
     weights = alpha * light_after / (1 - alpha) * (light_after > 1e-4)
     return (weights @ features[order])[None], weights.sum(-1)[None, ..., None], {"means2d": means2d}
+
+
+@torch.no_grad()
+def within_cutoff(x, y, centres, conics, opacities, sigmas):
+    """(height, width, N) bool: where each splat is drawn when it is cut off.
+
+    That is in the 32x32 tiles under its ellipse's bounding box, and there in the 4x4 blocks whose centres lie in the
+    ellipse once it has grown, in quadrature, by half a block's diagonal.
+    """
+    a, b, c = conics.T
+    covariances = torch.stack([a, b, b, c], 1).view(-1, 2, 2).inverse()
+    squared_sigmas = (2 * torch.log(255 * opacities)).clamp(0, sigmas**2)
+    ellipses = squared_sigmas[:, None, None] * covariances
+    pixels = torch.stack([x, y], -1)[:, :, None]
+
+    offsets = pixels // 4 * 4 + 2 - centres
+    grown = ellipses + 8 * torch.eye(2)
+    in_block = torch.einsum("hwni,nij,hwnj->hwn", offsets, grown.inverse(), offsets) < 1
+
+    half_sides = ellipses.diagonal(dim1=1, dim2=2).sqrt()
+    first = (centres - half_sides).round().clamp(min=0)
+    last = torch.minimum((centres + half_sides).round() - 1, pixels[-1, -1].floor())
+    in_tile = (first <= last) & (first // 32 <= pixels // 32) & (pixels // 32 <= last // 32)
+    return in_block & in_tile.all(-1)
