@@ -8,7 +8,6 @@ from typing import Any
 
 import numpy as np
 
-from sparsesplat.compute.memory import plain_memory_errors
 from sparsesplat.device import using
 from sparsesplat.device.workload import training_workload
 from sparsesplat.errors import SparsesplatError
@@ -36,8 +35,7 @@ CHECKPOINT_SECONDS, CHECKPOINT_SHARE = 4.0, 0.02  # the least time between two, 
 def build(job: Job, settings: TrainSettings) -> dict[str, Any]:
     folder = f"{MODELS}/{job.key}"
     try:
-        with plain_memory_errors():
-            return _train(job, settings, folder)
+        return _train(job, settings, folder)
     except BaseException:
         with suppress(OSError):  # the viewer takes a snapshot to mean that training is going on
             (job.workspace.root / folder / LIVE).unlink()
