@@ -22,7 +22,9 @@ from sparsesplat.stages.split import Split, choose_split
 from sparsesplat.stages.store import Start, read_entries, read_tracks, read_views, write_start
 from sparsesplat.stages.workspace import POINTS
 from sparsesplat.stereo import apa, dense, supplied
-from sparsesplat.stereo.exposure import exposed, exposure_gains
+from sparsesplat.stereo.exposure import exposed
+from sparsesplat.stereo.gains import exposure_gains
+from sparsesplat.stereo.overlap import measure_overlaps
 
 FEWEST_POINTS = 8
 
@@ -49,7 +51,8 @@ def build(job: Job, settings: DensifySettings) -> dict[str, Any]:
                 loose, coarse = sparse_points(
                     colmap, views, PRESETS[settings.preset].features, settings.seed, with_coarse
                 )
-        start = _still(views, split, loose, coarse, method, settings)
+        exposures = [entries[name].get("exposure") for name in split.train]
+        start = _still(views, exposures, split, loose, coarse, method, settings)
         result = {"coarse_points": len(coarse.points)} if with_coarse else {}
     write_start(job.draft / POINTS, start)
     return {"method": method, "points": len(start.cloud), **result, **split._asdict()}
@@ -66,7 +69,13 @@ def _tissue(views: list[View], split: Split, as_published: bool) -> Start:
 
 
 def _still(
-    views: list[View], split: Split, loose: Tracks, coarse: Tracks, method: str, settings: DensifySettings
+    views: list[View],
+    exposures: list[float | None],
+    split: Split,
+    loose: Tracks,
+    coarse: Tracks,
+    method: str,
+    settings: DensifySettings,
 ) -> Start:
     preset, rng = PRESETS[settings.preset], np.random.default_rng(settings.seed)
     given = read_points(settings.points, views, loose.points, None) if settings.points else None
@@ -78,7 +87,7 @@ def _still(
     frame = Frame.around(given[0] if given else loose.points, [view.camera for view in views])
     views = [replace(view, camera=frame.local_camera(view.camera)) for view in views]
     loose, coarse = (replace(tracks, points=frame.local(tracks.points)) for tracks in (loose, coarse))
-    gains = exposure_gains(views, loose) if preset.evens_exposure else np.ones((len(views), 3))
+    gains = _gains(views, exposures, loose, settings.seed) if preset.evens_exposure else np.ones((len(views), 3))
     fits = supplied.fit_depths(views, loose, 1 / frame.scale) if method == "depth" else np.empty((0, 3))
     evened, pixels = list(map(exposed, views, gains)), int(np.median([view.alpha.size for view in views]))
     cells, budget = preset.cells_for(pixels), preset.gaussians_for(len(views), pixels)
@@ -90,10 +99,8 @@ def _still(
             maps, searches = dense.measure(evened, loose, cells * fineness, rng)
             if method == "depth":
                 maps = list(map(supplied.over, maps, map(with_fitted_depth, views, fits)))
-            if preset.evens_exposure:  # again, since features miss the even surfaces
-                gains = exposure_gains(views, dense.sightings(views, maps, searches))
             most = round(budget * fineness**0.5)
-            clouds.append(dense.fused_cloud(list(map(exposed, views, gains)), maps, searches, most, rng))
+            clouds.append(dense.fused_cloud(evened, maps, searches, most, rng))
         cloud = Cloud.join([replace(cloud, copies=cloud.copies + n) for n, cloud in enumerate(clouds)])
     elif method == "apa":
         cloud = apa.augment(evened, coarse, loose, cells, rng)
@@ -101,6 +108,15 @@ def _still(
         tracks = coarse if len(coarse.points) >= FEWEST_POINTS else loose  # two photos have no three-view tracks
         cloud = Cloud.of(tracks.points, track_colours(tracks, evened))
     return Start(cloud, frame, split, gains, fits)
+
+
+def _gains(views: list[View], exposures: list[float | None], tracks: Tracks, seed: int) -> np.ndarray:
+    """(views, 3): the factors that even out exposure and white balance. The views are in the local frame."""
+    overlaps = measure_overlaps(views, tracks, np.random.default_rng(seed)) if len(tracks.points) else []
+    gains = exposure_gains(overlaps, exposures)
+    if (gains != 1).any():
+        log.info("Evened out exposure and white balance, with gains from %.2f to %.2f.", gains.min(), gains.max())
+    return gains
 
 
 def _thinned(points: np.ndarray, colours: np.ndarray, budget: int, rng: np.random.Generator) -> Cloud:

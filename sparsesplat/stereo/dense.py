@@ -6,13 +6,13 @@ import numpy as np
 
 from sparsesplat.compute.threads import each
 from sparsesplat.errors import SparsesplatError
-from sparsesplat.geometry.camera import View, are_cut_out
+from sparsesplat.geometry.camera import Camera, View, are_cut_out
 from sparsesplat.geometry.cloud import Cloud
 from sparsesplat.geometry.survey import Tracks
 from sparsesplat.progress import listed, log, track
 from sparsesplat.stereo.depth import START, Tuning, estimate_depths
 from sparsesplat.stereo.fill import fill
-from sparsesplat.stereo.fuse import AGREE, Sheet, fuse
+from sparsesplat.stereo.fuse import Sheet, fuse
 from sparsesplat.stereo.maps import DepthMap
 from sparsesplat.stereo.pairs import Search, plan_search
 
@@ -23,19 +23,13 @@ def measure(
     """A depth map of about `cells` cells for each view, trusted where two views agree."""
     cameras = [view.camera for view in views]
     searches = [plan_search(cameras, number, tracks) for number in range(len(views))]
-    side = max(1.0, math.sqrt(np.median([camera.width * camera.height for camera in cameras]) / cells))
-    return estimate_depths(views, searches, side, rng, tuning), searches
+    return estimate_depths(views, searches, cell_side(cameras, cells), rng, tuning), searches
 
 
-def sightings(views: list[View], maps: list[DepthMap], searches: list[Search]) -> Tracks:
-    """A sample of the trusted depths, each with the views that confirm it."""
-    found = Tracks()
-    for own, (depth, search) in enumerate(zip(maps, searches, strict=True)):
-        points, numbers = depth.points()[::7, ::7][depth.trusted[::7, ::7]], np.array([own, *search.neighbours])
-        pixels = np.array([views[n].camera.project(points)[0] for n in numbers])
-        seer, point = np.nonzero([np.abs(maps[n].look_up(points)[0]) < AGREE for n in numbers])
-        found += Tracks(points, point, numbers[seer], pixels[seer, point])
-    return found
+def cell_side(cameras: list[Camera], cells: float) -> float:
+    """The side in pixels that divides a typical photo into this many square cells."""
+    pixels = np.median([camera.width * camera.height for camera in cameras])
+    return max(1.0, math.sqrt(pixels / cells))
 
 
 def fused_cloud(
