@@ -17,7 +17,7 @@ HELP = {
     "frames": "How many frames to take from a video. By default the camera's motion decides.",
     "baseline": "The distance between a stereo clip's eyes, which sets the unit of length. By default 4.3.",
     "downscale": "Divide the photos' sides by this. By default the longer side becomes at most 1024.",
-    "method": "How to make the starting points. By default, stereo.",
+    "method": "How to make the starting points. By default, depth if there are depth maps, else stereo.",
     "points": "Start from your own point cloud, in the cameras' frame.",
     "ratio": "How many times as many points to make.",
     "upsample.method": "The network to use.",
