@@ -12,6 +12,7 @@ from sparsesplat.formats.clouds import PointFile, write_cloud
 from sparsesplat.formats.discover import discover
 from sparsesplat.formats.posed.original_frame import read_original_frame
 from sparsesplat.stages.own_points import read_points, recorded_original_frame
+from sparsesplat.stages.store import read_start
 from sparsesplat.stages.workspace import Workspace
 
 APPLIED = [[1, 0, 0, 0], [0, 0, 1, 0], [0, -1, 0, 0]]  # nerfstudio's: (x, y, z) becomes (x, z, -y)
@@ -83,3 +84,13 @@ def test_other_records_of_the_original_frame(dataset, views, tmp_path):
     columns = [0, 0, -1, 0, 0, 1, 0, 0, 1, 0, 0, 0, 10, 0, 0, 1]  # (x, y, z) becomes (z + 10, y, -x)
     (capture / "mesh_info.json").write_text(json.dumps({"alignmentTransform": columns}))
     assert moved(capture) == [-3, 2, -9]
+
+
+def test_densify_moves_a_cloud_from_the_original_model(dataset, views, tmp_path):
+    edit(dataset, lambda content: content.update(applied_transform=APPLIED))
+    points, _ = surface(views[2], 7)
+    write_cloud(tmp_path / "cloud.ply", PointFile(unmoved(points)))
+    api.sfm(dataset, workspace=tmp_path / "w")
+    api.densify(workspace=tmp_path / "w", points=tmp_path / "cloud.ply")
+    start = read_start(Workspace(tmp_path / "w"), upsampled=False)
+    assert np.allclose(start.frame.world(start.cloud.points), points, atol=1e-5)

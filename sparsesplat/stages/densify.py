@@ -17,7 +17,7 @@ from sparsesplat.progress import listed, log
 from sparsesplat.settings import DensifySettings
 from sparsesplat.sfm.triangulate import sparse_points
 from sparsesplat.stages.job import Job
-from sparsesplat.stages.own_points import read_points
+from sparsesplat.stages.own_points import FEWEST_POINTS, read_points, recorded_original_frame
 from sparsesplat.stages.split import Split, choose_split
 from sparsesplat.stages.store import Start, read_entries, read_tracks, read_views, write_start
 from sparsesplat.stages.workspace import POINTS
@@ -26,8 +26,6 @@ from sparsesplat.stereo.exposure import exposed
 from sparsesplat.stereo.gains import exposure_gains
 from sparsesplat.stereo.overlap import measure_overlaps
 
-FEWEST_POINTS = 8
-
 
 def build(job: Job, settings: DensifySettings) -> dict[str, Any]:
     entries = read_entries(job.workspace)
@@ -35,7 +33,9 @@ def build(job: Job, settings: DensifySettings) -> dict[str, Any]:
     method = (
         "points" if settings.points else settings.method or ("depth" if is_clip else PRESETS[settings.preset].method)
     )
-    split = choose_split({name: entry["role"] for name, entry in entries.items()}, settings.split, first=int(is_clip))
+    roles = {name: entry["role"] for name, entry in entries.items()}
+    files = {name: entry.get("file") for name, entry in entries.items()}
+    split = choose_split(roles, settings.split, first=int(is_clip), files=files)
     log.info("Training photos: %s. Held out: %s.", listed(split.train), listed(split.test) or "none")
     views, result = read_views(job.workspace, split.train, with_depth=method == "depth"), {}
     if is_clip and method != "depth":
@@ -52,7 +52,10 @@ def build(job: Job, settings: DensifySettings) -> dict[str, Any]:
                     colmap, views, PRESETS[settings.preset].features, settings.seed, with_coarse
                 )
         exposures = [entries[name].get("exposure") for name in split.train]
-        start = _still(views, exposures, split, loose, coarse, method, settings)
+        given = None
+        if settings.points:
+            given = read_points(settings.points, views, loose.points, recorded_original_frame(job.workspace))
+        start = _still(views, exposures, given, split, loose, coarse, method, settings)
         result = {"coarse_points": len(coarse.points)} if with_coarse else {}
     write_start(job.draft / POINTS, start)
     return {"method": method, "points": len(start.cloud), **result, **split._asdict()}
@@ -71,6 +74,7 @@ def _tissue(views: list[View], split: Split, as_published: bool) -> Start:
 def _still(
     views: list[View],
     exposures: list[float | None],
+    given: tuple[np.ndarray, np.ndarray] | None,
     split: Split,
     loose: Tracks,
     coarse: Tracks,
@@ -78,7 +82,6 @@ def _still(
     settings: DensifySettings,
 ) -> Start:
     preset, rng = PRESETS[settings.preset], np.random.default_rng(settings.seed)
-    given = read_points(settings.points, views, loose.points, None) if settings.points else None
     if not given and len(loose.points) < FEWEST_POINTS:
         raise SparsesplatError(
             f"The training photos ({listed(split.train)}) share only {len(loose.points)} features. Train on more "
