@@ -106,12 +106,22 @@ class View:
         """(height, width) uint8."""
         return self.pixels[..., 3] if self.pixels.shape[2] == 4 else np.full(self.pixels.shape[:2], 255, np.uint8)
 
+    @property
+    def opaque(self) -> np.ndarray:
+        """(height, width) bool: the pixels that no mask hides."""
+        return is_opaque(self.alpha)
+
     def over(self, background: tuple[float, float, float]) -> np.ndarray:
         """(height, width, 3) float32 in 0..1, with anything transparent showing the background."""
         colour = self.pixels.astype(np.float32) / 255
         if colour.shape[2] == 3:
             return colour
         return colour[..., :3] * colour[..., 3:] + np.array(background, np.float32) * (1 - colour[..., 3:])
+
+
+def is_opaque(alpha: np.ndarray) -> np.ndarray:
+    """Where an alpha from 0 to 255 is more opaque than not."""
+    return alpha > 127
 
 
 def are_cut_out(views: list[View]) -> bool:
