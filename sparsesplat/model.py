@@ -12,10 +12,10 @@ from torch import Tensor
 from sparsesplat.errors import SparsesplatError
 from sparsesplat.formats.arrays import read_arrays
 from sparsesplat.geometry.camera import Camera, Frame
-from sparsesplat.gvkf.decoder import unpack
 from sparsesplat.presets import Colour
 from sparsesplat.raster import Picture, render
 from sparsesplat.raster.antialiasing import compensated
+from sparsesplat.scene_models.gvkf.decoder import unpack
 from sparsesplat.surface.field import Field
 from sparsesplat.surface.maps import Sight
 
@@ -44,7 +44,7 @@ class Model:
         """The Gaussians, in the local frame. A clip runs from time 0 to 1."""
         if not self.moves:
             return self._tensors["table"]
-        from sparsesplat.deform.motion import curves_at, network_at
+        from sparsesplat.scene_models.deformable.motion import curves_at, network_at
 
         return (curves_at if self.arrays["kind"] == "curves" else network_at)(self._tensors, time or 0)
 

@@ -27,6 +27,10 @@ class Preset:
     dropout: float = 0.2
     background: Colour | None = None
 
+    def follows_paper_of(self, model: ModelKind) -> bool:
+        """Whether `model` is to have the starting points, losses and schedule of its paper, in place of ours."""
+        return self.model == model
+
     def start(self) -> tuple[Any, ...]:
         """All that shapes the starting points, beside the method."""
         return self.features, self.evens_exposure, self.cells, self.copies, self.gaussians, self.model == "deformable"

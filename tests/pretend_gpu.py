@@ -128,5 +128,7 @@ def gpu_fixture(monkeypatch, tmp_path):
     monkeypatch.setattr(gsplat, "csrc", object(), raising=False)
     monkeypatch.setattr(gsplat, "rasterization", mode.rasterization)
     monkeypatch.setattr("sparsesplat.device.extension.user_cache_path", lambda name: tmp_path / "cache")
-    monkeypatch.setattr("sparsesplat.training.splats.EARLY_CUTOFF_SIGMAS", math.inf)  # gsplat never cuts splats short
+    monkeypatch.setattr(
+        "sparsesplat.scene_models.few_view.EARLY_CUTOFF_SIGMAS", math.inf
+    )  # gsplat never cuts splats short
     return mode

@@ -12,8 +12,8 @@ from sparsesplat.geometry.cloud import MEASURED, Cloud
 from sparsesplat.presets import PRESETS
 from sparsesplat.quality.scores import psnr
 from sparsesplat.raster import render
+from sparsesplat.scene_models.few_view import Splats
 from sparsesplat.training.plan import Plan
-from sparsesplat.training.splats import Splats
 from sparsesplat.training.targets import halved
 from sparsesplat.training.trainer import Trainer
 

@@ -19,7 +19,7 @@ from sparsesplat.formats.photos import read_photo
 from sparsesplat.geometry.camera import Camera, View
 from sparsesplat.geometry.flight import ring
 from sparsesplat.geometry.gaussians import make_table
-from sparsesplat.gvkf import losses
+from sparsesplat.scene_models.gvkf import losses
 from sparsesplat.settings import MeshSettings
 from sparsesplat.surface.field import Field, signed_distance
 from sparsesplat.surface.mesh import extract

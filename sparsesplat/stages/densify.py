@@ -6,7 +6,6 @@ from typing import Any
 import numpy as np
 
 from sparsesplat.colmap import Colmap
-from sparsesplat.deform import sheet
 from sparsesplat.errors import SparsesplatError
 from sparsesplat.formats.depths import with_fitted_depth
 from sparsesplat.geometry.camera import Frame, View
@@ -14,6 +13,7 @@ from sparsesplat.geometry.cloud import MEASURED, Cloud, track_colours
 from sparsesplat.geometry.survey import Tracks
 from sparsesplat.presets import PRESETS
 from sparsesplat.progress import listed, log
+from sparsesplat.scene_models.deformable import tissue
 from sparsesplat.settings import DensifySettings
 from sparsesplat.sfm.triangulate import sparse_points
 from sparsesplat.stages.job import Job
@@ -63,10 +63,10 @@ def build(job: Job, settings: DensifySettings) -> dict[str, Any]:
 
 def _tissue(views: list[View], split: Split, as_published: bool) -> Start:
     """The paper does not follow the tissue, takes about every third pixel, and seeds nothing that it never saw."""
-    paths = sheet.follow(views, moving=not as_published)
+    paths = tissue.follow(views, moving=not as_published)
     scale = float(np.exp(np.median(paths[..., 2])))
     paths[..., 2] -= np.log(scale)
-    cloud = sheet.composite(views, paths, 3 if as_published else 4)
+    cloud = tissue.composite(views, paths, 3 if as_published else 4)
     cloud, fits = cloud[cloud.kinds == MEASURED] if as_published else cloud, np.tile([1 / scale, 0, 1], (len(views), 1))
     return Start(cloud, Frame(np.zeros(3), scale), split, np.ones((len(views), 3)), fits, paths)
 

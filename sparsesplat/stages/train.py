@@ -17,15 +17,15 @@ from sparsesplat.geometry.gaussians import drawable
 from sparsesplat.model import Model
 from sparsesplat.presets import PRESETS
 from sparsesplat.progress import advance, log
+from sparsesplat.scene_models.few_view import Splats
+from sparsesplat.scene_models.splat.eap_gs import PaperSplats
+from sparsesplat.scene_models.splat.ensemble import Ensemble
 from sparsesplat.settings import TrainSettings, parse_colour
 from sparsesplat.stages.job import Job
 from sparsesplat.stages.store import Start, read_start, training_views
 from sparsesplat.stages.workspace import CHECKPOINT, LIVE, LOSSES, MODEL, MODELS
 from sparsesplat.training.checkpoint import uninterrupted
-from sparsesplat.training.eap_gs import PaperSplats
-from sparsesplat.training.ensemble import Ensemble
 from sparsesplat.training.plan import Plan
-from sparsesplat.training.splats import Splats
 from sparsesplat.training.trainer import SceneModel, Trainer, natural_background
 from sparsesplat.version import VERSION
 
@@ -76,8 +76,8 @@ def _train(job: Job, settings: TrainSettings, folder: str) -> dict[str, Any]:
 
 def _scene_model(kind: str | None, start: Start, plan: Plan) -> SceneModel:
     if kind == "deformable" or (kind is None and start.is_clip):
-        from sparsesplat.deform.curves import CurvedTissue
-        from sparsesplat.deform.network import NetworkTissue
+        from sparsesplat.scene_models.deformable.curves import CurvedTissue
+        from sparsesplat.scene_models.deformable.network import NetworkTissue
 
         if not start.is_clip:
             raise SparsesplatError(
@@ -89,7 +89,7 @@ def _scene_model(kind: str | None, start: Start, plan: Plan) -> SceneModel:
             else CurvedTissue(start.cloud, start.paths, plan)
         )
     if kind == "gvkf":
-        from sparsesplat.gvkf.voxels import PaperVoxels, Voxels
+        from sparsesplat.scene_models.gvkf.voxels import PaperVoxels, Voxels
 
         return (PaperVoxels if plan.preset.model == "gvkf" else Voxels)(start.cloud, plan)
     if plan.preset.model == "splat" and not start.is_clip:

@@ -10,8 +10,8 @@ from sparsesplat.geometry.camera import Camera
 from sparsesplat.geometry.cloud import Cloud
 from sparsesplat.geometry.gaussians import LOGIT
 from sparsesplat.raster import Picture
+from sparsesplat.scene_models.few_view import Splats
 from sparsesplat.training.plan import Plan
-from sparsesplat.training.splats import Splats
 from sparsesplat.training.trainer import SceneModel
 
 SOLID = 1.2  # many thin layers hide less than one dense one

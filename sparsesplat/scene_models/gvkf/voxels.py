@@ -9,13 +9,13 @@ from torch import Tensor
 from sparsesplat.geometry.camera import Camera
 from sparsesplat.geometry.cloud import Cloud
 from sparsesplat.geometry.gaussians import LOG_SCALES, LOGIT, MEANS
-from sparsesplat.gvkf.decoder import CODES, GROUP, HIDDEN, decode, head_mask, pack
-from sparsesplat.gvkf.losses import surface_losses
 from sparsesplat.raster import Picture
+from sparsesplat.scene_models.few_view import MIN_OPACITY, FewView
+from sparsesplat.scene_models.gvkf.decoder import CODES, GROUP, HIDDEN, decode, head_mask, pack
+from sparsesplat.scene_models.gvkf.losses import surface_losses
 from sparsesplat.training.adam import Adam
 from sparsesplat.training.loss import as_floats, term_with
 from sparsesplat.training.plan import Plan
-from sparsesplat.training.splats import MIN_OPACITY, FewView
 
 FOLLOW_EVERY = 7  # steps
 # The biases stay as they start. Learned, they would undo the opacities' decay, even in voxels that no photo sees.

@@ -8,13 +8,13 @@ from scipy.interpolate import make_interp_spline
 from torch import Tensor
 
 from sparsesplat.compute.transfer import upload_like
-from sparsesplat.deform.losses import never_seen, smoothing, stretch
-from sparsesplat.deform.motion import TINT_STEP, basis, curve_at, on_sheet
-from sparsesplat.deform.sheet import CELL, morphed, through_gaps, tissue_colours
 from sparsesplat.geometry.camera import Camera, View
 from sparsesplat.geometry.cloud import MEASURED, Cloud
 from sparsesplat.geometry.gaussians import SH_C0, make_table, row_rates
 from sparsesplat.raster import Picture, render
+from sparsesplat.scene_models.deformable.losses import never_seen, smoothing, stretch
+from sparsesplat.scene_models.deformable.motion import TINT_STEP, basis, curve_at, on_sheet
+from sparsesplat.scene_models.deformable.tissue import CELL, morphed, through_gaps, tissue_colours
 from sparsesplat.training.adam import Adam
 from sparsesplat.training.checkpoint import Saved
 from sparsesplat.training.loss import as_floats

@@ -9,15 +9,15 @@ from torch.nn.functional import normalize
 
 from sparsesplat.compute import threads
 from sparsesplat.compute.transfer import upload
-from sparsesplat.deform.losses import never_seen, smoothing, stretch
-from sparsesplat.deform.motion import LAYER_SHAPES, LAYERS, network_at
 from sparsesplat.geometry.camera import Camera
 from sparsesplat.geometry.cloud import MEASURED, Cloud
 from sparsesplat.geometry.gaussians import LOG_SCALES, LOGIT, MEANS, WXYZS, turned
 from sparsesplat.geometry.nearby import neighbours
 from sparsesplat.raster import Picture
+from sparsesplat.scene_models.deformable.losses import never_seen, smoothing, stretch
+from sparsesplat.scene_models.deformable.motion import LAYER_SHAPES, LAYERS, network_at
+from sparsesplat.scene_models.splat.eap_gs import PaperSplats
 from sparsesplat.training.adam import Adam
-from sparsesplat.training.eap_gs import PaperSplats
 from sparsesplat.training.plan import Plan
 
 POSITION, COVARIANCE, NEIGHBOURS = 1.0, 200.0, 4

@@ -1,0 +1,1 @@
+"""The kinds of scene that the trainer fits to photos."""

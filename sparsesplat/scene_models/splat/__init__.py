@@ -1,0 +1,1 @@
+"""Plain Gaussian splats."""
