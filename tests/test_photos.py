@@ -2,13 +2,15 @@
 
 import json
 import shutil
+import struct
 from dataclasses import replace
+from pathlib import Path
 
 import cv2
 import numpy as np
 import pytest
 from conftest import cli, degrees_between
-from PIL import ExifTags, Image, ImageCms
+from PIL import ExifTags, Image, ImageCms, PngImagePlugin
 from PIL.TiffImagePlugin import IFDRational
 from scipy.spatial.transform import Rotation
 
@@ -16,7 +18,7 @@ from sparsesplat import api, synthetic
 from sparsesplat.errors import SparsesplatError
 from sparsesplat.formats.photos import UnreadablePhoto, read_header, read_photo, with_alpha, write_png
 from sparsesplat.geometry.survey import Lens, Shot
-from sparsesplat.sfm.intake import NO_LENS, take_in
+from sparsesplat.sfm.intake import NO_LENS, share_a_profile, take_in
 from sparsesplat.stages.store import read_cameras, read_entries
 from sparsesplat.stages.workspace import Workspace
 
@@ -91,6 +93,60 @@ def test_a_colour_profile_is_converted(tmp_path):
     Image.new("RGB", (40, 40), (200, 100, 0)).save(tmp_path / "a.png", icc_profile=bytes(profile))
     assert read_photo(tmp_path / "a.png")[0, 0] == pytest.approx([0, 100, 200], abs=2)
     assert read_photo(tmp_path / "a.png", to_srgb=False)[0, 0].tolist() == [200, 100, 0]
+
+
+def with_code_points(path, primaries, transfer):
+    """A picture whose stored colour is (200, 0, 0) at the left, in the format that the suffix names."""
+    red = Image.new("RGB", (64, 64), (200, 0, 0))
+    if path.suffix == ".png":
+        chunks = PngImagePlugin.PngInfo()
+        chunks.add(b"cICP", bytes([primaries, transfer, 0, 1]))
+        red.save(path, pnginfo=chunks)
+        return path
+    if path.suffix == ".avif":
+        red.save(path, quality=100)
+    else:
+        shutil.copy(Path(__file__).with_name("halves.heic"), path)
+    content = bytearray(path.read_bytes())
+    struct.pack_into(">HH", content, content.index(b"colrnclx") + 8, primaries, transfer)
+    path.write_bytes(content)
+    return path
+
+
+@pytest.mark.parametrize("suffix", [".png", ".avif", ".heic"])
+def test_colour_code_points_are_converted(tmp_path, suffix):
+    """Display P3's red is 1.2249 times sRGB's in linear light, which takes 200 to 219."""
+    srgb = with_code_points(tmp_path / f"srgb{suffix}", 1, 13)
+    p3 = with_code_points(tmp_path / f"p3{suffix}", 12, 13)
+    hdr = with_code_points(tmp_path / f"hdr{suffix}", 9, 18)
+    assert read_photo(srgb)[32, 8].tolist() == pytest.approx([200, 0, 0], abs=3)
+    assert read_photo(p3)[32, 8].tolist() == pytest.approx([219, 0, 0], abs=3)
+    assert read_photo(p3, to_srgb=False)[32, 8].tolist() == pytest.approx([200, 0, 0], abs=3)
+    shared = [share_a_profile([Shot("", path, NO_LENS) for path in paths]) for paths in ([p3], [p3, srgb], [hdr])]
+    assert shared == [True, False, False]
+
+
+@pytest.mark.parametrize(
+    ("size", "changes", "focal"),
+    [
+        ((900, 600), {}, 1250),
+        ((900, 600), {"FocalPlaneXResolution": 250.0, "FocalPlaneResolutionUnit": 3}, 1250),
+        ((900, 600), {"DateTimeOriginal": "2024:05:02 10:00:00"}, 1250),
+        ((450, 300), {}, 625),
+        ((300, 450), {}, 625),
+        ((600, 600), {}, None),
+        ((450, 300), {"ExifImageWidth": 450, "ExifImageHeight": 300, "DateTimeOriginal": "2024:05:01 09:00:00"}, None),
+        ((900, 600), {"FocalPlaneXResolution": 72.0}, None),
+    ],
+)
+def test_the_focal_plane_s_resolution_gives_the_focal_length(tmp_path, size, changes, focal):
+    """A 50 mm lens on a sensor 36 mm wide. Photos that were cropped, or resized by an editor, give no focal length."""
+    camera = {"FocalLength": 50.0, "FocalPlaneXResolution": 635.0, "ExifImageWidth": 900, "ExifImageHeight": 600}
+    tags = exif(**camera | changes)
+    tags[ExifTags.Base.DateTime] = "2024:05:02 10:00:00"
+    Image.new("RGB", size).save(tmp_path / "a.jpg", exif=tags)
+    lens = taken(tmp_path / "a.jpg")[0].lens
+    assert (lens.params[0] if lens.focal_known else None) == pytest.approx(focal)
 
 
 def test_hidden_colours_affect_nothing(views, tmp_path):

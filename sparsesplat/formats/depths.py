@@ -1,5 +1,6 @@
 """Depth maps, as PNG or NPY files."""
 
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
@@ -7,13 +8,20 @@ import cv2
 import numpy as np
 
 from sparsesplat.errors import SparsesplatError
+from sparsesplat.formats.layers import Layer
+from sparsesplat.formats.photos import UnreadablePhoto, read_header
 from sparsesplat.geometry.camera import View
 
 
 def read_depth(path: Path, size: tuple[int, int]) -> np.ndarray:
-    """(height, width) float32: the stored values, never rescaled by their bit depth. 0 is unknown."""
+    """(height, width) float32, as `load_depth` gives them. The map must have the shape of `size`."""
+    return load_depth(path).resized(size)
+
+
+def load_depth(path: Path) -> Layer:
+    """A depth map at its own size: the stored values, never rescaled by their bit depth. 0 is unknown."""
+    is_array = path.suffix.lower() == ".npy"
     try:
-        is_array = path.suffix.lower() == ".npy"
         values = np.load(path, "r") if is_array else cv2.imdecode(np.fromfile(path, np.uint8), cv2.IMREAD_UNCHANGED)
         values = np.asarray(values if np.ndim(values) == 2 else np.squeeze(values), np.float32)
     except (OSError, ValueError, TypeError, EOFError, cv2.error):
@@ -26,9 +34,12 @@ def read_depth(path: Path, size: tuple[int, int]) -> np.ndarray:
         raise SparsesplatError(
             f"{path} is missing, or not a depth map. Give a grey PNG, or an NPY array of rows and columns."
         )
-    return cv2.resize(
-        np.where(np.isfinite(values) & (values > 0), values, 0), size, interpolation=cv2.INTER_NEAREST_EXACT
-    )
+    orientation = 1
+    if not is_array:
+        with suppress(UnreadablePhoto):  # OpenCV reads some kinds of file that Pillow does not
+            orientation = read_header(path).orientation
+    known = np.isfinite(values) & (values > 0)
+    return Layer.from_stored(path, np.where(known, values, 0), orientation)
 
 
 def without_strays(depth: np.ndarray) -> np.ndarray:

@@ -1,4 +1,4 @@
-"""What a photo's EXIF tags say about its exposure."""
+"""What a photo's EXIF tags say about its orientation, camera, focal length and exposure."""
 
 import math
 from numbers import Real
@@ -6,10 +6,17 @@ from typing import Any
 
 from PIL import ExifTags, Image
 
+from sparsesplat.formats.layers import Size, same_shape
+
 Tag = ExifTags.Base
 Tags = dict[int, Any]
 
 ISO_OVERFLOW = 65535  # the usual ISO tag has 16 bits, and holds this for any higher speed
+FULL_FRAME_DIAGONAL_MM = math.hypot(36, 24)
+INCH = 2  # the unit of the focal plane's resolution, if none is given
+MM_PER_UNIT = {INCH: 25.4, 3: 10.0, 4: 1.0, 5: 0.001}
+SMALLEST_SENSOR_MM = 3.0  # diagonals, from a webcam's to medium format's
+LARGEST_SENSOR_MM = 70.0
 
 
 def read_tags(image: Image.Image) -> Tags:
@@ -26,6 +33,58 @@ def _positive(tags: Tags, tag: Tag) -> float | None:
     if isinstance(value, Real) and 0 < float(value) < math.inf:
         return float(value)
     return None
+
+
+def orientation(image: Image.Image) -> int:
+    """The EXIF orientation, 1 to 8, that is left to apply. Pillow turns a TIFF itself, as libheif does a HEIC."""
+    value = image.getexif().get(Tag.Orientation, 1)
+    return int(value) if value in range(1, 9) and image.format != "TIFF" else 1
+
+
+def device(tags: Tags) -> str:
+    """A text that is equal for photos from one camera at one zoom. Workspaces store it."""
+    keys = Tag.Make, Tag.Model, Tag.FocalLength, Tag.DigitalZoomRatio, Tag.FocalLengthIn35mmFilm
+    return str([tags.get(key) for key in keys])
+
+
+def focal_over_diagonal(tags: Tags, size: Size) -> float | None:
+    """The focal length as a share of the picture's diagonal, for a picture that is now of this size."""
+    if equivalent_mm := _positive(tags, Tag.FocalLengthIn35mmFilm):
+        return equivalent_mm / FULL_FRAME_DIAGONAL_MM
+    focal_mm = _positive(tags, Tag.FocalLength)
+    sensor_mm = _sensor_diagonal_mm(tags, size)
+    is_digitally_zoomed = (_positive(tags, Tag.DigitalZoomRatio) or 1) > 1  # makers differ on whether tags include it
+    if focal_mm is None or sensor_mm is None or is_digitally_zoomed:
+        return None
+    return focal_mm / sensor_mm
+
+
+def _sensor_diagonal_mm(tags: Tags, size: Size) -> float | None:
+    """From the focal plane's resolution, which counts the pixels that the camera wrote."""
+    resolution = _positive(tags, Tag.FocalPlaneXResolution)
+    mm_per_unit = MM_PER_UNIT.get(tags.get(Tag.FocalPlaneResolutionUnit, INCH))
+    diagonal_px = _original_diagonal_px(tags, size)
+    if resolution is None or mm_per_unit is None or diagonal_px is None:
+        return None
+    diagonal_mm = diagonal_px / resolution * mm_per_unit
+    return diagonal_mm if SMALLEST_SENSOR_MM <= diagonal_mm <= LARGEST_SENSOR_MM else None
+
+
+def _original_diagonal_px(tags: Tags, size: Size) -> float | None:
+    """The diagonal of the picture as the camera wrote it, or None if it is cropped or its old size may be lost.
+
+    Plain resizers copy the tags, with the old size. Editors replace or drop that, and record when they saved the file.
+    """
+    width = _positive(tags, Tag.ExifImageWidth)
+    height = _positive(tags, Tag.ExifImageHeight)
+    if width and height and {width, height} != set(size):
+        tagged = round(width), round(height)
+        is_whole = same_shape(tagged, size) or same_shape(tagged[::-1], size)
+        return math.hypot(width, height) if is_whole else None
+    taken = tags.get(Tag.DateTimeOriginal)
+    saved = tags.get(Tag.DateTime)
+    was_edited = taken and saved and taken != saved
+    return None if was_edited else math.hypot(*size)
 
 
 def exposure(tags: Tags) -> float | None:

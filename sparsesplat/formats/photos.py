@@ -1,6 +1,5 @@
 """Photos of any common kind to 8-bit sRGB, and PNG files."""
 
-import io
 import math
 import warnings
 from collections.abc import Iterator
@@ -11,15 +10,18 @@ from pathlib import Path
 import cv2
 import numpy as np
 import pi_heif
-from PIL import ExifTags, Image, ImageCms, ImageOps, UnidentifiedImageError
+from PIL import Image, ImageOps, UnidentifiedImageError
 
 from sparsesplat.errors import SparsesplatError
 from sparsesplat.formats import exif
+from sparsesplat.formats.layers import TRANSPOSED, Layer
+from sparsesplat.formats.profiles import Profile, in_srgb, read_profile
 
 pi_heif.register_heif_opener()
 MAX_PIXELS = Image.MAX_IMAGE_PIXELS = 260_000_000  # above any phone's 200 megapixels
 warnings.filterwarnings("ignore", category=Image.DecompressionBombWarning)  # `_opened` refuses those files itself
 WORKING_SIDE = 1024
+SHORTEST_STRAIGHT_FOCAL = 0.25  # of the diagonal: 11 mm equivalent
 
 
 class UnreadablePhoto(SparsesplatError):
@@ -29,12 +31,16 @@ class UnreadablePhoto(SparsesplatError):
 @dataclass(frozen=True)
 class Header:
     size: tuple[int, int]  # of the stored pixels
-    upright_size: tuple[int, int]
+    orientation: int  # EXIF's, 1 to 8
     device: str  # equal for photos from one camera at one zoom
     focal_over_diagonal: float | None
-    profile: bytes | None
+    profile: Profile
     is_panorama: bool  # by its tags: a sphere, or a lens too wide to be straight
     exposure: float | None  # seconds x ISO / f-number squared
+
+    @property
+    def upright_size(self) -> tuple[int, int]:
+        return self.size[::-1] if self.orientation in TRANSPOSED else self.size
 
 
 @contextmanager
@@ -54,22 +60,18 @@ def _opened(path: Path) -> Iterator[Image.Image]:
 
 def read_header(path: Path) -> Header:
     with _opened(path) as image:
-        tag = ExifTags.Base
         tags = exif.read_tags(image)
-        # Pillow reports a TIFF's size as it is shown, and everything else's as it is stored.
-        turned = tags.get(tag.Orientation) in (5, 6, 7, 8) and image.format != "TIFF"
-        zoom = tags.get(tag.FocalLengthIn35mmFilm)
-        device = [tags.get(key) for key in (tag.Make, tag.Model, tag.FocalLength, tag.DigitalZoomRatio)]
-        focal = zoom / math.hypot(36, 24) if isinstance(zoom, int) and zoom > 0 else None
-        bent = b"equirectangular" in image.info.get("xmp", b"") or (focal or 1) < 0.25
+        focal = exif.focal_over_diagonal(tags, image.size)
+        is_sphere = b"equirectangular" in image.info.get("xmp", b"")
+        is_fisheye = focal is not None and focal < SHORTEST_STRAIGHT_FOCAL
         return Header(
-            image.size,
-            image.size[::-1] if turned else image.size,
-            str([*device, zoom]),
-            focal,
-            image.info.get("icc_profile"),
-            bent,
-            exif.exposure(tags),
+            size=image.size,
+            orientation=exif.orientation(image),
+            device=exif.device(tags),
+            focal_over_diagonal=focal,
+            profile=read_profile(image, path),
+            is_panorama=is_sphere or is_fisheye,
+            exposure=exif.exposure(tags),
         )
 
 
@@ -83,7 +85,7 @@ def read_photo(
 ) -> np.ndarray:
     """(height, width, 3) uint8, with a fourth channel if anything is transparent."""
     with _opened(path) as image:
-        profile = image.info.get("icc_profile") if to_srgb or image.mode == "CMYK" else None
+        profile = read_profile(image, path) if to_srgb or image.mode == "CMYK" else None
         if size and image.width % 8 == image.height % 8 == 0:  # otherwise JPEG's own reduction shifts the pixels
             factor = max(size) / max(image.size)
             image.draft(None, (math.ceil(factor * image.width), math.ceil(factor * image.height)))
@@ -95,19 +97,10 @@ def read_photo(
             image = Image.fromarray(values.clip(0, 255).round().astype(np.uint8))
         if image.mode != "CMYK":
             image = image.convert("RGBA" if image.has_transparency_data else "RGB")
-        image = _in_srgb(image.resize(size or image.size, Image.Resampling.LANCZOS), profile)
+        image = in_srgb(image.resize(size or image.size, Image.Resampling.LANCZOS), profile)
     return (
         with_alpha(np.asarray(image)[..., :3], np.asarray(image)[..., 3]) if image.mode == "RGBA" else np.array(image)
     )
-
-
-def _in_srgb(image: Image.Image, profile: bytes | None) -> Image.Image:
-    mode = "RGB" if image.mode == "CMYK" else image.mode
-    try:
-        source = ImageCms.ImageCmsProfile(io.BytesIO(profile or b""))
-        return ImageCms.profileToProfile(image, source, ImageCms.createProfile("sRGB"), outputMode=mode) or image
-    except (OSError, ImageCms.PyCMSError):  # no profile, or one for grey
-        return image.convert(mode)
 
 
 def with_alpha(pixels: np.ndarray, alpha: np.ndarray) -> np.ndarray:
@@ -118,15 +111,29 @@ def with_alpha(pixels: np.ndarray, alpha: np.ndarray) -> np.ndarray:
     return np.dstack([pixels[..., :3] * (alpha[..., None] > 0), alpha])
 
 
-def read_mask(path: Path, size: tuple[int, int], upright: bool = False, hides_white: bool = False) -> np.ndarray:
-    """(height, width) bool: true where the mask is light and opaque, or with `hides_white` where it is zero."""
-    with _opened(path) as image:
-        image = (ImageOps.exif_transpose(image) if upright else image).resize(size, Image.Resampling.NEAREST)
-        values = np.asarray(
-            image if image.mode.startswith(("I", "F")) else image.convert("RGBA").convert("RGBa").convert("RGB")
-        )
-    values = values.max(2) if values.ndim == 3 else values
-    return values == 0 if hides_white else values > values.max() / 2
+def load_mask(path: Path, hides_white: bool = False) -> Layer:
+    """A mask at its own size: true where it is light and opaque, or with `hides_white` where it is zero."""
+    try:
+        with _opened(path) as image:
+            orientation = exif.orientation(image)
+            values = _brightness(image)
+    except UnreadablePhoto as error:
+        raise SparsesplatError(f"The mask {error} Save it again, as a black and white PNG.") from None
+    shown = values == 0 if hides_white else values > values.max() / 2
+    return Layer.from_stored(path, shown, orientation)
+
+
+def _brightness(image: Image.Image) -> np.ndarray:
+    """(height, width): the largest channel, with the picture laid over black."""
+    if image.mode.startswith(("I", "F")) or (image.mode in ("1", "L") and not image.has_transparency_data):
+        return np.asarray(image)
+    *colours, _alpha = image.convert("RGBA").convert("RGBa").split()
+    return np.max([np.asarray(channel) for channel in colours], axis=0)
+
+
+def read_mask(path: Path, size: tuple[int, int]) -> np.ndarray:
+    """(height, width) bool: true where the mask is light and opaque. It must have the shape of `size`."""
+    return load_mask(path).resized(size)
 
 
 def write_png(path: Path, pixels: np.ndarray) -> None:

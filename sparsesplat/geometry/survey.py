@@ -26,6 +26,15 @@ class Lens:
         return Camera(self.width, self.height, fx, fy, cx, cy, cam_from_world, time)
 
 
+@dataclass(frozen=True)
+class Framing:
+    """How a picture was taken from its file. Masks and depth maps need it, to be turned likewise."""
+
+    size: tuple[int, int]  # width and height, the way up that it is used, before any reduction
+    orientation: int = 1  # the file's EXIF orientation
+    upright: bool = True  # whether that was applied
+
+
 @dataclass(frozen=True, eq=False)
 class Shot:
     name: str
@@ -37,6 +46,8 @@ class Shot:
     role: str | None = None  # "train", "test" or "unused" where the dataset lists a split
     exposure: float | None = None  # by its EXIF tags: seconds x ISO / f-number squared
     mask_hides_white: bool = False  # as instant-ngp's masks do; others hide what is black
+    framing: Framing = Framing((0, 0))  # known once the picture has been read
+    depth_turn: int = 1  # the EXIF orientation that lays the depth map over the picture
 
     @property
     def centre(self) -> np.ndarray:

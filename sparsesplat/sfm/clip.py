@@ -8,12 +8,14 @@ import numpy as np
 
 from sparsesplat.compute.threads import each
 from sparsesplat.errors import SparsesplatError
-from sparsesplat.formats.depths import read_depth, without_strays
+from sparsesplat.formats.depths import load_depth, without_strays
 from sparsesplat.formats.discover import CLIP_FOLDERS, Source, list_photos
-from sparsesplat.formats.photos import read_mask, read_photo, with_alpha
+from sparsesplat.formats.layers import same_shape
+from sparsesplat.formats.photos import load_mask, read_header, read_photo, with_alpha
 from sparsesplat.geometry.camera import View
-from sparsesplat.geometry.survey import Shot
+from sparsesplat.geometry.survey import Framing, Shot
 from sparsesplat.progress import log, track
+from sparsesplat.sfm.alignment import align
 
 LEAST_TISSUE = 0.05  # of the clip's pixels
 STEREO_CELLS, SHIFTS = 20_000, (2, 0.3)  # disparity is searched from this many pixels to this share of the width
@@ -40,12 +42,16 @@ def clip_views(source: Source, shots: list[Shot], pictures: list[np.ndarray], ba
     lens, size = shots[0].lens, pictures[0].shape[1::-1]
     camera = lens.pinhole(np.eye(4)).resized(*size)
     tools = files.get("gt_masks") or files["masks"]
+    framings = [shot.framing for shot in shots]
+    tool_masks = align(tools, load_mask, framings, pictures)
+    overlays = align(files.get("masks", []), load_mask, framings, pictures) if "gt_masks" in files else {}
+    depths = align(files.get("depth", []), load_depth, framings, pictures)
 
-    def read(n: int) -> View:
-        tissue = ~read_mask(tools[n], size)
-        if "masks" in files:  # whole rows that it adds are the robot's on-screen overlay
-            tissue &= ~read_mask(files["masks"][n], size).all(1, keepdims=True)
-        depth = without_strays(read_depth(files["depth"][n], size) * tissue) if "depth" in files else None
+    def view_at(n: int) -> View:
+        tissue = ~tool_masks[n].values
+        if overlays:  # whole rows that `masks` adds are the robot's on-screen overlay
+            tissue &= ~overlays[n].values.all(1, keepdims=True)
+        depth = without_strays(depths.pop(n).values * tissue) if "depth" in files else None
         return View(
             shots[n].name,
             replace(camera, time=n / (len(shots) - 1)),
@@ -53,7 +59,7 @@ def clip_views(source: Source, shots: list[Shot], pictures: list[np.ndarray], ba
             depth,
         )
 
-    views = list(track("Reading masks", each(read, range(len(shots))), len(shots)))
+    views = list(track("Reading masks", each(view_at, range(len(shots))), len(shots)))
     shown = np.mean([view.alpha.mean() / 255 for view in views])
     if shown < LEAST_TISSUE or ("depth" in files and not any(np.any(view.depth) for view in views)):
         raise SparsesplatError(
@@ -63,16 +69,34 @@ def clip_views(source: Source, shots: list[Shot], pictures: list[np.ndarray], ba
     if "depth" in files:
         return views
     log.info("Finding depth from images_right, with --baseline %g.", baseline)
-    rng, pairs = np.random.default_rng(seed), zip(views, files["images_right"], strict=True)
-    return [replace(view, depth=_stereo_depth(view, path, baseline, rng)) for view, path in pairs]
+    rng = np.random.default_rng(seed)
+    right_eyes = (
+        _read_right_eye(path, framing, size) for path, framing in zip(files["images_right"], framings, strict=True)
+    )
+    return [
+        replace(view, depth=_stereo_depth(view, pixels, baseline, rng))
+        for view, pixels in zip(views, right_eyes, strict=True)
+    ]
 
 
-def _stereo_depth(left: View, path: Path, baseline: float, rng: np.random.Generator) -> np.ndarray:
+def _read_right_eye(path: Path, left: Framing, size: tuple[int, int]) -> np.ndarray:
+    """(height, width, 3) uint8 at the working `size`, turned upright if the left eye's picture is."""
+    header = read_header(path)
+    width, height = header.upright_size if left.upright else header.size
+    if not same_shape((width, height), left.size):
+        left_width, left_height = left.size
+        raise SparsesplatError(
+            f"{path} is {width}x{height}, but the left eye's frame is {left_width}x{left_height}, which is another "
+            "shape. Give the two halves of one rectified stereo pair."
+        )
+    return read_photo(path, size, left.upright)[..., :3]
+
+
+def _stereo_depth(left: View, pixels: np.ndarray, baseline: float, rng: np.random.Generator) -> np.ndarray:
     from sparsesplat.stereo.depth import estimate_depths
     from sparsesplat.stereo.pairs import Search
 
     camera, size = left.camera, (left.camera.width, left.camera.height)
-    pixels = read_photo(path, size)[..., :3]
     greens = [np.ascontiguousarray(picture[..., 1]) for picture in (left.pixels, pixels)]
     rise = cv2.DISOpticalFlow.create(cv2.DISOPTICAL_FLOW_PRESET_FAST).calc(*greens, None)[..., 1][left.alpha > 127]
     other = replace(camera, cy=camera.cy + (np.median(rise) if len(rise) else 0))  # rectification is seldom exact

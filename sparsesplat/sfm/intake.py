@@ -1,6 +1,7 @@
 """Reading the user's pictures at their working size, and leaving out those that cannot help."""
 
 import math
+import unicodedata
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
@@ -10,10 +11,14 @@ import numpy as np
 
 from sparsesplat.compute.threads import each
 from sparsesplat.errors import SparsesplatError
-from sparsesplat.formats.photos import UnreadablePhoto, read_header, read_mask, read_photo, with_alpha, working_size
+from sparsesplat.formats.cicp import ColourSpace
+from sparsesplat.formats.depths import load_depth
+from sparsesplat.formats.layers import same_shape
+from sparsesplat.formats.photos import UnreadablePhoto, load_mask, read_header, read_photo, with_alpha, working_size
 from sparsesplat.formats.posed import named
-from sparsesplat.geometry.survey import Lens, Shot
+from sparsesplat.geometry.survey import Framing, Lens, Shot
 from sparsesplat.progress import listed, log, track
+from sparsesplat.sfm.alignment import align
 
 USUAL_FOCAL = 0.85  # of the longer side: a phone's main camera
 SMALLEST_SIDE = 32
@@ -25,18 +30,20 @@ def unposed(paths: list[Path]) -> list[Shot]:
 
 
 def share_a_profile(shots: list[Shot]) -> bool:
-    """Whether all the pictures that can be read have one and the same colour profile."""
+    """Whether all the pictures that can be read have one and the same colour profile, fit to be shown as it is."""
     profiles = set()
     for shot in shots:
         with suppress(UnreadablePhoto):
             profiles.add(read_header(shot.path).profile)
+    if any(isinstance(profile, ColourSpace) and profile.is_hdr for profile in profiles):
+        return False
     return len(profiles) == 1 and None not in profiles
 
 
 def take_in(shots: list[Shot], downscale: float | None, to_srgb: bool) -> tuple[list[Shot], list[np.ndarray]]:
     """The shots that can be read, and their pictures. Those with `NO_LENS` are turned upright and get a first guess."""
 
-    def attempt(shot: Shot) -> tuple[Shot, np.ndarray, tuple[int, int]] | UnreadablePhoto:
+    def attempt(shot: Shot) -> tuple[Shot, np.ndarray] | UnreadablePhoto:
         try:
             return _read(shot, downscale, to_srgb)
         except UnreadablePhoto as error:
@@ -48,7 +55,8 @@ def take_in(shots: list[Shot], downscale: float | None, to_srgb: bool) -> tuple[
         if isinstance(outcome, UnreadablePhoto):
             log.warning("Left out: %s", outcome)
             continue
-        shot, picture, (width, height) = outcome
+        shot, picture = outcome
+        width, height = shot.framing.size
         read.append((shot, picture))
         if picture.shape[:2] != (height, width):
             reduced.add(f"{width}x{height} to {picture.shape[1]}x{picture.shape[0]}")
@@ -56,14 +64,37 @@ def take_in(shots: list[Shot], downscale: float | None, to_srgb: bool) -> tuple[
         log.info("Rescaled the cameras of %s to the size of their pictures.", listed(resized, 4))
     if reduced and not downscale:
         log.info("Reduced the photos from %s. --downscale 1 keeps their size.", listed(sorted(reduced), 4))
-    return [shot for shot, _ in read], [picture for _, picture in read]
+    shots = [shot for shot, _ in read]
+    pictures = [picture for _, picture in read]
+    return _with_depth_turns(shots, pictures), _masked(shots, pictures)
 
 
-def _read(shot: Shot, downscale: float | None, to_srgb: bool) -> tuple[Shot, np.ndarray, tuple[int, int]]:
-    header, posed = read_header(shot.path), shot.lens != NO_LENS
-    upright = not posed or not _same_shape(header.size, shot.lens)  # poses normally refer to the stored pixels
+def _with_depth_turns(shots: list[Shot], pictures: list[np.ndarray]) -> list[Shot]:
+    depths = align([shot.depth for shot in shots], load_depth, [shot.framing for shot in shots], pictures)
+    return [replace(shot, depth_turn=depths[n].turn) if n in depths else shot for n, shot in enumerate(shots)]
+
+
+def _masked(shots: list[Shot], pictures: list[np.ndarray]) -> list[np.ndarray]:
+    hiding_white = {shot.mask for shot in shots if shot.mask_hides_white}
+    masks = align(
+        [shot.mask for shot in shots],
+        lambda path: load_mask(path, hides_white=path in hiding_white),
+        [shot.framing for shot in shots],
+        pictures,
+    )
+    return [
+        with_alpha(picture, masks[n].values * np.uint8(255)) if n in masks else picture
+        for n, picture in enumerate(pictures)
+    ]
+
+
+def _read(shot: Shot, downscale: float | None, to_srgb: bool) -> tuple[Shot, np.ndarray]:
+    header = read_header(shot.path)
+    posed = shot.lens != NO_LENS
+    lens_size = shot.lens.width, shot.lens.height
+    upright = not posed or not same_shape(header.size, lens_size)  # poses normally refer to the stored pixels
     full = header.upright_size if upright else header.size
-    if posed and not _same_shape(full, shot.lens):
+    if posed and not same_shape(full, lens_size):
         raise SparsesplatError(
             f"{shot.path} is {full[0]}x{full[1]}, but its camera is {shot.lens.width}x{shot.lens.height}, which is "
             "another shape. Use the pictures that the poses were made for."
@@ -72,8 +103,6 @@ def _read(shot: Shot, downscale: float | None, to_srgb: bool) -> tuple[Shot, np.
     if min(size) < SMALLEST_SIDE:
         raise UnreadablePhoto(f"{shot.path} would be only {width}x{height} pixels; {SMALLEST_SIDE} is the least.")
     picture = read_photo(shot.path, size, upright, to_srgb)
-    if shot.mask:
-        picture = with_alpha(picture, read_mask(shot.mask, size, upright, shot.mask_hides_white) * np.uint8(255))
     if not posed and header.is_panorama:
         raise UnreadablePhoto(
             f"{shot.path} is a 360-degree or fisheye picture, which needs a posed dataset with its lens."
@@ -84,23 +113,25 @@ def _read(shot: Shot, downscale: float | None, to_srgb: bool) -> tuple[Shot, np.
         shot = replace(
             shot, lens=Lens("SIMPLE_RADIAL", *size, (focal, width / 2, height / 2, 0), header.device, bool(known))
         )
-    return replace(shot, exposure=header.exposure), picture, full
+    framing = Framing(full, header.orientation, upright)
+    return replace(shot, exposure=header.exposure, framing=framing), picture
 
 
-def _same_shape(size: tuple[int, int], lens: Lens) -> bool:
-    """Up to the rounding of a reduced copy."""
-    return abs(size[0] * lens.height - size[1] * lens.width) <= 1.5 * max(*size, lens.width, lens.height)
+def _comparable(name: str) -> str:
+    """A file's name without its case, and with its accents composed: macOS stores them as separate characters."""
+    return unicodedata.normalize("NFC", name.casefold())
 
 
 def companions(paths: list[Path], files: list[Path], what: str) -> list[Path | None]:
     """For each picture, the file named after its stem or its whole name, such as a mask; the closest folder wins."""
     named: dict[str, list[Path]] = {}
     for file in files:
-        named.setdefault(file.stem.casefold(), []).append(file)
+        named.setdefault(_comparable(file.stem), []).append(file)
     found = []
     for path in paths:
-        options = named.get(path.name.casefold(), []) + named.get(path.stem.casefold(), [])
-        found.append(max(options, key=lambda file: file.parent.name == path.parent.name, default=None))
+        options = named.get(_comparable(path.name), []) + named.get(_comparable(path.stem), [])
+        beside = [file for file in options if _comparable(file.parent.name) == _comparable(path.parent.name)]
+        found.append(next(iter(beside + options), None))
     if not any(found):
         raise SparsesplatError(
             f"None of the {what} is named after a photo. For {paths[0].name}, the name is {paths[0].stem}.png."

@@ -6,7 +6,7 @@ import cv2
 import numpy as np
 
 from sparsesplat.colmap import Colmap
-from sparsesplat.formats.depths import read_depth
+from sparsesplat.formats.depths import load_depth
 from sparsesplat.geometry.camera import Camera, View
 from sparsesplat.geometry.survey import Lens, Shot, Tracks
 
@@ -33,7 +33,8 @@ class Undistorter:
         camera = Camera(picture.shape[1], picture.shape[0], fx, fy, cx, cy, shot.cam_from_world)
         depth = None
         if shot.depth:
-            depth = self.picture(shot.lens, read_depth(shot.depth, picture.shape[1::-1]), cv2.INTER_NEAREST)
+            distorted = load_depth(shot.depth).turned(shot.depth_turn).resized((camera.width, camera.height))
+            depth = self.picture(shot.lens, distorted, cv2.INTER_NEAREST)
         return View(shot.name, camera, self.picture(shot.lens, picture), depth)
 
     def tracks(self, tracks: Tracks, shots: list[Shot], views: list[View], back: bool = False) -> Tracks:

@@ -1,0 +1,59 @@
+"""A picture's colour profile, as ICC data or as code points, and its conversion to sRGB."""
+
+import io
+import struct
+from pathlib import Path
+
+import numpy as np
+import pi_heif
+from PIL import Image, ImageCms
+
+from sparsesplat.formats import cicp
+
+Profile = bytes | cicp.ColourSpace | None  # None is sRGB
+
+PNG_SIGNATURE_BYTES = 8
+PNG_CHUNK_HEADER = struct.Struct(">I4s")  # length and type
+PNG_CHECKSUM_BYTES = 4
+
+
+def read_profile(image: Image.Image, path: Path) -> Profile:
+    """The profile of a picture opened from `path`. Of two, a PNG's code points win, and elsewhere the ICC data."""
+    if image.format == "PNG" and (codes := _png_cicp(path)):
+        primaries, transfer, _matrix, full_range = codes
+        return cicp.colour_space(primaries, transfer, bool(full_range))
+    if icc := image.info.get("icc_profile"):
+        return icc
+    # Pillow does not report an AVIF's code points. It has HEIC's container, which libheif reads without decoding.
+    info = pi_heif.open_heif(path).info if image.format == "AVIF" else image.info
+    if nclx := info.get("nclx_profile"):  # the decoder has applied its matrix and range
+        return cicp.colour_space(nclx["color_primaries"], nclx["transfer_characteristics"])
+    return None
+
+
+def _png_cicp(path: Path) -> bytes | None:
+    """The content of the cICP chunk, which Pillow skips. It comes before the pixels."""
+    with path.open("rb") as file:
+        file.seek(PNG_SIGNATURE_BYTES)
+        while len(header := file.read(PNG_CHUNK_HEADER.size)) == PNG_CHUNK_HEADER.size:
+            length, kind = PNG_CHUNK_HEADER.unpack(header)
+            if kind == b"cICP":
+                return file.read(length)
+            if kind == b"IDAT":
+                break
+            file.seek(length + PNG_CHECKSUM_BYTES, io.SEEK_CUR)
+    return None
+
+
+def in_srgb(image: Image.Image, profile: Profile) -> Image.Image:
+    """An RGB, RGBA or CMYK picture as sRGB, with its alpha if it has any."""
+    if isinstance(profile, cicp.ColourSpace):
+        pixels = np.array(image)
+        pixels[..., :3] = cicp.to_srgb(pixels[..., :3], profile)
+        return Image.fromarray(pixels)
+    mode = "RGB" if image.mode == "CMYK" else image.mode
+    try:
+        source = ImageCms.ImageCmsProfile(io.BytesIO(profile or b""))
+        return ImageCms.profileToProfile(image, source, ImageCms.createProfile("sRGB"), outputMode=mode) or image
+    except (OSError, ImageCms.PyCMSError):  # no profile, or one for grey
+        return image.convert(mode)
