@@ -1,6 +1,7 @@
 """Video in and out."""
 
 import subprocess
+from pathlib import Path
 
 import cv2
 import numpy as np
@@ -42,7 +43,7 @@ def test_a_video_gives_sharp_frames_and_cameras(video, tmp_path):
 
 
 def test_rotated_10_bit_hevc_with_a_varying_rate(video, frames, tmp_path, notes):
-    filters = "transpose=1,setpts=N*N/200/TB+N/30/TB,setparams=color_trc=arib-std-b67"
+    filters = "transpose=1,setpts=N*N/200/TB+N/30/TB"
     ffmpeg(
         "-i",
         video,
@@ -61,7 +62,98 @@ def test_rotated_10_bit_hevc_with_a_varying_rate(video, frames, tmp_path, notes)
     ffmpeg("-display_rotation", 90, "-i", tmp_path / "side.mp4", "-c", "copy", tmp_path / "a.MOV")
     paths = extract_keyframes(tmp_path / "a.MOV", tmp_path, 100)
     assert len(paths) == 24 and np.abs(read_photo(paths[4]).astype(int) - frames[4]).mean() < 4
-    assert "Kept 24 of the 24" in notes.text and "HDR" in notes.text
+    assert "Kept 24 of the 24" in notes.text
+
+
+def filmed(folder, frames, filters="null", *options):
+    """The frames that come back from a video of `frames`, made with these ffmpeg filters and options."""
+    height, width = frames[0].shape[:2]
+    np.array(frames).tofile(folder / "raw")
+    source = "-f", "rawvideo", "-pix_fmt", "rgb24", "-s", f"{width}x{height}", "-i", folder / "raw"
+    ffmpeg(*source, "-vf", filters, *(options or H264), folder / "a.mkv")
+    return np.array([read_photo(path) for path in extract_keyframes(folder / "a.mkv", folder, 100)], int)
+
+
+H264 = "-pix_fmt", "yuv420p", "-preset", "veryfast", "-crf", 18
+PATCHES = np.uint8([[0, 0, 0], [30, 30, 30], [128, 128, 128], [190, 60, 50], [60, 170, 80], [50, 70, 190], [255] * 3])
+FROM_SRGB = "format=gbrp,zscale=pin=bt709:tin=iec61966-2-1:min=gbr:rin=full:p=bt709:t=iec61966-2-1:agamma=0:npl=203"
+
+
+@pytest.mark.parametrize(
+    ("target", "layout", "white"),
+    [
+        ("m=bt709:r=limited", "yuv420p", 255),
+        ("m=bt709:r=full", "yuv420p", 255),
+        ("m=smpte170m:r=limited", "yuv420p", 255),
+        ("p=smpte432:m=bt709:r=limited", "yuv420p10le", 255),
+        ("p=bt2020:t=smpte2084:m=bt2020nc:r=limited", "yuv420p10le", 231),
+    ],
+)
+def test_colours_come_back_as_srgb(tmp_path, target, layout, white):
+    """zimg encodes them. In HDR, white leaves room for highlights."""
+    chart = np.tile(np.roll(PATCHES, 1, 0).repeat(16, 0), (32, 1, 1))
+    found = filmed(tmp_path, [chart] * 2, f"{FROM_SRGB}:{target},format={layout}", "-c:v", "ffv1")
+    assert found[0, 16, 24::16] == pytest.approx(PATCHES[:-1], abs=2)
+    assert found[0, 16, 8] == pytest.approx([white] * 3, abs=2)
+
+
+def test_hlg_is_tone_mapped(tmp_path, notes):
+    """By ITU-R BT.2408, a signal of 38% is a grey card at 26 nits, and 75% is white at 203."""
+    chart = np.tile(np.uint8([97, 191, 230, 255]).repeat(16)[:, None], (32, 1, 3))
+    tags = "setparams=color_primaries=bt2020:color_trc=arib-std-b67"
+    found = filmed(tmp_path, [chart] * 2, f"{FROM_SRGB}:m=bt2020nc:r=limited,format=yuv420p10le,{tags}", "-c:v", "ffv1")
+    card, white, bright, peak = found[0, 16, 8::16, 1]
+    assert (card, white) == pytest.approx((100, 231), abs=2) and white < bright < peak and "HDR" in notes.text
+
+
+@pytest.mark.parametrize(
+    "filters",
+    [
+        "pad=240:240:0:30",
+        "pad=640:180:200:0",
+        "pad=320:400:40:110:0x101010",
+        "pad=240:184:0:0",
+        "pad=240:260:0:40,drawbox=60:232:100:10:white:fill",
+    ],
+)
+def test_black_bars_are_cut_off(frames, tmp_path, filters):
+    found = filmed(tmp_path, frames[1::3], filters)
+    assert found.shape == (8, 180, 240, 3) and np.abs(found - frames[1::3]).mean() < 5
+
+
+@pytest.mark.parametrize("scene", ["dim", "spotlit", "night sky"])
+def test_a_dark_scene_has_no_bars(frames, tmp_path, scene):
+    y, x = np.mgrid[-1:1:180j, -1:1:240j]
+    light = {"dim": 0.06 + 0 * x, "spotlit": (0.7 - np.hypot(x, y)).clip(0, 0.3) * 3, "night sky": y > -0.4}[scene]
+    assert filmed(tmp_path, [np.uint8(frame * light[..., None]) for frame in frames[1::3]]).shape == (8, 180, 240, 3)
+
+
+def test_an_odd_size_is_kept(frames, tmp_path):
+    odd = [frame[:179, :239] for frame in frames[1:6:3]]
+    assert np.abs(filmed(tmp_path, odd, "format=yuv420p", "-c:v", "ffv1") - odd).mean() < 3
+
+
+@pytest.mark.parametrize("flag", ["tff", "prog"])
+def test_interlaced_frames_are_not_combed(frames, tmp_path, flag):
+    fields = [frames[1][:, 4 * n : 4 * n + 160] for n in range(20)]
+    woven = np.array(fields[::2])
+    woven[:, 1::2] = np.array(fields[1::2])[:, 1::2]
+    found = filmed(tmp_path, woven, f"format=yuv444p,setfield={flag}", "-c:v", "ffv1")
+    assert np.abs(found - fields[::2]).mean() < np.abs(woven.astype(int) - fields[::2]).mean() / 2
+
+
+@pytest.mark.parametrize("rows", [0, 1, 2])
+def test_progressive_frames_are_not_deinterlaced(frames, tmp_path, notes, rows):
+    pan = [frames[1][rows * n : rows * n + 140, n : n + 200] for n in range(16)]
+    assert np.abs(filmed(tmp_path, pan, "format=yuv444p", "-c:v", "ffv1") - pan).mean() < 1
+    assert "is interlaced" not in notes.text
+
+
+@pytest.mark.skipif(not Path("/dev/full").exists(), reason="needs a device that is always full")
+def test_a_full_disk_is_named(video, tmp_path):
+    (tmp_path / "frame-000002.png").symlink_to("/dev/full")
+    with pytest.raises(SparsesplatError, match="No space left"):
+        extract_keyframes(video, tmp_path, 100)
 
 
 def test_broken_videos(video, tmp_path, notes):

@@ -1,0 +1,127 @@
+"""Reading a video's frames as upright, progressive sRGB pictures, through the ffmpeg that imageio-ffmpeg ships."""
+
+import re
+import subprocess
+import tempfile
+from collections.abc import Generator, Iterator
+from pathlib import Path
+from typing import IO
+
+import numpy as np
+from imageio_ffmpeg import get_ffmpeg_exe
+
+from sparsesplat.compute import threads
+from sparsesplat.errors import SparsesplatError
+from sparsesplat.formats import cicp
+from sparsesplat.progress import log
+
+# ffmpeg's names for the code points that need converting.
+PRIMARIES = {"bt2020": cicp.BT2020, "smpte431": cicp.DCI_P3, "smpte432": cicp.DISPLAY_P3}
+TRANSFERS = {"linear": cicp.LINEAR, "smpte2084": cicp.PQ, "arib-std-b67": cicp.HLG}
+
+TALLEST_INTERLACED = 1088  # lines
+COMBED_SHARE = 0.3  # of the frames that can be judged; film on television has two combed frames in five
+FIELD_ORDER_MAJORITY = 9  # true interlacing keeps one field order, whereas fine texture is mistaken for either
+SQUARE_PIXELS = "scale=iw*sar:ih:flags=bicubic+accurate_rnd+full_chroma_int"
+
+
+class Footage:
+    """A video file. Run through `thumbnails` before `frames`: that pass finds interlacing which is not flagged."""
+
+    def __init__(self, path: Path) -> None:
+        self._path = path
+        command = self._command("showinfo", "-frames:v 1 -f null -")
+        messages = subprocess.run(command, capture_output=True, check=False).stderr.decode(errors="replace")
+        first_frame = re.search(r"showinfo.* s:\d+x(?P<height>\d+) i:(?P<scan>[PTB])", messages)
+        if not first_frame:
+            raise SparsesplatError(
+                f"No picture can be decoded from {path}. If it plays elsewhere, convert it: ffmpeg -i IN OUT.mp4"
+            )
+        self._field_order = {"T": "tff", "B": "bff"}.get(first_frame["scan"])
+        self._may_hide_fields = not self._field_order and int(first_frame["height"]) <= TALLEST_INTERLACED
+        colour = dict(re.findall(r"\bcolor_(primaries|trc):(\S+)", messages))
+        self._colour_space = cicp.colour_space(
+            PRIMARIES.get(colour.get("primaries", ""), cicp.BT709), TRANSFERS.get(colour.get("trc", ""), cicp.SRGB)
+        )
+
+    def thumbnails(self, side: int) -> Iterator[np.ndarray]:
+        """Each frame as (side, side) uint8: grey, and squeezed into a square."""
+        filters = ["idet"] if self._may_hide_fields else []
+        filters.append(f"scale={side}:{side}:flags=area")
+        count, messages = yield from self._decode(",".join(filters), "-c:v pgm -pix_fmt gray", channels=1)
+        if "[error]" in messages:
+            log.warning("%s is damaged or cut off. Using the %d frames that can be decoded.", self._path, count)
+        self._field_order = self._field_order or _detected_field_order(messages)
+
+    def frames(self, numbers: list[int]) -> Iterator[np.ndarray]:
+        """Those frames, counted from 0 and in rising order, as (height, width, 3) uint8 sRGB with square pixels."""
+        filters = [f"select='{_any_of(numbers)}'", SQUARE_PIXELS]
+        if self._field_order:
+            log.info("%s is interlaced, so its frames are deinterlaced.", self._path.name)
+            filters.insert(0, f"bwdif=mode=send_frame:parity={self._field_order}:deint=all")
+        space = self._colour_space
+        if space:
+            log.info("Converting %s from %s to sRGB.", self._path.name, "HDR" if space.is_hdr else "its colour space")
+        output = f"-frames:v {len(numbers)} -c:v ppm -pix_fmt {'rgb48be' if space else 'rgb24'}"
+        for frame in self._decode(",".join(filters), output, channels=3, expected=len(numbers)):
+            yield cicp.to_srgb(frame, space) if space else frame
+
+    def _command(self, filters: str, output: str) -> list[str]:
+        """For every stored frame once, upright, whatever count the header gives."""
+        options = "-nostdin -hide_banner -nostats -loglevel level+info -protocol_whitelist file"
+        source = ["-threads", str(threads.count()), "-i", f"file:{self._path}"]
+        selection = ["-map", "0:V:0", "-fps_mode", "passthrough", "-vf", filters]
+        return [get_ffmpeg_exe(), *options.split(), *source, *selection, *output.split()]
+
+    def _decode(
+        self, filters: str, output: str, channels: int, expected: int = 1
+    ) -> Generator[np.ndarray, None, tuple[int, str]]:
+        """Yield at least `expected` frames, which `output` encodes as Netpbm. Return their count and ffmpeg's log."""
+        command = self._command(filters, f"{output} -f image2pipe -")
+        count = 0
+        with tempfile.TemporaryFile() as log_file:
+            with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=log_file) as decoder:
+                assert decoder.stdout
+                while (frame := _read_netpbm(decoder.stdout, channels)) is not None:
+                    count += 1
+                    yield frame
+            log_file.seek(0)
+            messages = log_file.read().decode(errors="replace")
+        was_killed = decoder.returncode < 0
+        if was_killed or count < expected:
+            errors = re.findall(r"\[(?:error|fatal)\] (.*\w)", messages)
+            cause = errors[0] if errors and not was_killed else "ffmpeg was stopped, perhaps for lack of memory"
+            raise SparsesplatError(f"Decoding {self._path} ended after {count} frames: {cause}.")
+        return count, messages
+
+
+def _read_netpbm(stream: IO[bytes], channels: int) -> np.ndarray | None:
+    """The next picture, grey or RGB, of 8 or 16 bits. None if the stream ends first."""
+    header = b"".join(stream.readline() for _ in range(3)).split()
+    if len(header) < 4:
+        return None
+    width, height, highest = map(int, header[1:])
+    sample = np.dtype(np.uint8 if highest < 256 else ">u2")
+    length = height * width * channels * sample.itemsize
+    data = stream.read(length)
+    if len(data) < length:
+        return None
+    return np.frombuffer(data, sample).reshape((height, width, channels) if channels > 1 else (height, width))
+
+
+def _detected_field_order(messages: str) -> str | None:
+    """From the last summary that ffmpeg's `idet` filter logged. None for progressive video."""
+    summaries = re.findall(r"Multi frame detection: TFF: *(\d+) BFF: *(\d+) Progressive: *(\d+)", messages)
+    if not summaries:
+        return None
+    top_first, bottom_first, progressive = map(int, summaries[-1])
+    fewer, more = sorted((top_first, bottom_first))
+    if more <= COMBED_SHARE * (more + fewer + progressive) or more < FIELD_ORDER_MAJORITY * fewer:
+        return None
+    return "tff" if top_first > bottom_first else "bff"
+
+
+def _any_of(numbers: list[int]) -> str:
+    """As a balanced tree, since ffmpeg limits an expression's depth."""
+    half = len(numbers) // 2
+    return f"({_any_of(numbers[:half])}+{_any_of(numbers[half:])})" if half else f"eq(n,{numbers[0]})"
