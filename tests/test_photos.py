@@ -61,6 +61,12 @@ def test_exif_orientation_is_applied_once(views, tmp_path, orientation, suffix):
     assert np.array_equal(taken(tmp_path / f"a{suffix}")[1], views[0].pixels)
 
 
+def test_a_sideways_grey_tiff(views, tmp_path):
+    grey = views[0].pixels[..., 1]
+    Image.fromarray(grey).transpose(Image.Transpose[UNDO[6]]).save(tmp_path / "a.tif", exif=exif(6))
+    assert np.array_equal(taken(tmp_path / "a.tif")[1][..., 1], grey)
+
+
 @pytest.mark.parametrize(
     ("kind", "mode"),
     [("WEBP", "RGB"), ("AVIF", "RGB"), ("TIFF", "CMYK"), ("JPEG", "CMYK"), ("PNG", "P"), ("PNG", "RGBA")],

@@ -1,7 +1,6 @@
 """Reading the user's pictures at their working size, and leaving out those that cannot help."""
 
 import math
-import unicodedata
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
@@ -14,6 +13,7 @@ from sparsesplat.errors import SparsesplatError
 from sparsesplat.formats.cicp import ColourSpace
 from sparsesplat.formats.depths import load_depth
 from sparsesplat.formats.layers import same_shape
+from sparsesplat.formats.names import comparable
 from sparsesplat.formats.photos import UnreadablePhoto, load_mask, read_header, read_photo, with_alpha, working_size
 from sparsesplat.formats.posed import named
 from sparsesplat.geometry.survey import Framing, Lens, Shot
@@ -117,20 +117,15 @@ def _read(shot: Shot, downscale: float | None, to_srgb: bool) -> tuple[Shot, np.
     return replace(shot, exposure=header.exposure, framing=framing), picture
 
 
-def _comparable(name: str) -> str:
-    """A file's name without its case, and with its accents composed: macOS stores them as separate characters."""
-    return unicodedata.normalize("NFC", name.casefold())
-
-
 def companions(paths: list[Path], files: list[Path], what: str) -> list[Path | None]:
     """For each picture, the file named after its stem or its whole name, such as a mask; the closest folder wins."""
     named: dict[str, list[Path]] = {}
     for file in files:
-        named.setdefault(_comparable(file.stem), []).append(file)
+        named.setdefault(comparable(file.stem), []).append(file)
     found = []
     for path in paths:
-        options = named.get(_comparable(path.name), []) + named.get(_comparable(path.stem), [])
-        beside = [file for file in options if _comparable(file.parent.name) == _comparable(path.parent.name)]
+        options = named.get(comparable(path.name), []) + named.get(comparable(path.stem), [])
+        beside = [file for file in options if comparable(file.parent.name) == comparable(path.parent.name)]
         found.append(next(iter(beside + options), None))
     if not any(found):
         raise SparsesplatError(
