@@ -1,4 +1,7 @@
-"""Points that a network proposes, and the choice among them."""
+"""Candidates: the new points that a network proposes, and running a network over a large cloud to collect them.
+
+Shapes use N for the cloud's points, each the centre of a patch, and R for the candidates of each.
+"""
 
 from collections.abc import Callable
 from typing import NamedTuple
@@ -7,85 +10,109 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from sparsesplat.geometry.nearby import neighbours, space_order
+from sparsesplat.geometry.nearby import space_order
 from sparsesplat.progress import track
+from sparsesplat.upsampling.cells import PHASES
 from sparsesplat.upsampling.features import Features
 from sparsesplat.upsampling.patches import Patches
-from sparsesplat.upsampling.thinning import farthest_points
 
-CAUTION = 10.0  # how much a candidate's doubt counts against it
-USUAL, SURE = 2.0, 0.05  # doubt counts above this many times what is usual nearby, and this share of the scale
-BLOCK = 32_768  # points whose features are held at once
+HEAD_OUTPUTS = 4  # of a network's last layer: a displacement in x, y and z, and a log uncertainty
+REGION_POINTS = 32_768  # the most points whose features are held at once, not counting the region's margin
+
+_DISPLACEMENT_GAIN = 0.2  # patch scales for each unit of the head's output
+_LOG_UNCERTAINTY_BIAS = -4  # an output of 0 means an uncertainty of about 0.02 patch scales
+_MARGIN_HOPS = 2  # a region's margin holds its points' neighbours, and theirs
+_LEAF_POINTS = 256  # of the k-d tree that sorts the cloud into regions
 
 
 class Proposal(NamedTuple):
-    """R new points for each patch, in its own frame and scale."""
+    """A network's output, in patch coordinates: the origin is the centre, z the normal and the unit the patch scale."""
 
     points: Tensor  # (N, R, 3)
-    log_doubts: Tensor  # (N, R) the network's estimate of their distance from the surface
-    anchors: Tensor  # (N, R, 3) where each started
-    features: Features
+    log_uncertainties: Tensor  # (N, R) the log of the distance from the surface that the network expects
+    anchors: Tensor  # (N, R, 3) where each point started
+    features: Features  # these hold the rotations into patch coordinates
 
 
 class Candidates(NamedTuple):
-    points: np.ndarray  # (N, R, 3) in the world
-    doubts: np.ndarray  # (N, R)
-    features: Tensor  # (N, channels), if they were kept
+    """A proposal in the cloud's coordinates and units."""
+
+    points: np.ndarray  # (N, R, 3)
+    uncertainties: np.ndarray  # (N, R) expected distances from the surface
+    features: Tensor  # (N, channels), with no channels if they were not kept
 
     @classmethod
-    def placed(cls, patches: Patches, proposal: Proposal) -> "Candidates":
-        points = (proposal.points.detach() @ proposal.features.frames).float().numpy() * patches.scales[:, None, None]
-        doubts = proposal.log_doubts.detach().exp().numpy() * patches.scales[:, None]
-        return cls(points + patches.points[:, None], doubts, proposal.features.values)
+    def from_proposal(cls, patches: Patches, proposal: Proposal) -> "Candidates":
+        """Undo each patch's rotation, scale and translation."""
+        rotated = (proposal.points.detach() @ proposal.features.patch_from_world).float().numpy()
+        points = rotated * patches.scales[:, None, None] + patches.points[:, None]
+        uncertainties = proposal.log_uncertainties.detach().exp().numpy() * patches.scales[:, None]
+        return cls(points, uncertainties, proposal.features.values)
+
+    def of_patches(self, rows: slice) -> "Candidates":
+        """The candidates of only these patches."""
+        return Candidates(self.points[rows], self.uncertainties[rows], self.features[rows])
 
 
-def in_blocks(
-    propose: Callable[[Patches, Tensor], Proposal], patches: Patches, rng: np.random.Generator, with_features: bool
+def decode_head(starts: Tensor, outputs: Tensor) -> tuple[Tensor, Tensor]:
+    """Apply a head's (n, R, HEAD_OUTPUTS) outputs to (n, R, 3) points. Returns them moved, and log uncertainties."""
+    displacements = outputs[..., :3]
+    points = starts + _DISPLACEMENT_GAIN * displacements
+    log_uncertainties = outputs[..., 3] + _LOG_UNCERTAINTY_BIAS
+    return points, log_uncertainties
+
+
+def random_phases(patches: Patches, rng: np.random.Generator) -> Tensor:
+    """(N, PHASES) numbers, uniform in 0 to 1, that give each patch a different pattern of anchors."""
+    return torch.from_numpy(rng.random((len(patches), PHASES), np.float32))
+
+
+def propose_by_region(
+    propose: Callable[[Patches, Tensor], Proposal], patches: Patches, rng: np.random.Generator, *, keep_features: bool
 ) -> Candidates:
-    """Run a network on one region at a time, with a margin of two neighbourhoods, so that memory stays bounded."""
-    order, phases = space_order(patches.points, 256), torch.from_numpy(rng.random((len(patches), 2), np.float32))
-    patches = patches.narrowed()
-    blocks, whole = np.array_split(order, 1 << ((len(order) - 1) // BLOCK).bit_length()), None
-    for core in track("Upsampling", blocks, len(blocks)):
-        chosen = core
-        for _ in range(2 if len(blocks) > 1 else 0):
-            chosen = np.r_[core, np.setdiff1d(patches.members[chosen], core)]
-        part = patches.part(chosen)
-        points, doubts, features = Candidates.placed(part, propose(part, phases[chosen]))
-        found = points, doubts, features.numpy()[:, : None if with_features else 0]
-        whole = whole or [np.empty((len(order), *values.shape[1:]), values.dtype) for values in found]
-        for kept, values in zip(whole, found, strict=True):
-            kept[core] = values[: len(core)]
-    assert whole
-    return Candidates(whole[0], whole[1], torch.from_numpy(whole[2]))
+    """Collect the candidates of `propose(patches, phases)`, one region at a time so that memory stays bounded."""
+    phases = random_phases(patches, rng)
+    patches = patches.with_tight_cells()
+    regions = _split_into_regions(patches.points)
+
+    result = None
+    for region in track("Upsampling", regions, len(regions)):
+        indices = _with_margin(region, patches) if len(regions) > 1 else region
+        subset = patches.subset(indices)
+        found = Candidates.from_proposal(subset, propose(subset, phases[indices]))
+        if result is None:
+            result = _allocate_like(found, len(patches), keep_features)
+        found = found.of_patches(slice(len(region)))  # without the margin
+        result.points[region] = found.points
+        result.uncertainties[region] = found.uncertainties
+        if keep_features:
+            result.features.numpy()[region] = found.features.numpy()
+    assert result is not None
+    return result
 
 
-def thinned(candidates: Candidates, patches: Patches, count: int) -> np.ndarray:
-    """`count` of the candidates, evenly spread."""
-    points, spacings = candidates.points.reshape(-1, 3), even_spacings(patches).repeat(candidates.points.shape[1])
-    # Only doubt beyond what is usual nearby counts, or else hard regions would get too few points.
-    allowed = np.maximum(USUAL * candidates.doubts.mean(1)[patches.members].mean(1), SURE * patches.scales)
-    doubts = CAUTION * np.maximum(candidates.doubts - allowed[:, None], 0)
-    return _kept_flat(points[np.sort(farthest_points(points, count, spacings, doubts.ravel()))], patches)
+def _split_into_regions(points: np.ndarray) -> list[np.ndarray]:
+    """The indices of the points in each of some compact regions of at most REGION_POINTS."""
+    # With a power of two, the regions follow the k-d tree's own splits.
+    region_count = 2 ** ((len(points) - 1) // REGION_POINTS).bit_length()
+    return np.array_split(space_order(points, _LEAF_POINTS), region_count)
 
 
-def settled(chosen: np.ndarray, candidates: Candidates, patches: Patches) -> np.ndarray:
-    """Each chosen point moves to the mean of the candidates nearest to it, which evens gaps and averages errors."""
-    points, doubts = candidates.points.reshape(-1, 3), candidates.doubts.ravel()
-    owners, weights = neighbours(chosen, 1, of=points)[1][:, 0], np.median(doubts) / (doubts + np.median(doubts))
-    pulls = [np.bincount(owners, weights * (points[:, n] - chosen[owners, n]), len(chosen)) for n in range(3)]
-    return _kept_flat(chosen + (pulls / (np.bincount(owners, weights, len(chosen)) + 1e-30)).T, patches)
+def _with_margin(region: np.ndarray, patches: Patches) -> np.ndarray:
+    """The region's indices, followed by those of the nearby points on which its features most depend."""
+    indices = region
+    for _ in range(_MARGIN_HOPS):
+        margin = np.setdiff1d(patches.members[indices], region)
+        indices = np.concatenate([region, margin])
+    return indices
 
 
-def _kept_flat(points: np.ndarray, patches: Patches) -> np.ndarray:
-    """A drawing stays exactly so."""
-    return np.where(np.ptp(patches.points, axis=0) > 0, points, patches.points[0])
-
-
-def even_spacings(patches: Patches) -> np.ndarray:
-    """Constant where the density varies as little as chance or thin parts make it; beyond that, following it."""
-    logs = np.log(patches.spacings)
-    for _ in range(3):
-        logs = logs[patches.members].mean(axis=1)
-    logs -= np.median(logs)
-    return np.exp(logs - logs.clip(-0.35, 0.35))
+def _allocate_like(example: Candidates, patch_count: int, keep_features: bool) -> Candidates:
+    """Uninitialised candidates for `patch_count` patches, with as many for each patch as `example` has."""
+    per_patch = example.points.shape[1]
+    channels = example.features.shape[1] if keep_features else 0
+    return Candidates(
+        points=np.empty((patch_count, per_patch, 3)),
+        uncertainties=np.empty((patch_count, per_patch)),
+        features=example.features.new_empty(patch_count, channels),
+    )

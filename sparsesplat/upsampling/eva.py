@@ -1,4 +1,13 @@
-"""PU-EVA (Luo et al. 2021): a new point is an affine combination of a patch, plus a learned correction."""
+"""PU-EVA (Luo et al. 2021), which upsamples by any ratio with one network.
+
+A new point starts as an anchor near an input point. Attention between the anchor and the edges to the point's
+neighbours gives an affine combination of those neighbours, and a perceptron (the head) adds a small correction.
+The paper's layers g, h and l give the attention's queries, keys and values.
+
+Unlike the paper's, the anchors fill the point's Voronoi cell instead of being neighbours themselves. Geometry is in
+patch coordinates: the origin is the input point, z is its normal and the unit is the patch scale. Shapes use N for all
+patches, n for those of one chunk, K for a patch's members and R for its anchors.
+"""
 
 import math
 from dataclasses import dataclass, field
@@ -8,92 +17,154 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from sparsesplat.upsampling.candidates import Proposal, in_blocks, settled, thinned
-from sparsesplat.upsampling.cells import code_terms, scattered
-from sparsesplat.upsampling.features import (
+from sparsesplat.upsampling.candidates import HEAD_OUTPUTS, Proposal, decode_head, propose_by_region
+from sparsesplat.upsampling.cells import ANCHOR_TERMS, LINEAR_TERM_GAIN, encode_anchors, scatter_anchors
+from sparsesplat.upsampling.edges import (
     EDGE_CHANNELS,
-    Extractor,
-    Features,
-    FeatureSizes,
-    exactly,
-    gather,
-    in_chunks,
-    local_edges,
-    perceptron,
+    EDGE_HEIGHT,
+    EDGE_VECTOR,
+    EXCESS_LENGTH,
+    MEMBER_NORMAL,
+    MEMBER_OFFSET,
+    PLANE_CHANNELS,
+    describe_edges,
 )
+from sparsesplat.upsampling.features import Extractor, Features, FeatureSizes
+from sparsesplat.upsampling.layers import full_precision, gather, map_in_chunks, perceptron
 from sparsesplat.upsampling.patches import Patches, find_patches
+from sparsesplat.upsampling.selection import move_to_centroids, select_evenly
 
-SURPLUS, CANDIDATES = (3, 8), 6_000_000  # for each new point: as many as keep to about this total
-_TERMS = 7  # numbers that describe an anchor
-_PLANE = 7  # the first channels of an edge: its vector, and the member's normal and offset
+# More candidates give more even points, but cost time and memory.
+_CANDIDATE_BUDGET = 6_000_000  # in all, as far as the next two limits allow
+_MIN_CANDIDATES_PER_OUTPUT = 3
+_MAX_CANDIDATES_PER_OUTPUT = 8
+
+_CHUNK_ANCHORS = 4096  # few enough for their activations to stay in the CPU's cache
+_ANCHOR_TERMS = ANCHOR_TERMS + 2  # those of the place on the plane, then the height and its square
+_ANCHOR_HEIGHT_RANGE = 0.3  # in patch scales, centred on the plane; such anchors find the far side of a thin part
+_HEIGHT_PHASE_FACTOR = 7  # decorrelates an anchor's height from its radius, which uses the same random number
+_HEIGHT_STEP = 2**0.5  # irrational, so that successive anchors' heights fill the range evenly
+_ATTENTION_FALLOFF = 4  # before learning, attention is exp(-this x squared distance from the anchor to the member)
+_PLANE_DISTANCE_GAIN = 4  # magnifies an anchor's small distance from the members' tangent planes
 
 
 @dataclass(frozen=True)
 class EvaSizes:
+    """The network's sizes, in channels unless said otherwise. The defaults are those of the shipped weights."""
+
     features: FeatureSizes = field(default_factory=FeatureSizes)
-    edge: int = 48  # the layer that the paper's h and l share here
-    similarity: int = 16  # D, of g and h
-    blended: int = 16  # D', of l
-    combinations: int = 3  # per anchor; several let the head see both faces of a crease
-    head: tuple[int, ...] = (96, 64)
+    hidden: int = 48  # of the layer before g, and of the one that h and l have in common
+    key: int = 16  # of a query or a key: the paper's D
+    value: int = 16  # of a value: the paper's D'
+    combinations: int = 3  # attention heads for each anchor; several can see both faces of a crease
+    head: tuple[int, ...] = (96, 64)  # of the head's hidden layers
 
 
-PAPER = EvaSizes(FeatureSizes(13, 4, 24, 24, 48), 480, 240, 480, 1, (256, 128, 64))
+# The sizes in the paper's supplement. No weights ship for them.
+PAPER = EvaSizes(
+    features=FeatureSizes(patch_size=13, blocks=4, growth=24, first_input=24, later_input=48),
+    hidden=480,
+    key=240,
+    value=480,
+    combinations=1,
+    head=(256, 128, 64),
+)
 
 
 class Eva(nn.Module):
+    """The PU-EVA network. The layers' attribute names are the names in the weight files."""
+
     def __init__(self, sizes: EvaSizes | None = None) -> None:
         super().__init__()
-        self.sizes = sizes = sizes or EvaSizes()
+        sizes = sizes or EvaSizes()
+        self.sizes = sizes
         self.extractor = Extractor(sizes.features)
         channels = sizes.features.channels()
-        self.own, self.member = nn.Linear(channels, 2 * sizes.edge + sizes.head[0]), nn.Linear(channels, sizes.edge)
-        self.edge, self.anchor = nn.Linear(EDGE_CHANNELS, sizes.edge), nn.Linear(_TERMS, sizes.edge)
-        self.g = perceptron(sizes.edge, sizes.combinations * sizes.similarity)
-        self.h_and_l = perceptron(sizes.edge, sizes.similarity + sizes.blended)
-        self.mix = nn.Linear(sizes.combinations * (sizes.blended + _PLANE + 1) + _TERMS, sizes.head[0])
-        self.head = perceptron(*sizes.head, 4)
 
-    def forward(self, patches: Patches, phases: Tensor, count: int) -> Proposal:
-        """`count` new points for each patch. `phases` (N, 2), uniform in 0-1, turn their pattern."""
-        features = self.extractor(patches)
-        blend = partial(self._blend, patches, features, self.member(features.values), phases, count)
-        points, log_doubts, anchors = in_chunks(blend, len(patches), max(1, 4096 // count))
-        return Proposal(points, log_doubts, anchors, features)
+        # The terms that the centre's feature adds to the edges' hidden layer, the anchors' and the head's first.
+        self._centre_widths = [sizes.hidden, sizes.hidden, sizes.head[0]]
+        self.own = nn.Linear(channels, sum(self._centre_widths))
+        self.member = nn.Linear(channels, sizes.hidden)  # the member's term in the edges' hidden layer
+        self.edge = nn.Linear(EDGE_CHANNELS, sizes.hidden)  # the edge's term in it
+        self.anchor = nn.Linear(_ANCHOR_TERMS, sizes.hidden)  # the anchor's term in the anchors' hidden layer
+        self.g = perceptron(sizes.hidden, sizes.combinations * sizes.key)  # an anchor's queries
+        self.h_and_l = perceptron(sizes.hidden, sizes.key + sizes.value)  # an edge's key and value
 
-    def _blend(
-        self, patches: Patches, features: Features, shared: Tensor, phases: Tensor, count: int, rows: slice
-    ) -> tuple[Tensor, ...]:
-        sizes, edges = self.sizes, local_edges(patches, features.frames, rows)
-        flat = scattered(edges[:, :3], patches.reaches[rows], phases[rows], count)
-        # Anchors off the plane find the other side of a thin part.
-        heights = 0.3 * ((phases[rows, 1:] * 7 + torch.arange(count) * 2**0.5) % 1 - 0.5)
-        anchors = torch.cat([flat, heights[..., None]], 2)
-        terms = torch.cat([code_terms(flat), 3 * anchors[..., 2:], 3 * anchors[..., 2:] ** 2], 2)
-
-        for_edges, for_anchors, for_head = self.own(features.values[rows])[:, None].split(
-            [sizes.edge, sizes.edge, sizes.head[0]], 2
-        )
-        by_edge = edges.mT.contiguous()
-        hidden = self.edge(by_edge) + gather(shared, torch.from_numpy(patches.members[rows])) + for_edges
-        h, to_blend = self.h_and_l(hidden).float().split([sizes.similarity, sizes.blended], 2)
-        g = self.g(self.anchor(terms) + for_anchors).float().view(len(edges), -1, sizes.similarity)
-        with exactly():
-            # Similarity starts as nearness: -4 |anchor - edge|^2, less the term that a softmax ignores.
-            nearness = 8 * anchors @ edges[:, :3] - 4 * (edges[:, 7:8] + 1) ** 2
-            similarity = (g @ h.mT).unflatten(1, (count, -1)) + nearness[:, :, None]
-            weights = similarity.softmax(3).flatten(1, 2)
-            blends = (weights @ torch.cat([by_edge[..., :_PLANE], to_blend], 2)).unflatten(1, (count, -1))
-            above_planes = blends[..., 6] - (blends[..., 3:6] * anchors[:, :, None]).sum(3)
-            seen = torch.cat([blends.flatten(2), 4 * above_planes, terms], 2)
-        change = self.head(self.mix(seen) + for_head).float()
-        # Convex weights shrink a patch, so the combination gives the height and the anchor the place on the plane.
-        combined = torch.cat([flat, blends[:, :, 0, 2:3]], 2)
-        return combined + 0.2 * change[..., :3], change[..., 3] - 4, anchors
+        combination_channels = PLANE_CHANNELS + sizes.value + 1  # the last is the anchor's distance from the planes
+        self.mix = nn.Linear(sizes.combinations * combination_channels + _ANCHOR_TERMS, sizes.head[0])
+        self.head = perceptron(*sizes.head, HEAD_OUTPUTS)
 
     @torch.no_grad()
     def upsample(self, points: np.ndarray, count: int, rng: np.random.Generator) -> np.ndarray:
-        patches = find_patches(points, self.sizes.features.neighbours)
-        propose = partial(self, count=math.ceil(np.clip(CANDIDATES / count, *SURPLUS) * count / len(points)))
-        candidates = in_blocks(propose, patches, rng, with_features=False)
-        return settled(thinned(candidates, patches, count), candidates, patches)
+        """Return (count, 3) evenly spread points on the surface that (N, 3) `points` sample, in their coordinates."""
+        patches = find_patches(points, self.sizes.features.patch_size)
+        per_output = np.clip(_CANDIDATE_BUDGET / count, _MIN_CANDIDATES_PER_OUTPUT, _MAX_CANDIDATES_PER_OUTPUT)
+        per_patch = math.ceil(per_output * count / len(points))
+        candidates = propose_by_region(partial(self, per_patch=per_patch), patches, rng, keep_features=False)
+        selected = select_evenly(candidates, patches, count)
+        return move_to_centroids(selected, candidates, patches)
+
+    def forward(self, patches: Patches, phases: Tensor, per_patch: int) -> Proposal:
+        """Propose `per_patch` new points for each patch. `phases` (N, 2), uniform in 0 to 1, vary the anchors."""
+        features = self.extractor(patches)
+        member_terms = self.member(features.values)
+        propose_chunk = partial(self._propose_chunk, patches, features, member_terms, phases, per_patch)
+        chunk_rows = max(1, _CHUNK_ANCHORS // per_patch)
+        points, log_uncertainties, anchors = map_in_chunks(propose_chunk, len(patches), chunk_rows)
+        return Proposal(points, log_uncertainties, anchors, features)
+
+    def _propose_chunk(
+        self, patches: Patches, features: Features, member_terms: Tensor, phases: Tensor, per_patch: int, rows: slice
+    ) -> tuple[Tensor, Tensor, Tensor]:
+        """The points (n, R, 3), log uncertainties (n, R) and anchors (n, R, 3) of the patches in `rows`."""
+        sizes = self.sizes
+        edges = describe_edges(patches, features.patch_from_world, rows)
+        on_plane = scatter_anchors(edges[:, EDGE_VECTOR], patches.max_cell_radii[rows], phases[rows], per_patch)
+        heights = _anchor_heights(phases[rows], per_patch)
+        anchors = torch.cat([on_plane, heights], 2)
+        height_terms = [LINEAR_TERM_GAIN * heights, LINEAR_TERM_GAIN * heights**2]
+        anchor_terms = torch.cat([encode_anchors(on_plane), *height_terms], 2)
+
+        centre_terms = self.own(features.values[rows])[:, None]
+        centre_in_edges, centre_in_anchors, centre_in_head = centre_terms.split(self._centre_widths, 2)
+        members = torch.from_numpy(patches.members[rows])
+        edges_by_member = edges.mT.contiguous()  # (n, K, EDGE_CHANNELS)
+        edge_hidden = self.edge(edges_by_member) + gather(member_terms, members) + centre_in_edges
+        keys, values = self.h_and_l(edge_hidden).float().split([sizes.key, sizes.value], 2)
+        anchor_hidden = self.anchor(anchor_terms) + centre_in_anchors
+        queries = self.g(anchor_hidden).float().view(len(edges), -1, sizes.key)
+
+        with full_precision():
+            weights = _attention_weights(queries, keys, anchors, edges)
+            # The members' positions and tangent planes are combined along with their learned values.
+            to_combine = torch.cat([edges_by_member[..., :PLANE_CHANNELS], values], 2)
+            combined = (weights @ to_combine).unflatten(1, (per_patch, -1))  # (n, R, combinations, channels)
+            offsets = combined[..., MEMBER_OFFSET]
+            plane_distances = offsets - (combined[..., MEMBER_NORMAL] * anchors[:, :, None]).sum(3)
+            head_inputs = torch.cat([combined.flatten(2), _PLANE_DISTANCE_GAIN * plane_distances, anchor_terms], 2)
+        outputs = self.head(self.mix(head_inputs) + centre_in_head).float()
+
+        # Positive weights would shrink the patch, so the first combination gives only the height, and the anchor the
+        # place on the plane.
+        starts = torch.cat([on_plane, combined[:, :, 0, EDGE_HEIGHT]], 2)
+        points, log_uncertainties = decode_head(starts, outputs)
+        return points, log_uncertainties, anchors
+
+
+def _anchor_heights(phases: Tensor, per_patch: int) -> Tensor:
+    """Return (n, R, 1) heights above the tangent plane, spread evenly over their range, from (n, 2) phases."""
+    _, radial_phases = phases.split(1, dim=1)
+    fractions = (radial_phases * _HEIGHT_PHASE_FACTOR + torch.arange(per_patch) * _HEIGHT_STEP) % 1
+    return _ANCHOR_HEIGHT_RANGE * (fractions[..., None] - 0.5)
+
+
+def _attention_weights(queries: Tensor, keys: Tensor, anchors: Tensor, edges: Tensor) -> Tensor:
+    """Return (n, R x combinations, K) weights that sum to 1 over a patch's members, and favour those near the anchor.
+
+    `queries` is (n, R x combinations, D), `keys` (n, K, D), `anchors` (n, R, 3) and `edges` (n, EDGE_CHANNELS, K).
+    """
+    # This is -falloff x |anchor - member|^2, without the term in |anchor|^2, which the softmax would ignore.
+    lengths = edges[:, EXCESS_LENGTH] + 1
+    nearness = 2 * _ATTENTION_FALLOFF * anchors @ edges[:, EDGE_VECTOR] - _ATTENTION_FALLOFF * lengths**2
+    similarities = (queries @ keys.mT).unflatten(1, (anchors.shape[1], -1))  # (n, R, combinations, K)
+    return (similarities + nearness[:, :, None]).softmax(3).flatten(1, 2)

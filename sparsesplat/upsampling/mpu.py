@@ -1,4 +1,11 @@
-"""MPU (Wang et al. 2019): a chain of units that each double the points, with skips from one to the next."""
+"""MPU (Wang et al. 2019, "Patch-based Progressive 3D Point Set Upsampling"): a chain of units that each double a cloud.
+
+A unit extracts a feature for each point, copies it, gives each copy a different code, and turns each coded copy into a
+new point. A skip connection passes features from one unit to the next. The paper makes two copies, with codes -1 and 1.
+Here a code is an anchor, a place in the point's Voronoi cell, and an even subset of many copies is kept.
+
+Shapes use N for all of a unit's input points, n for those of one chunk and R for the copies of each.
+"""
 
 import math
 from dataclasses import dataclass, field
@@ -11,84 +18,133 @@ from torch import Tensor, nn
 
 from sparsesplat.errors import UsageError
 from sparsesplat.geometry.nearby import neighbours
-from sparsesplat.upsampling.candidates import Proposal, in_blocks, thinned
-from sparsesplat.upsampling.cells import code_terms, scattered
-from sparsesplat.upsampling.features import Extractor, FeatureSizes, gather, in_chunks, local_edges, perceptron
+from sparsesplat.upsampling.candidates import HEAD_OUTPUTS, Proposal, decode_head, propose_by_region
+from sparsesplat.upsampling.cells import ANCHOR_TERMS, encode_anchors, scatter_anchors
+from sparsesplat.upsampling.edges import EDGE_VECTOR, describe_edges
+from sparsesplat.upsampling.features import Extractor, Features, FeatureSizes
+from sparsesplat.upsampling.layers import gather, map_in_chunks, perceptron
 from sparsesplat.upsampling.patches import Patches, find_patches
+from sparsesplat.upsampling.selection import select_evenly
 
-LEVELS = 4
-CODES = 12  # candidates for each point, of which two are kept on average
-SKIP_NEIGHBOURS, SKIP_GAIN = 5, 0.2
+CANDIDATES_PER_PATCH = 12  # of which two are kept on average
+
+_UNITS = 4
+_MAX_RATIO = 2**_UNITS
+_SKIP_NEIGHBOURS = 5  # points of the previous level that a point's feature draws on, as in the paper
+_SKIP_GAIN = 0.2  # the weight of their interpolated feature, as in the authors' code
+_MIN_BANDWIDTH = 1e-3  # of the skip's Gaussian weights, as a fraction of the mean squared distance
+_TINY_BANDWIDTH = 1e-300  # avoids 0 / 0 where all the distances are zero
 
 
 @dataclass(frozen=True)
 class MpuSizes:
+    """A unit's sizes. The defaults are those of the shipped weights."""
+
     features: FeatureSizes = field(default_factory=FeatureSizes)
-    width: int = 64  # of the features that the head and the next unit get
-    head: tuple[int, ...] = (128, 96, 64)
+    compressed: int = 64  # channels of the feature that the head and the next unit get
+    head: tuple[int, ...] = (128, 96, 64)  # channels of the hidden layers that turn a coded copy into a point
 
 
-PAPER = MpuSizes(FeatureSizes(33, 4, 12, 24, 24), 264, (128, 128, 64))
+# The sizes of the authors' network. No weights ship for them.
+PAPER = MpuSizes(
+    features=FeatureSizes(patch_size=33, blocks=4, growth=12, first_input=24, later_input=24),
+    compressed=264,
+    head=(128, 128, 64),
+)
 
 
 class Level(NamedTuple):
-    """A unit's input points and their features, for the next unit's skip."""
+    """A unit's input points and their features, which the next unit's skip connection reads."""
 
-    points: np.ndarray
-    features: Tensor
+    points: np.ndarray  # (N, 3) in the cloud's coordinates
+    features: Tensor  # (N, channels)
 
 
 class Unit(nn.Module):
+    """One doubling. The layers' attribute names are the names in the weight files."""
+
     def __init__(self, sizes: MpuSizes) -> None:
         super().__init__()
-        self.extractor, self.compress = Extractor(sizes.features), nn.Linear(sizes.features.channels(), sizes.width)
-        self.own, self.code = nn.Linear(sizes.width, 2 * sizes.head[0]), nn.Linear(5, sizes.head[0])
-        self.head = perceptron(*sizes.head, 4)
+        self.extractor = Extractor(sizes.features)
+        self.compress = nn.Linear(sizes.features.channels(), sizes.compressed)
+        self.own = nn.Linear(sizes.compressed, 2 * sizes.head[0])  # from a point's feature, a shift and a gain
+        self.code = nn.Linear(ANCHOR_TERMS, sizes.head[0])  # the code, which they shift and scale
+        self.head = perceptron(*sizes.head, HEAD_OUTPUTS)
 
-    def forward(self, patches: Patches, phases: Tensor, count: int, before: Level | None) -> Proposal:
-        extracted = self.extractor(patches)
-        features = self.compress(extracted.values).float()
-        if before:
-            features = features + SKIP_GAIN * bilateral(patches.points, features, before)
+    def forward(self, patches: Patches, phases: Tensor, per_patch: int, previous: Level | None) -> Proposal:
+        """Propose `per_patch` new points for each patch. `phases` (N, 2), uniform in 0 to 1, vary the anchors.
 
-        def expand(rows: slice) -> tuple[Tensor, ...]:
-            # A copy's code is its place in the point's cell. The features also scale the code, to bend the surface.
-            codes = scattered(
-                local_edges(patches, extracted.frames, rows)[:, :3], patches.reaches[rows], phases[rows], count
-            )
-            shift, gain = self.own(features[rows])[:, None].chunk(2, 2)
-            change = self.head(torch.addcmul(shift, self.code(code_terms(codes)), 1 + gain)).float()
-            anchors = nn.functional.pad(codes, (0, 1))
-            return anchors + 0.2 * change[..., :3], change[..., 3] - 4, anchors
+        `previous` is the level before, or None for the first unit.
+        """
+        features = self.extractor(patches)
+        values = self.compress(features.values).float()
+        if previous is not None:
+            values = values + _SKIP_GAIN * _interpolate_bilaterally(patches.points, values, previous)
+        features = features._replace(values=values)
 
-        points, log_doubts, anchors = in_chunks(expand, len(patches))
-        return Proposal(points, log_doubts, anchors, extracted._replace(values=features))
+        propose_chunk = partial(self._propose_chunk, patches, features, phases, per_patch)
+        points, log_uncertainties, anchors = map_in_chunks(propose_chunk, len(patches))
+        return Proposal(points, log_uncertainties, anchors, features)
+
+    def _propose_chunk(
+        self, patches: Patches, features: Features, phases: Tensor, per_patch: int, rows: slice
+    ) -> tuple[Tensor, Tensor, Tensor]:
+        """The points (n, R, 3), log uncertainties (n, R) and anchors (n, R, 3) of `rows`, in patch coordinates."""
+        edges = describe_edges(patches, features.patch_from_world, rows)
+        on_plane = scatter_anchors(edges[:, EDGE_VECTOR], patches.max_cell_radii[rows], phases[rows], per_patch)
+
+        # The feature scales the code as well as shifting it, which lets it set the surface's slope and curvature.
+        shift, gain = self.own(features.values[rows])[:, None].chunk(2, dim=2)
+        codes = self.code(encode_anchors(on_plane))
+        outputs = self.head(torch.addcmul(shift, codes, 1 + gain)).float()
+
+        anchors = nn.functional.pad(on_plane, (0, 1))  # with z = 0
+        points, log_uncertainties = decode_head(anchors, outputs)
+        return points, log_uncertainties, anchors
 
 
-def bilateral(points: np.ndarray, features: Tensor, before: Level) -> Tensor:
-    """The earlier level's features, weighted by nearness both in space and in features."""
-    distances, nearest = neighbours(before.points, SKIP_NEIGHBOURS, of=points)
-    theirs = gather(before.features, torch.from_numpy(nearest))
-    apart = torch.from_numpy(distances**2), (theirs.detach() - features.detach()[:, None]).square().sum(2)
-    space, likeness = (squares / (squares.amin(1, keepdim=True) + 1e-3 * squares.mean() + 1e-300) for squares in apart)
-    return ((-0.5 * (space + likeness.nan_to_num())).softmax(1).float()[..., None] * theirs).sum(1)
+def _interpolate_bilaterally(points: np.ndarray, features: Tensor, previous: Level) -> Tensor:
+    """The previous level's features at (N, 3) `points`, weighted by nearness both in space and to (N, C) `features`."""
+    distances, nearest = neighbours(previous.points, _SKIP_NEIGHBOURS, of=points)
+    nearby_features = gather(previous.features, torch.from_numpy(nearest))  # (N, neighbours, C)
+    differences = nearby_features.detach() - features.detach()[:, None]
+
+    in_space = _over_bandwidth(torch.from_numpy(distances**2))
+    in_features = _over_bandwidth(differences.square().sum(2)).nan_to_num()  # float32 rounds the tiny bandwidth to 0
+    weights = (-0.5 * (in_space + in_features)).softmax(1).float()
+    return (weights[..., None] * nearby_features).sum(1)
+
+
+def _over_bandwidth(squared_distances: Tensor) -> Tensor:
+    """Divide (N, neighbours) squared distances by each row's squared bandwidth, which is about its least entry."""
+    least = squared_distances.amin(1, keepdim=True)
+    return squared_distances / (least + _MIN_BANDWIDTH * squared_distances.mean() + _TINY_BANDWIDTH)
 
 
 class Mpu(nn.Module):
+    """The MPU network: units of the same structure with separate weights."""
+
     def __init__(self, sizes: MpuSizes | None = None) -> None:
         super().__init__()
         self.sizes = sizes or MpuSizes()
-        self.units = nn.ModuleList(Unit(self.sizes) for _ in range(LEVELS))
+        self.units = nn.ModuleList(Unit(self.sizes) for _ in range(_UNITS))
 
     @torch.no_grad()
     def upsample(self, points: np.ndarray, count: int, rng: np.random.Generator) -> np.ndarray:
-        if count > len(points) << LEVELS:
+        """Return (count, 3) evenly spread points on the surface that (N, 3) `points` sample, in their coordinates.
+
+        If the ratio is not a power of two, the last unit that runs keeps fewer than twice its input.
+        """
+        if count > _MAX_RATIO * len(points):
             raise UsageError(
-                f"--method mpu goes up to --ratio {1 << LEVELS}. Use --method eva, which has no such limit."
+                f"--method mpu goes up to --ratio {_MAX_RATIO}. Use --method eva, which has no such limit."
             )
-        before = None
-        for unit in list(self.units)[: math.ceil(math.log2(count / len(points)))]:
-            patches = find_patches(points, self.sizes.features.neighbours)
-            found = in_blocks(partial(unit, count=CODES, before=before), patches, rng, with_features=True)
-            before, points = Level(points, found.features), thinned(found, patches, min(2 * len(points), count))
+        doublings = math.ceil(math.log2(count / len(points)))
+        previous = None
+        for unit in list(self.units)[:doublings]:
+            patches = find_patches(points, self.sizes.features.patch_size)
+            propose = partial(unit, per_patch=CANDIDATES_PER_PATCH, previous=previous)
+            candidates = propose_by_region(propose, patches, rng, keep_features=True)
+            previous = Level(points, candidates.features)
+            points = select_evenly(candidates, patches, min(2 * len(points), count))
         return points

@@ -1,149 +1,165 @@
-"""Each point's patch: its neighbours, and a frame and scale that make the networks blind to pose and units."""
+"""Patches: each point with its nearest neighbours, and the axes and scale that hide pose and units from the networks.
+
+A patch's points are its members, and the point that it belongs to is its centre. An edge is the vector from the centre
+to a member. The patch scale is the edges' mean length. Shapes use N for the patches and K for the members of each.
+"""
 
 from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 import numpy as np
 
-from sparsesplat.compute import threads
-from sparsesplat.compute.jit import kernel, tasks
 from sparsesplat.geometry.nearby import neighbours
+from sparsesplat.upsampling.rings import patches_across_rings
 
-_REACH = 1.1
-_REACHES = (0.28, 0.41), (0.75, 0.42)  # once narrowed: from the evenness of a random cloud to that of an even one
-_WIDEST = 128  # neighbours searched for the next scan ring
-_BLOCK = 8192  # points worked on at once, to bound memory
+NORMAL_ROW = 2  # of `patch_from_world`, after the two tangents
+
+_CHUNK_POINTS = 8192  # worked on at once, to bound memory
+_LINE_ASPECT = 0.2  # a patch is a line if its second standard deviation is below this fraction of its first
+
+# A point's cell is the part of its tangent plane in which its new points start. These radii are in patch scales.
+_TRAINING_CELL_RADIUS = 1.1
+_RANDOM_CELL_RADIUS = 0.75  # for a cloud sampled at random, which has holes to fill
+_EVEN_CELL_RADIUS = 0.42  # for an evenly sampled cloud
+
+# Evenness is the distance to the nearest other point, in patch scales.
+_RANDOM_EVENNESS = 0.28
+_EVEN_EVENNESS = 0.41
+
+_CURVE_LENGTH_RATIO = 1.7  # a patch's longest edge over its median one is 2 on a curve, and 1.4 on a surface
+_CURVE_CELL_FRACTION = 0.7  # on a curve, a cell's radius over the distance to the second nearest point
 
 
 @dataclass(frozen=True, eq=False)
 class Patches:
-    points: np.ndarray  # (N, 3) float64
-    members: np.ndarray  # (N, K) indices of each patch's points, its own first
-    edges: np.ndarray  # (N, 3, K) float32, from the point to each member, in units of `scales`
-    scales: np.ndarray  # (N,) the mean length of the edges
-    frames: np.ndarray  # (N, 3, 3) float32, rows: two tangents and the normal
-    spreads: np.ndarray  # (N, 3) float32, the edges' deviation along the frame's axes
-    spacings: np.ndarray  # (N,) the side of the square of surface that the point stands for
-    gaps: np.ndarray  # (N,) to the nearest other point
-    reaches: np.ndarray  # (N,) float32, how far from the point its new ones may lie, in units of `scales`
+    """One patch for each point of a cloud. Lengths are in the cloud's units unless said otherwise."""
+
+    points: np.ndarray  # (N, 3) float64, the centres
+    members: np.ndarray  # (N, K) indices into `points`, the centre's first
+    edges: np.ndarray  # (N, 3, K) float32, along the world's axes, in patch scales
+    scales: np.ndarray  # (N,)
+    patch_from_world: np.ndarray  # (N, 3, 3) float32, orthonormal; the rows are two tangents and the normal
+    deviations: np.ndarray  # (N, 3) float32, the members' standard deviations along those rows, in patch scales
+    spacings: np.ndarray  # (N,) the side of the square of surface, or the length of line, that the point stands for
+    nearest_distances: np.ndarray  # (N,) to the nearest other point
+    max_cell_radii: np.ndarray  # (N,) float32, how far from the centre new points may start, in patch scales
 
     def __len__(self) -> int:
         return len(self.points)
 
-    def part(self, chosen: np.ndarray) -> "Patches":
-        """Only these points' patches. A member outside the part keeps its edge and borrows the centre's features."""
-        position = np.full(len(self), -1)
-        position[chosen] = np.arange(len(chosen))
-        fields = {name: values[chosen] for name, values in vars(self).items()}
-        members = position[fields["members"]]
-        return Patches(**fields | {"members": np.where(members < 0, members[:, :1], members)})
+    def subset(self, indices: np.ndarray) -> "Patches":
+        """Only the patches of these points, renumbered in this order.
 
-    def narrowed(self) -> "Patches":
-        """Where points are evenly spread there are no holes, so an empty side is the surface's end: stay close."""
-        evenness = (self.gaps / self.scales)[self.members].mean(1)[self.members].mean(1)
-        reaches = np.interp(evenness, *_REACHES)
-        if np.ptp(self.points, axis=0).min() == 0:  # on a contour, twice the neighbours lie twice as far
-            lengths = np.sort(np.linalg.norm(self.edges, axis=1))
-            on_curve = (lengths[:, -1] / lengths[:, lengths.shape[1] // 2])[self.members].mean(1) > 1.7
-            reaches[on_curve] = 0.7 * lengths[on_curve, 2]
-        return replace(self, reaches=reaches.astype(np.float32))
+        A member outside the subset keeps its edge, but takes the centre's index and so the centre's features.
+        """
+        new_indices = np.full(len(self), -1)
+        new_indices[indices] = np.arange(len(indices))
+        fields = {name: values[indices] for name, values in vars(self).items()}
+        members = new_indices[fields["members"]]
+        centres = members[:, :1]
+        fields["members"] = np.where(members < 0, centres, members)
+        return Patches(**fields)
 
     @staticmethod
-    def join(parts: list["Patches"]) -> "Patches":
-        starts = np.cumsum([0, *map(len, parts)])
-        fields = {name: np.concatenate([vars(part)[name] for part in parts]) for name in vars(parts[0])}
-        fields["members"] += np.repeat(starts[:-1], np.diff(starts))[:, None]
+    def concatenate(parts: list["Patches"]) -> "Patches":
+        """The patches of several clouds as one batch, in new arrays."""
+        fields = {}
+        for name in vars(parts[0]):
+            fields[name] = np.concatenate([getattr(part, name) for part in parts])
+        sizes = [len(part) for part in parts]
+        first_indices = np.cumsum(sizes) - sizes
+        fields["members"] += np.repeat(first_indices, sizes)[:, None]
         return Patches(**fields)
+
+    def with_tight_cells(self) -> "Patches":
+        """The same patches with the smaller `max_cell_radii` that are used outside training.
+
+        An evenly sampled surface has no holes. An empty side of a point is then the surface's border, which new points
+        should not cross. So the more even the cloud is nearby, the smaller the radius.
+        """
+        evenness = self.nearest_distances / self.scales
+        evenness = self._mean_over_members(self._mean_over_members(evenness))
+        radii = np.interp(evenness, (_RANDOM_EVENNESS, _EVEN_EVENNESS), (_RANDOM_CELL_RADIUS, _EVEN_CELL_RADIUS))
+
+        if constant_axes(self.points).any():  # a 2-D cloud may hold contours as well as filled areas
+            lengths = np.sort(np.linalg.norm(self.edges, axis=1))  # the first is the centre's own, 0
+            longest = lengths[:, -1]
+            median = lengths[:, lengths.shape[1] // 2]
+            second_nearest = lengths[:, 2]
+            on_curve = self._mean_over_members(longest / median) > _CURVE_LENGTH_RATIO
+            radii[on_curve] = _CURVE_CELL_FRACTION * second_nearest[on_curve]
+        return replace(self, max_cell_radii=radii.astype(np.float32))
+
+    def _mean_over_members(self, values: np.ndarray) -> np.ndarray:
+        """Smooth (N,) values, one for each point, by averaging them over each patch."""
+        return values[self.members].mean(1)
+
+
+class _Geometry(NamedTuple):
+    """The fields of `Patches` that follow from the members' positions."""
+
+    edges: np.ndarray
+    scales: np.ndarray
+    patch_from_world: np.ndarray
+    deviations: np.ndarray
+
+
+def constant_axes(points: np.ndarray) -> np.ndarray:
+    """Return (3,) booleans: whether all (N, 3) points have the same x, y or z. A 2-D cloud has one such axis."""
+    return np.ptp(points, axis=0) == 0
 
 
 def find_patches(points: np.ndarray, size: int) -> Patches:
-    """The `size` nearest points of each; on a scan ring, `size` points that take in the next rings too."""
+    """Give each of (N, 3) distinct points a patch of `size` members, which are normally its nearest points.
+
+    In a LiDAR scan, those often all lie on one scan ring. Such a patch is widened to take in the next rings too.
+    """
     distances, members = neighbours(points, size, of=points)
     radii = distances[:, -1]
-    spacings = radii * np.sqrt(np.pi / size)
-    edges, scales, frames, spreads = _shapes(points, members)
-    lines = np.flatnonzero(spreads[:, 1] < 0.2 * spreads[:, 0])
-    spacings[lines] = 2 * radii[lines] / size
-    is_drawing = np.ptp(points, axis=0).min() == 0  # there a line is a contour, with nothing beside it to fill
-    if len(lines) and not is_drawing:
-        rings, members_across, spacings_across = _across_rings(points, lines, frames[lines, 0], radii[lines], size)
-        members[rings], spacings[rings] = members_across, spacings_across
-        edges[rings], scales[rings], frames[rings], spreads[rings] = _shapes(points, members_across)
+    spacings = radii * np.sqrt(np.pi / size)  # the members divide a disc among them
+    geometry = _measure(points, members)
+
+    lines = np.flatnonzero(geometry.deviations[:, 1] < _LINE_ASPECT * geometry.deviations[:, 0])
+    spacings[lines] = 2 * radii[lines] / size  # here they divide its diameter
+    # In a 2-D cloud a line is a contour, and the space beside it is meant to stay empty.
+    if len(lines) and not constant_axes(points).any():
+        directions = geometry.patch_from_world[lines, 0]
+        widened = patches_across_rings(points, lines, directions, radii[lines], size)
+        members[widened.centres] = widened.members
+        spacings[widened.centres] = widened.spacings
+        for field, new_values in zip(geometry, _measure(points, widened.members), strict=True):
+            field[widened.centres] = new_values
+
     return Patches(
-        points,
-        members,
-        edges,
-        scales,
-        frames,
-        spreads,
-        spacings,
-        distances[:, 1].copy(),
-        np.full(len(points), _REACH, np.float32),
+        points=points,
+        members=members,
+        edges=geometry.edges,
+        scales=geometry.scales,
+        patch_from_world=geometry.patch_from_world,
+        deviations=geometry.deviations,
+        spacings=spacings,
+        nearest_distances=distances[:, 1].copy(),  # a copy, so that the other distances can be freed
+        max_cell_radii=np.full(len(points), _TRAINING_CELL_RADIUS, np.float32),
     )
 
 
-def _shapes(points: np.ndarray, members: np.ndarray) -> tuple[np.ndarray, ...]:
-    edges, scales = np.empty((len(members), 3, members.shape[1]), np.float32), np.empty(len(members))
-    for start in range(0, len(members), _BLOCK):
-        rows = slice(start, start + _BLOCK)
+def _measure(points: np.ndarray, members: np.ndarray) -> _Geometry:
+    """Find the edges and scales of the patches with these (n, K) members, and their axes by principal components."""
+    patch_count, size = members.shape
+    edges = np.empty((patch_count, 3, size), np.float32)
+    scales = np.empty(patch_count)
+    for start in range(0, patch_count, _CHUNK_POINTS):
+        rows = slice(start, start + _CHUNK_POINTS)
         offsets = points[members[rows]] - points[members[rows, :1]]
         scales[rows] = np.sqrt(np.einsum("nkc,nkc->nk", offsets, offsets)).mean(axis=1)
         edges[rows] = offsets.mT / scales[rows, None, None]
-    middles = edges.mean(axis=2, keepdims=True)
-    variances, axes = np.linalg.eigh(edges @ edges.mT / edges.shape[2] - middles * middles.mT)
-    frames = axes.mT[:, ::-1]
-    frames = frames * np.where(frames @ middles > 0, np.float32(-1), np.float32(1))  # normals leave convex parts
-    return edges, scales, frames, np.sqrt(variances[:, ::-1].clip(0))
 
-
-def _across_rings(
-    points: np.ndarray, lines: np.ndarray, directions: np.ndarray, radii: np.ndarray, size: int
-) -> tuple[np.ndarray, ...]:
-    """Those of `lines` that have another ring beside them, with their new members and spacings."""
-    found = []
-    for start in range(0, len(lines), 16 * _BLOCK):
-        rows = slice(start, start + 16 * _BLOCK)
-        distances, wide = neighbours(points, min(_WIDEST, len(points)), of=points[lines[rows]])
-        members, spacings = np.empty((len(wide), size), np.int64), np.zeros(len(wide))
-        threads.share(_spread_members, points, wide, distances, directions[rows], radii[rows], members, spacings)
-        found.append((lines[rows][spacings > 0], members[spacings > 0], spacings[spacings > 0]))
-    return tuple(np.concatenate(column) for column in zip(*found, strict=True))
-
-
-@kernel
-def _spread_members(
-    queue: np.ndarray,
-    points: np.ndarray,
-    wide: np.ndarray,
-    distances: np.ndarray,
-    directions: np.ndarray,
-    radii: np.ndarray,
-    members: np.ndarray,
-    spacings: np.ndarray,
-) -> None:
-    gaps = np.empty(wide.shape[1])
-    for row in tasks(queue, len(wide)):
-        beside, count, reach = 0, 0, np.inf
-        while count < wide.shape[1] and distances[row, count] <= reach:
-            along = 0.0
-            for axis in range(3):
-                along += (points[wide[row, count], axis] - points[wide[row, 0], axis]) * directions[row, axis]
-            # Far enough not to be the ring's own noise, and more than 45 degrees off its line.
-            if distances[row, count] > 0.5 * radii[row] and abs(along) < 0.7 * distances[row, count]:
-                beside += 1
-                if beside == 3:
-                    reach = max(1.7 * distances[row, count], radii[row])
-            count += 1
-        if beside < 3:
-            continue
-        spacings[row] = distances[row, count - 1] * np.sqrt(np.pi / count)
-        gaps[:], farthest = np.inf, 0
-        for slot in range(members.shape[1]):
-            last = members[row, slot] = wide[row, farthest]
-            farthest = 0
-            for other in range(count):
-                gap = 0.0
-                for axis in range(3):
-                    gap += (points[wide[row, other], axis] - points[last, axis]) ** 2
-                gaps[other] = min(gaps[other], gap)
-                if gaps[other] > gaps[farthest]:
-                    farthest = other
+    centroids = edges.mean(axis=2, keepdims=True)
+    covariances = edges @ edges.mT / size - centroids * centroids.mT
+    variances, eigenvectors = np.linalg.eigh(covariances)
+    # Largest variance first, so that the normal comes last.
+    deviations = np.sqrt(np.flip(variances, axis=1).clip(0))
+    axes = np.flip(eigenvectors.mT, axis=1)
+    # Each axis points away from the centroid, so that normals point out of convex parts.
+    signs = np.where(axes @ centroids > 0, np.float32(-1), np.float32(1))
+    return _Geometry(edges, scales, axes * signs, deviations)

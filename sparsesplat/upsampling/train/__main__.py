@@ -1,4 +1,4 @@
-"""The command that reproduces the shipped weights."""
+"""The command that reproduces the shipped weights: `python -m sparsesplat.upsampling.train METHOD OUTPUT`."""
 
 import logging
 from functools import partial
@@ -14,14 +14,13 @@ from sparsesplat.compute.device import using
 from sparsesplat.settings import UpsampleMethod
 from sparsesplat.upsampling.eva import Eva
 from sparsesplat.upsampling.mpu import Mpu
-from sparsesplat.upsampling.train.examples import batches
+from sparsesplat.upsampling.train.examples import endless_batches
 from sparsesplat.upsampling.train.loop import Objective, fit
+from sparsesplat.upsampling.train.objectives import MpuObjective, eva_objective
 from sparsesplat.upsampling.train.shapes import read_meshes
-from sparsesplat.upsampling.train.steps import MpuLoss, eva_loss
-from sparsesplat.upsampling.weights import SHIPPED, load
+from sparsesplat.upsampling.weights import load_weights, shipped_weights
 
-STEPS = {"eva": 14_000, "mpu": 5_000}
-RATE = 2e-3
+DEFAULT_STEPS = {"eva": 14_000, "mpu": 5_000}
 
 
 def train(
@@ -31,21 +30,24 @@ def train(
     steps: int | None = None,
     seed: int = 0,
 ) -> None:
-    """Train an upsampler on one core. MPU starts from the feature blocks of the shipped PU-EVA."""
+    """Train an upsampler on one core. MPU starts from the feature extractor of the shipped PU-EVA."""
     rng = np.random.default_rng(seed)
     torch.manual_seed(seed)
     network: Eva | Mpu
     objective: Objective
     if method == "eva":
-        objective = partial(eva_loss, network := Eva(), rng)
+        network = Eva()
+        objective = partial(eva_objective, network, rng)
     else:
-        objective = MpuLoss(network := Mpu(), rng)
-        network.units[0].get_submodule("extractor").load_state_dict(
-            load(Eva(), SHIPPED / "eva.npz").extractor.state_dict()
-        )
+        network = Mpu()
+        objective = MpuObjective(network, rng)
+        trained_eva = load_weights(Eva(), shipped_weights("eva"))
+        network.units[0].get_submodule("extractor").load_state_dict(trained_eva.extractor.state_dict())
+
     with threads.limit(1), using("cpu"):
-        examples = batches(rng, read_meshes(meshes) if meshes else [], network.sizes.features.neighbours)
-        fit(network, objective, examples, steps or STEPS[method], RATE, output)
+        given_meshes = read_meshes(meshes) if meshes else []
+        batches = endless_batches(rng, given_meshes, network.sizes.features.patch_size)
+        fit(network, objective, batches, steps or DEFAULT_STEPS[method], output)
 
 
 if __name__ == "__main__":

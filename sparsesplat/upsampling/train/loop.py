@@ -1,4 +1,4 @@
-"""The optimisation that both networks share."""
+"""The training loop of both upsampling networks."""
 
 import time
 from collections.abc import Callable, Iterator
@@ -9,36 +9,58 @@ from torch import Tensor, nn
 
 from sparsesplat.progress import log
 from sparsesplat.upsampling.train.examples import Example
-from sparsesplat.upsampling.weights import save
+from sparsesplat.upsampling.weights import save_weights
 
-Objective = Callable[[list[Example], float], tuple[Tensor, Tensor]]  # the share of training done; loss and error
-_REPORT = 250
+# From a batch and the fraction of training that is done, an objective gives the loss to minimise and, for the log, the
+# new points' mean distance from the true surface in patch scales.
+Objective = Callable[[list[Example], float], tuple[Tensor, Tensor]]
+
+_LEARNING_RATE = 2e-3  # at its peak, after which it falls linearly to zero
+_WARM_UP_STEPS = 100
+_MAX_GRADIENT_NORM = 0.5
+_MUON_MIN_WIDTH = 16  # a weight matrix needs this many rows and columns to be trained by Muon
+_MUON_WEIGHT_DECAY = 0.03
+_ADAM_BETAS = (0.9, 0.99)
+_STEPS_PER_REPORT = 250
 
 
-def fit(
-    network: nn.Module, objective: Objective, batches: Iterator[list[Example]], steps: int, rate: float, path: Path
-) -> None:
-    """Muon for the wide layers and Adam for the rest, at a rate that falls to zero. Saves as it goes."""
-    wide: list[Tensor] = []
-    rest: list[Tensor] = []
-    for parameter in network.parameters():
-        (wide if parameter.ndim == 2 and min(parameter.shape) >= 16 else rest).append(parameter)
-    optimisers = (
-        torch.optim.Muon(wide, weight_decay=0.03, adjust_lr_fn="match_rms_adamw"),
-        torch.optim.Adam(rest, betas=(0.9, 0.99), fused=True),
-    )
-    errors, start = [], time.process_time()
+def fit(network: nn.Module, objective: Objective, batches: Iterator[list[Example]], steps: int, path: Path) -> None:
+    """Train on `steps` batches. At intervals and at the end, log the error and save the weights to `path`."""
+    optimisers = _make_optimisers(network)
+    errors = []
+    start = time.process_time()
     for step in range(1, steps + 1):
-        loss, error = objective(next(batches), (step - 1) / steps)
+        fraction_done = (step - 1) / steps
+        loss, error = objective(next(batches), fraction_done)
         network.zero_grad()
         loss.backward()
-        nn.utils.clip_grad_norm_(network.parameters(), 0.5, error_if_nonfinite=True)
+        nn.utils.clip_grad_norm_(network.parameters(), _MAX_GRADIENT_NORM, error_if_nonfinite=True)
+
+        warm_up = step / _WARM_UP_STEPS
+        decay = 1 - step / (steps + 1)
         for optimiser in optimisers:
-            optimiser.param_groups[0]["lr"] = rate * min(step / 100, 1 - step / (steps + 1))
+            optimiser.param_groups[0]["lr"] = _LEARNING_RATE * min(warm_up, decay)
             optimiser.step()
+
         errors.append(float(error))
-        if step % _REPORT == 0 or step == steps:
-            seconds, mean = time.process_time() - start, sum(errors) / len(errors)
-            log.info("Step %d of %d, %.0f s: %.4f patch scales from the surface", step, steps, seconds, mean)
+        if step % _STEPS_PER_REPORT == 0 or step == steps:
+            seconds = time.process_time() - start
+            mean_error = sum(errors) / len(errors)
+            log.info("Step %d of %d, %.0f s: %.4f patch scales from the surface", step, steps, seconds, mean_error)
             errors.clear()
-            save(network, path)
+            save_weights(network, path)
+
+
+def _make_optimisers(network: nn.Module) -> list[torch.optim.Optimizer]:
+    """Muon for the wide weight matrices, and Adam for biases and narrow layers."""
+    wide_matrices: list[Tensor] = []
+    others: list[Tensor] = []
+    for parameter in network.parameters():
+        if parameter.ndim == 2 and min(parameter.shape) >= _MUON_MIN_WIDTH:
+            wide_matrices.append(parameter)
+        else:
+            others.append(parameter)
+    # The adjustment lets both optimisers use the same learning rate.
+    muon = torch.optim.Muon(wide_matrices, weight_decay=_MUON_WEIGHT_DECAY, adjust_lr_fn="match_rms_adamw")
+    adam = torch.optim.Adam(others, betas=_ADAM_BETAS, fused=True)
+    return [muon, adam]

@@ -1,116 +1,108 @@
-"""Surfaces to learn from: machined parts, creatures, warped meshes and streets of them, each about 2 units wide."""
+"""Meshes to train the upsamplers on: single shapes with a radius of 1, and streets in metres.
+
+A pair of numbers below is a range to draw from. A range of whole numbers excludes its end.
+"""
 
 from pathlib import Path
 
 import numpy as np
 import point_cloud_utils as pcu
 import trimesh
-from manifold3d import CrossSection, Manifold
 from numpy.random import Generator
 from scipy.spatial.transform import Rotation
 from trimesh import Trimesh
 
+from sparsesplat.upsampling.train.distributions import ANY_ANGLE, log_uniform
+from sparsesplat.upsampling.train.solids import random_creature, random_machine_part
 
-def log_uniform(rng: Generator, low: float, high: float) -> float:
-    return float(low * (high / low) ** rng.random())
+_COARSE_FACES = 4000  # of a given mesh's decimated copy
+
+# One uniform number chooses the kind of shape. With no meshes given, machine parts take their place.
+_GIVEN_MESH_BELOW = 0.45
+_MACHINE_PART_BELOW = 0.8  # and a creature above
+_MIN_VOLUME = 1e-3  # a solid of which less is left is discarded
+
+_STRETCH = (0.7, 1.3)  # of a given mesh along each axis
+_WARP_FREQUENCY = 2  # the standard deviation of the warp's wave numbers, in radians per unit length
+_WARP_AMPLITUDE = (0, 0.12)
+
+_GROUND_SIDE = 80
+_STREET_OBJECTS = (1, 8)
+_STREET_OBJECT_KINDS = ("shape", "pole", "wall")
+_POLE_WIDTH = (0.03, 0.3)
+_POLE_HEIGHT = 5  # poles and walls are centred on the ground, so half of their height shows
+_WALL_DEPTH = (0.2, 4)
+_WALL_WIDTH = (1, 6)
+_WALL_HEIGHT = (0.3, 5)
+_SHAPE_ELEVATION = 0.8  # of a shape's centre
+_DISTANCE_AHEAD = (5, 18)
+_SIDEWAYS_DEVIATION = 2
 
 
 def read_meshes(folder: Path) -> list[Trimesh]:
-    """Each mesh as it is and, since many models are faceted, with few faces too."""
+    """Read the folder's PLY meshes at a radius of 1, each followed by a coarse copy, since many models are faceted."""
     meshes = []
     for path in sorted(folder.glob("*.ply")):
         mesh = trimesh.load_mesh(path)
-        meshes.append(_unit(mesh.vertices, mesh.faces))
-        coarse = pcu.decimate_triangle_mesh(np.array(mesh.vertices), np.array(mesh.faces), min(4000, len(mesh.faces)))
-        meshes.append(_unit(*coarse[:2]) if len(coarse[1]) else meshes[-1])
+        fine = _normalised(mesh.vertices, mesh.faces)
+        face_count = min(_COARSE_FACES, len(mesh.faces))
+        vertices, faces, *_ = pcu.decimate_triangle_mesh(np.array(mesh.vertices), np.array(mesh.faces), face_count)
+        coarse = _normalised(vertices, faces) if len(faces) else fine  # decimation fails on some meshes
+        meshes += [fine, coarse]
     return meshes
 
 
-def shape(rng: Generator, meshes: list[Trimesh]) -> Trimesh:
-    kind = rng.random()
-    if meshes and kind < 0.45:
-        mesh = meshes[rng.integers(len(meshes))]
-        vertices = Rotation.random(rng=rng).apply(np.array(mesh.vertices)) * rng.uniform(0.7, 1.3, 3)
-        waves = np.sin(vertices @ rng.normal(0, 2, (3, 3)) + rng.uniform(0, 7, 3))
-        return _unit(vertices + rng.uniform(0, 0.12) * waves, mesh.faces)
-    solid = _machined(rng) if kind < 0.8 else _creature(rng)
-    made = solid.to_mesh()
-    return _unit(made.vert_properties[:, :3], made.tri_verts) if solid.volume() > 1e-3 else shape(rng, meshes)
+def random_shape(rng: Generator, meshes: list[Trimesh]) -> Trimesh:
+    """A warped copy of one of `meshes`, a machine part or a creature, centred on the origin with a radius of 1."""
+    draw = rng.random()
+    if meshes and draw < _GIVEN_MESH_BELOW:
+        return _warped(rng, meshes[rng.integers(len(meshes))])
+    solid = random_machine_part(rng) if draw < _MACHINE_PART_BELOW else random_creature(rng)
+    if solid.volume() <= _MIN_VOLUME:
+        return random_shape(rng, meshes)
+    surface = solid.to_mesh()
+    return _normalised(surface.vert_properties[:, :3], surface.tri_verts)
 
 
-def street(rng: Generator, meshes: list[Trimesh]) -> Trimesh:
-    """Shapes, poles and walls on the ground z = 0, along the x axis: a scan of it is full of depth jumps."""
-    parts = [trimesh.creation.box((80, 80, 1)).apply_translation((0, 0, -0.5))]
-    for _ in range(rng.integers(1, 8)):
-        kind, width = rng.integers(3), log_uniform(rng, 0.03, 0.3)
-        extents = (width, width, 5) if kind == 1 else (rng.uniform(0.2, 4), rng.uniform(1, 6), rng.uniform(0.3, 5))
-        part = trimesh.creation.box(extents) if kind else shape(rng, meshes).apply_translation((0, 0, 0.8))
-        part.apply_transform(trimesh.transformations.rotation_matrix(rng.uniform(0, 7), (0, 0, 1)))
-        parts.append(part.apply_translation((rng.uniform(5, 18), rng.normal(0, 2), 0)))
+def random_street(rng: Generator, meshes: list[Trimesh]) -> Trimesh:
+    """Shapes, poles and walls along the x axis, on the ground z = 0. A scan of them is full of jumps in depth."""
+    ground = trimesh.creation.box((_GROUND_SIDE, _GROUND_SIDE, 1)).apply_translation((0, 0, -0.5))
+    parts = [ground]
+    for _ in range(rng.integers(*_STREET_OBJECTS)):
+        part = _street_object(rng, meshes)
+        heading = rng.uniform(*ANY_ANGLE)
+        part.apply_transform(trimesh.transformations.rotation_matrix(heading, (0, 0, 1)))
+        x = rng.uniform(*_DISTANCE_AHEAD)
+        y = rng.normal(0, _SIDEWAYS_DEVIATION)
+        parts.append(part.apply_translation((x, y, 0)))
     return trimesh.Scene(parts).to_mesh()
 
 
-def outline(rng: Generator, count: int) -> np.ndarray:
-    """(count, 3) points at equal steps round a closed contour in the plane z = 0, smooth or with corners."""
-    angles = np.linspace(0, 2 * np.pi, 400 if rng.random() < 0.6 else rng.integers(4, 14))
-    orders = np.arange(1, 7)[:, None]
-    waves = rng.normal(0, 0.35, orders.shape) / orders * np.sin(orders * angles + rng.uniform(0, 7, orders.shape))
-    corners = np.exp(waves.sum(axis=0)) * [np.cos(angles), rng.uniform(0.15, 1) * np.sin(angles)]
-    lengths = np.cumsum(np.linalg.norm(np.diff(corners, prepend=corners[:, :1]), axis=0))
-    steps = np.linspace(0, lengths[-1], count, endpoint=False)
-    return np.column_stack([*(np.interp(steps, lengths, axis) for axis in corners), np.zeros(count)])
+def _street_object(rng: Generator, meshes: list[Trimesh]) -> Trimesh:
+    """A shape, a pole or a wall that stands at the origin."""
+    kind = _STREET_OBJECT_KINDS[rng.integers(len(_STREET_OBJECT_KINDS))]
+    # Sizes are drawn even where they go unused: the shipped weights depend on this sequence of random numbers.
+    pole_width = log_uniform(rng, *_POLE_WIDTH)
+    if kind == "pole":
+        return trimesh.creation.box((pole_width, pole_width, _POLE_HEIGHT))
+    wall_extents = (rng.uniform(*_WALL_DEPTH), rng.uniform(*_WALL_WIDTH), rng.uniform(*_WALL_HEIGHT))
+    if kind == "wall":
+        return trimesh.creation.box(wall_extents)
+    return random_shape(rng, meshes).apply_translation((0, 0, _SHAPE_ELEVATION))
 
 
-def _unit(vertices: np.ndarray, faces: np.ndarray) -> Trimesh:
+def _warped(rng: Generator, mesh: Trimesh) -> Trimesh:
+    """A copy of the mesh that is rotated, stretched and bent by a sine wave in each coordinate."""
+    vertices = Rotation.random(rng=rng).apply(np.array(mesh.vertices))
+    vertices = vertices * rng.uniform(*_STRETCH, 3)
+    wave_vectors = rng.normal(0, _WARP_FREQUENCY, (3, 3))
+    phases = rng.uniform(*ANY_ANGLE, 3)
+    amplitude = rng.uniform(*_WARP_AMPLITUDE)
+    return _normalised(vertices + amplitude * np.sin(vertices @ wave_vectors + phases), mesh.faces)
+
+
+def _normalised(vertices: np.ndarray, faces: np.ndarray) -> Trimesh:
+    """A mesh of (V, 3) vertices and (F, 3) faces, centred on the vertices' mean and scaled to a radius of 1."""
     centred = np.asarray(vertices, float) - np.mean(vertices, axis=0)
-    return Trimesh(centred / np.linalg.norm(centred, axis=1).max(), np.array(faces, np.int64), process=False)
-
-
-def _machined(rng: Generator) -> Manifold:
-    solid = _primitive(rng, 1)
-    for _ in range(rng.integers(2, 9)):
-        piece = _primitive(rng, rng.uniform(0.25, 0.9)).translate(rng.normal(0, 0.25, 3) * (rng.random(3) < 0.7))
-        solid = solid + piece if rng.random() < 0.6 else solid - piece
-    if rng.random() < 0.2:  # a shell with thin walls
-        solid -= solid.scale(np.full(3, rng.uniform(0.8, 0.95))).translate((0, 0, 0.15))
-    return solid
-
-
-def _primitive(rng: Generator, size: float) -> Manifold:
-    kind, extents = rng.integers(6), size * rng.uniform(0.4, 1.3, 3)
-    if rng.random() < 0.35:
-        extents[rng.integers(3)] = log_uniform(rng, 0.02, 0.2)  # a plate
-    if kind == 0:
-        solid = Manifold.cube(extents, center=True)
-    elif kind == 1:
-        corners = Manifold.cube(extents, center=True).to_mesh().vert_properties
-        ball = Manifold.sphere(log_uniform(rng, 0.02, 0.15), 16)
-        solid = Manifold.batch_hull([ball.translate(corner) for corner in corners])
-    elif kind == 2:
-        section = CrossSection([outline(rng, 60)[:, :2] * extents[0] / 2])
-        solid = section.extrude(extents[2]).translate((0, 0, -extents[2] / 2))
-    elif kind == 3 and rng.random() < 0.5:
-        solid = Manifold.sphere(0.5, 32).scale(extents)
-    elif kind == 3:
-        solid = CrossSection.circle(size * rng.uniform(0.04, 0.2), 16).translate((size / 2, 0)).revolve(40)
-    else:
-        radius = extents[0] * rng.uniform(0.15, 0.6)
-        top = radius if rng.random() < 0.75 else radius * rng.random()
-        solid = Manifold.cylinder(1.3 * extents[2], radius, top, rng.choice([6, 16, 32, 48]), center=True)
-    return solid.rotate(rng.uniform(0, 360, 3) if rng.random() < 0.2 else 90.0 * rng.integers(4, size=3))
-
-
-def _creature(rng: Generator) -> Manifold:
-    """A body with jointed limbs that taper, some of them flat like ears."""
-    body = rng.uniform(0.15, 0.5, 3)
-    solid = Manifold.sphere(1, 32).scale(body)
-    for _ in range(rng.integers(4, 10)):
-        heading = Rotation.random(rng=rng).apply([1, 0, 0])
-        joint, radius = 0.8 * body * heading, log_uniform(rng, 0.04, 0.2)
-        ball = Manifold.sphere(1, 16).scale((1, 1, rng.choice([1, 1, 0.25]))).rotate(rng.uniform(0, 360, 3))
-        for _ in range(rng.integers(1, 4)):
-            start = ball.scale(np.full(3, radius)).translate(joint)
-            heading = heading + rng.normal(0, 0.4, 3)
-            joint, radius = joint + rng.uniform(0.1, 0.3) * heading, radius * rng.uniform(0.5, 1.15)
-            solid += Manifold.batch_hull([start, ball.scale(np.full(3, radius)).translate(joint)])
-    return solid
+    radius = np.linalg.norm(centred, axis=1).max()
+    return Trimesh(centred / radius, np.array(faces, np.int64), process=False)
