@@ -10,11 +10,11 @@ from common import row, timed
 from PIL import Image
 
 from sparsesplat import api
+from sparsesplat.commands import reading
 from sparsesplat.formats.photos import read_mask, read_photo
 from sparsesplat.quality.scores import psnr
 from sparsesplat.settings import BASELINE, Compute
-from sparsesplat.stages import reading
-from sparsesplat.stages.workspace import Workspace
+from sparsesplat.workspace import Workspace
 
 SIZE = 640, 512
 

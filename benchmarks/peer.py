@@ -9,9 +9,9 @@ from pathlib import Path
 import numpy as np
 
 from sparsesplat.formats.clouds import PointFile, write_cloud
-from sparsesplat.stages.store import read_start, read_views
-from sparsesplat.stages.workspace import Workspace
 from sparsesplat.synthetic import write_dataset
+from sparsesplat.workspace import Workspace
+from sparsesplat.workspace.store import read_start, read_views
 
 SHORT_STEPS = 2
 LONG_STEPS = 12

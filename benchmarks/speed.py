@@ -11,13 +11,13 @@ from peer import opensplat_step
 from PIL import Image
 
 from sparsesplat import api, synthetic
+from sparsesplat.commands import reading
 from sparsesplat.compute import threads
 from sparsesplat.formats.clouds import PointFile, read_cloud, write_cloud
 from sparsesplat.formats.video import write_video
 from sparsesplat.raster import render
 from sparsesplat.settings import Compute
-from sparsesplat.stages import reading
-from sparsesplat.stages.workspace import Workspace
+from sparsesplat.workspace import Workspace
 
 AVX2 = {"NUMBA_CPU_NAME": "haswell", "NUMBA_CPU_FEATURES": "+avx2,+fma,+bmi,+bmi2,+f16c"}
 

@@ -12,8 +12,8 @@ from scipy.spatial.transform import Rotation
 from sparsesplat import api
 from sparsesplat.formats.photos import read_photo
 from sparsesplat.quality import scores
-from sparsesplat.stages.store import read_cameras
-from sparsesplat.stages.workspace import Workspace
+from sparsesplat.workspace import Workspace
+from sparsesplat.workspace.store import read_cameras
 
 LLFF = "fern", "flower", "room"
 

@@ -7,6 +7,7 @@ Notes go to the "sparsesplat" logger. Heavy packages are imported only when ther
 from pathlib import Path
 from typing import Any
 
+from sparsesplat.commands import chain, reading
 from sparsesplat.errors import SparsesplatError, UsageError
 from sparsesplat.formats.names import as_stored
 from sparsesplat.presets import DensifyMethod, ModelKind, PresetName
@@ -33,9 +34,8 @@ from sparsesplat.settings import (
     Views,
     check_suffix,
 )
-from sparsesplat.stages import chain, reading, staleness
-from sparsesplat.stages.guard import Guard
-from sparsesplat.stages.workspace import REPORT, Workspace
+from sparsesplat.workspace import REPORT, Workspace, staleness
+from sparsesplat.workspace.guard import Guard
 
 Result = dict[str, Any]
 Where = Path | str
@@ -229,7 +229,7 @@ def render(
         split=split, cameras=_path(cameras), time=time, depth=depth, normals=normals, unseen=unseen
     )
     with reading.opened(_path(splat) or Workspace(workspace), Compute(device, threads), spz_axes) as scene:
-        from sparsesplat.stages.render import render
+        from sparsesplat.commands.render import render
 
         return render(scene, Path(output), settings, _guard(workspace, splat, cameras))
 
@@ -271,7 +271,7 @@ def mesh(
         method=method, resolution=resolution, faces=faces, upright=upright, time=time, sequence=sequence
     )
     with reading.opened(Workspace(workspace), Compute(device, threads)) as scene:
-        from sparsesplat.stages.mesh import mesh
+        from sparsesplat.commands.mesh import mesh
 
         return mesh(scene, Path(output), settings, _guard(workspace))
 
@@ -298,7 +298,7 @@ def export(
         crop=crop, gaussians=gaussians, upright=upright, time=time, sequence=sequence, spz_axes=spz_axes
     )
     with reading.opened(_path(splat) or Workspace(workspace), Compute(device, threads), spz_axes) as scene:
-        from sparsesplat.stages.export import export
+        from sparsesplat.commands.export import export
 
         return export(scene, Path(output), settings, _guard(workspace, splat))
 
@@ -311,7 +311,7 @@ def view(
         raise UsageError(f"--port must be from 1 to 65535, not {port}.")
     if splat is None and not (space := Workspace(workspace)).exists:
         raise staleness.no_reconstruction(space)
-    from sparsesplat.stages.view import Viewer
+    from sparsesplat.viewer import Viewer
 
     if splat is None:
         return {"url": Viewer(space, port).url}

@@ -13,9 +13,9 @@ from hypothesis import settings
 from scipy.spatial.transform import Rotation
 
 from sparsesplat import api, synthetic
+from sparsesplat.commands import reading
 from sparsesplat.settings import Compute
-from sparsesplat.stages import reading
-from sparsesplat.stages.workspace import Workspace
+from sparsesplat.workspace import Workspace
 
 settings.register_profile("quick", derandomize=True, deadline=None, max_examples=150, database=None)
 settings.load_profile("quick")

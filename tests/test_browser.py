@@ -19,10 +19,10 @@ from websockets.exceptions import ConnectionClosedError
 from websockets.sync.client import connect
 
 from sparsesplat import api
-from sparsesplat.pages.server import PrivateServer
 from sparsesplat.quality.scores import psnr
-from sparsesplat.stages.view import Viewer
-from sparsesplat.stages.workspace import Workspace
+from sparsesplat.viewer import Viewer
+from sparsesplat.viewer.server import PrivateServer
+from sparsesplat.workspace import Workspace
 
 NAME = "<img src=x onerror=document.title=1>"
 FLAGS = "--enable-unsafe-swiftshader --use-angle=swiftshader --disable-quic --disable-background-networking"
@@ -95,7 +95,7 @@ def test_the_viewer_shows_a_meshs_colours_as_they_are(page, trained, monkeypatch
     room = trimesh.creation.box([9, 9, 9])
     room.invert()
     room.visual.vertex_colors = colour
-    monkeypatch.setattr("sparsesplat.stages.view.surface", lambda *_: room)
+    monkeypatch.setattr("sparsesplat.viewer.surface", lambda *_: room)
     with opened(trained) as scene:
         viewer = Viewer(scene, 8080)
         try:

@@ -11,10 +11,10 @@ from sparsesplat import api, synthetic
 from sparsesplat.formats.photos import with_alpha
 from sparsesplat.geometry.camera import Frame
 from sparsesplat.geometry.survey import Tracks
-from sparsesplat.stages.store import read_start
-from sparsesplat.stages.workspace import Workspace
 from sparsesplat.stereo.gains import exposure_gains
 from sparsesplat.stereo.overlap import PARTNERS, Overlap, choose_partners, measure_overlaps
+from sparsesplat.workspace import Workspace
+from sparsesplat.workspace.store import read_start
 
 COUNT = 24
 UNTAGGED = [None] * COUNT

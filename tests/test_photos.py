@@ -19,8 +19,8 @@ from sparsesplat.errors import SparsesplatError
 from sparsesplat.formats.photos import UnreadablePhoto, read_header, read_photo, with_alpha, write_png
 from sparsesplat.geometry.survey import Lens, Shot
 from sparsesplat.sfm.intake import NO_LENS, share_a_profile, take_in
-from sparsesplat.stages.store import read_cameras, read_entries
-from sparsesplat.stages.workspace import Workspace
+from sparsesplat.workspace import Workspace
+from sparsesplat.workspace.store import read_cameras, read_entries
 
 UNDO = {
     2: "FLIP_LEFT_RIGHT",

@@ -16,8 +16,8 @@ from sparsesplat.formats.clouds import PointFile, write_cloud
 from sparsesplat.formats.photos import read_photo, with_alpha
 from sparsesplat.formats.splats import read_splat
 from sparsesplat.quality.scores import psnr
-from sparsesplat.stages.store import read_start
-from sparsesplat.stages.workspace import Workspace
+from sparsesplat.workspace import Workspace
+from sparsesplat.workspace.store import read_start
 
 GOOD = 32
 

@@ -18,9 +18,9 @@ from sparsesplat.errors import SparsesplatError
 from sparsesplat.formats.discover import discover
 from sparsesplat.formats.photos import write_png
 from sparsesplat.settings import SplitOptions
-from sparsesplat.stages.split import choose_split
-from sparsesplat.stages.store import read_entries, read_views
-from sparsesplat.stages.workspace import Workspace
+from sparsesplat.workspace import Workspace
+from sparsesplat.workspace.split import choose_split
+from sparsesplat.workspace.store import read_entries, read_views
 
 
 def imported(dataset, **options):

@@ -11,8 +11,8 @@ from conftest import QUICK, opened
 from test_deform import write_clip
 
 from sparsesplat import api, synthetic
+from sparsesplat.commands.report import write_report
 from sparsesplat.quality.consistency import Evidence, Photo, check_depth
-from sparsesplat.stages.report import write_report
 from sparsesplat.surface.maps import Sight
 
 WALL = 1  # its number in `synthetic.trace`

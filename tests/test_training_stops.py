@@ -7,8 +7,8 @@ import torch
 
 from sparsesplat import api
 from sparsesplat.errors import SparsesplatError
-from sparsesplat.stages.workspace import CHECKPOINT, LIVE
 from sparsesplat.training.trainer import Trainer
+from sparsesplat.workspace import CHECKPOINT, LIVE
 
 
 def interrupt():
@@ -50,7 +50,7 @@ def test_a_fault_keeps_the_checkpoint_and_removes_the_snapshot(workspace, monkey
         real_step(*arguments)
 
     monkeypatch.setattr(Trainer, "step", step)
-    monkeypatch.setattr("sparsesplat.stages.train.CHECKPOINT_SECONDS", 0.02)
+    monkeypatch.setattr("sparsesplat.commands.train.CHECKPOINT_SECONDS", 0.02)
     with pytest.raises(raised, match=words):
         api.train(workspace=workspace, preset="fast", steps=2000, device="cpu")
     assert any(workspace.rglob(CHECKPOINT))

@@ -18,8 +18,8 @@ from sparsesplat import api, files
 from sparsesplat.errors import SparsesplatError
 from sparsesplat.progress import listening
 from sparsesplat.settings import SplitOptions
-from sparsesplat.stages.split import choose_split
-from sparsesplat.stages.workspace import Workspace
+from sparsesplat.workspace import Workspace
+from sparsesplat.workspace.split import choose_split
 
 
 def states(workspace):
@@ -113,7 +113,7 @@ def test_a_stage_cut_off_while_it_commits_is_not_done(workspace, monkeypatch):
     def cut_off(draft, path):
         raise KeyboardInterrupt
 
-    monkeypatch.setattr("sparsesplat.stages.workspace.settle", cut_off)
+    monkeypatch.setattr("sparsesplat.workspace.settle", cut_off)
     with pytest.raises(KeyboardInterrupt):
         api.densify(workspace=workspace, method="none")
     assert api.status(workspace=workspace)["stages"]["densify"] == {

@@ -8,9 +8,9 @@ from pathlib import Path
 from sparsesplat.errors import SparsesplatError, UsageError
 from sparsesplat.formats.listing import PHOTO_SUFFIXES, WORKSPACE_MARKER
 from sparsesplat.settings import Seeded
-from sparsesplat.stages.inputs import input_files
-from sparsesplat.stages.staleness import STAGES, recorded
-from sparsesplat.stages.workspace import IMAGES, LAST_FINISHED, OURS, REPORT, Workspace
+from sparsesplat.workspace import IMAGES, LAST_FINISHED, OURS, REPORT, Workspace
+from sparsesplat.workspace.inputs import input_files
+from sparsesplat.workspace.staleness import STAGES, recorded
 
 _MAP_SUFFIXES = PHOTO_SUFFIXES | {".npy"}  # of photos, masks and depth maps, which are read by the folder
 _Identity = tuple[int, int]

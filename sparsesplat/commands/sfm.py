@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from sparsesplat.colmap import Colmap
+from sparsesplat.commands.job import Job
 from sparsesplat.errors import SparsesplatError
 from sparsesplat.formats.discover import Source, discover
 from sparsesplat.formats.listing import RAW_SUFFIXES, list_photos, sort_out
@@ -23,9 +24,8 @@ from sparsesplat.sfm.clip import clip_views, is_clip
 from sparsesplat.sfm.intake import companions, distinct, share_a_profile, take_in, unposed
 from sparsesplat.sfm.matching import shot_of
 from sparsesplat.sfm.undistort import Undistorter
-from sparsesplat.stages.job import Job
-from sparsesplat.stages.store import write_views
-from sparsesplat.stages.workspace import SPARSE
+from sparsesplat.workspace import SPARSE
+from sparsesplat.workspace.store import write_views
 
 
 def build(job: Job, settings: SfmSettings) -> dict[str, Any]:

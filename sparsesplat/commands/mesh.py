@@ -7,14 +7,14 @@ from typing import Any
 import numpy as np
 from trimesh import Trimesh
 
+from sparsesplat.commands.scene import Scene, file_axes, numbered
 from sparsesplat.files import replacing
 from sparsesplat.formats.splats.gltf import linear
 from sparsesplat.geometry.camera import View
 from sparsesplat.settings import MeshSettings
-from sparsesplat.stages.guard import Guard
-from sparsesplat.stages.scene import Scene, file_axes, numbered
-from sparsesplat.stages.store import read_start, training_views
 from sparsesplat.surface.mesh import extract
+from sparsesplat.workspace.guard import Guard
+from sparsesplat.workspace.store import read_start, training_views
 
 
 def surface(scene: Scene, settings: MeshSettings, time: float | None) -> Trimesh:

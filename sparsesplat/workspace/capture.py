@@ -6,8 +6,8 @@ from sparsesplat.files import Listing, digest, write_json
 from sparsesplat.formats.discover import VIDEO_SUFFIXES
 from sparsesplat.formats.listing import PHOTO_SUFFIXES
 from sparsesplat.progress import listed
-from sparsesplat.stages.inputs import Fingerprint
-from sparsesplat.stages.workspace import CAMERAS, SOURCES, Record, Workspace
+from sparsesplat.workspace import CAMERAS, SOURCES, Record, Workspace
+from sparsesplat.workspace.inputs import Fingerprint
 
 
 def remember_sources(workspace: Workspace, sources: Listing) -> None:

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from sparsesplat.commands.scene import Scene
 from sparsesplat.compute.threads import each
 from sparsesplat.errors import SparsesplatError, UsageError
 from sparsesplat.files import settle, writing_into
@@ -21,8 +22,7 @@ from sparsesplat.model import Model
 from sparsesplat.progress import log, track
 from sparsesplat.quality.coverage import Coverage
 from sparsesplat.settings import MAX_RENDER_PIXELS, RenderSettings
-from sparsesplat.stages.guard import Guard
-from sparsesplat.stages.scene import Scene
+from sparsesplat.workspace.guard import Guard
 
 # For each option that asks for a map: its file, beside the pictures, for a frame's name.
 MAP_FILES = {"depth": "depth/{}.npy", "normals": "normals/{}.png", "unseen": "unseen/{}.png"}

@@ -9,18 +9,8 @@ from pathlib import Path
 from sparsesplat.formats.listing import WORKSPACE_MARKER
 from sparsesplat.progress import log
 from sparsesplat.scratch import scratch_folder
-from sparsesplat.stages.staleness import CHAIN, has_finished_model
-from sparsesplat.stages.workspace import (
-    CHECKPOINT,
-    EARLIER,
-    LAST_FINISHED,
-    LOSSES,
-    MODEL,
-    MODELS,
-    RECORDS,
-    SOURCES,
-    Workspace,
-)
+from sparsesplat.workspace import CHECKPOINT, EARLIER, LAST_FINISHED, LOSSES, MODEL, MODELS, RECORDS, SOURCES, Workspace
+from sparsesplat.workspace.staleness import CHAIN, has_finished_model
 
 
 def finished(workspace: Workspace) -> Workspace | None:

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from sparsesplat.settings import Compute
-from sparsesplat.stages.workspace import Workspace
+from sparsesplat.workspace import Workspace
 
 
 @dataclass(frozen=True)
@@ -28,4 +28,4 @@ class Job:
 
 
 def builder(stage: str) -> Callable[[Job, Any], dict[str, Any]]:
-    return importlib.import_module(f"sparsesplat.stages.{stage}").build
+    return importlib.import_module(f"sparsesplat.commands.{stage}").build

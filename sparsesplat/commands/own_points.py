@@ -13,7 +13,7 @@ from sparsesplat.formats.posed.original_frame import OriginalFrame, read_origina
 from sparsesplat.geometry.camera import View
 from sparsesplat.geometry.nearby import neighbours
 from sparsesplat.progress import log
-from sparsesplat.stages.workspace import Workspace
+from sparsesplat.workspace import Workspace
 
 FEWEST_POINTS = 8
 LEAST_SHOWN_SHARE = 0.1

@@ -14,9 +14,9 @@ from sparsesplat.formats.photos import read_photo, write_png
 from sparsesplat.geometry.camera import Camera, Frame, View
 from sparsesplat.geometry.cloud import Cloud
 from sparsesplat.geometry.survey import Tracks
-from sparsesplat.stages.split import Split
-from sparsesplat.stages.workspace import CAMERAS, DEPTHS, IMAGES, POINTS, TRACKS, UPSAMPLED, Workspace
 from sparsesplat.stereo.exposure import exposed
+from sparsesplat.workspace import CAMERAS, DEPTHS, IMAGES, POINTS, TRACKS, UPSAMPLED, Workspace
+from sparsesplat.workspace.split import Split
 
 
 def write_views(root: Path, views: list[View], notes: list[dict[str, Any]], tracks: Tracks) -> None:

@@ -14,8 +14,8 @@ from sparsesplat.geometry.gaussians import LOG_SCALES, MEANS
 from sparsesplat.geometry.turning import FLIP_X, FLIP_Z, levelling, turned_table
 from sparsesplat.model import Model
 from sparsesplat.progress import log
-from sparsesplat.stages.store import read_cameras, read_entries
-from sparsesplat.stages.workspace import Workspace
+from sparsesplat.workspace import Workspace
+from sparsesplat.workspace.store import read_cameras, read_entries
 
 FILE_LENS = Camera(960, 720, 900, 900, 480, 360, np.eye(4))
 FILE_BACKGROUND = 0.0, 0.0, 0.0

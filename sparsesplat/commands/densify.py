@@ -6,6 +6,8 @@ from typing import Any
 import numpy as np
 
 from sparsesplat.colmap import Colmap
+from sparsesplat.commands.job import Job
+from sparsesplat.commands.own_points import FEWEST_POINTS, read_points, recorded_original_frame
 from sparsesplat.errors import SparsesplatError
 from sparsesplat.formats.depths import with_fitted_depth
 from sparsesplat.geometry.camera import Frame, View
@@ -16,15 +18,13 @@ from sparsesplat.progress import listed, log
 from sparsesplat.scene_models.deformable import tissue
 from sparsesplat.settings import DensifySettings
 from sparsesplat.sfm.triangulate import sparse_points
-from sparsesplat.stages.job import Job
-from sparsesplat.stages.own_points import FEWEST_POINTS, read_points, recorded_original_frame
-from sparsesplat.stages.split import Split, choose_split
-from sparsesplat.stages.store import Start, read_entries, read_tracks, read_views, write_start
-from sparsesplat.stages.workspace import POINTS
 from sparsesplat.stereo import apa, dense, supplied
 from sparsesplat.stereo.exposure import exposed
 from sparsesplat.stereo.gains import exposure_gains
 from sparsesplat.stereo.overlap import measure_overlaps
+from sparsesplat.workspace import POINTS
+from sparsesplat.workspace.split import Split, choose_split
+from sparsesplat.workspace.store import Start, read_entries, read_tracks, read_views, write_start
 
 
 def build(job: Job, settings: DensifySettings) -> dict[str, Any]:

@@ -9,9 +9,9 @@ from sparsesplat.errors import SparsesplatError
 from sparsesplat.files import digest
 from sparsesplat.progress import listed
 from sparsesplat.settings import DensifySettings, EvalSettings, Seeded, SfmSettings, TrainSettings, UpsampleSettings
-from sparsesplat.stages.capture import source_changes
-from sparsesplat.stages.inputs import Fingerprint, fingerprint
-from sparsesplat.stages.workspace import Record, Workspace
+from sparsesplat.workspace import Record, Workspace
+from sparsesplat.workspace.capture import source_changes
+from sparsesplat.workspace.inputs import Fingerprint, fingerprint
 
 STAGES: dict[str, type[Seeded]] = {
     "sfm": SfmSettings,

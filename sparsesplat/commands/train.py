@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from sparsesplat.commands.job import Job
 from sparsesplat.device import using
 from sparsesplat.device.workload import training_workload
 from sparsesplat.errors import SparsesplatError
@@ -21,13 +22,12 @@ from sparsesplat.scene_models.few_view import Splats
 from sparsesplat.scene_models.splat.eap_gs import PaperSplats
 from sparsesplat.scene_models.splat.ensemble import Ensemble
 from sparsesplat.settings import TrainSettings, parse_colour
-from sparsesplat.stages.job import Job
-from sparsesplat.stages.store import Start, read_start, training_views
-from sparsesplat.stages.workspace import CHECKPOINT, LIVE, LOSSES, MODEL, MODELS
 from sparsesplat.training.checkpoint import uninterrupted
 from sparsesplat.training.plan import Plan
 from sparsesplat.training.trainer import SceneModel, Trainer, natural_background
 from sparsesplat.version import VERSION
+from sparsesplat.workspace import CHECKPOINT, LIVE, LOSSES, MODEL, MODELS
+from sparsesplat.workspace.store import Start, read_start, training_views
 
 CHECKPOINT_SECONDS, CHECKPOINT_SHARE = 4.0, 0.02  # the least time between two, and the most that they may take of it
 

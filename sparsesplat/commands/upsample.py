@@ -5,14 +5,14 @@ from typing import Any
 
 import numpy as np
 
+from sparsesplat.commands.job import Job
 from sparsesplat.errors import SparsesplatError
 from sparsesplat.formats.clouds import distinct
 from sparsesplat.geometry.nearby import neighbours
 from sparsesplat.settings import UpsampleSettings
-from sparsesplat.stages.job import Job
-from sparsesplat.stages.store import read_start, write_start
-from sparsesplat.stages.workspace import UPSAMPLED
 from sparsesplat.upsampling import carried, upsample_points
+from sparsesplat.workspace import UPSAMPLED
+from sparsesplat.workspace.store import read_start, write_start
 
 
 def build(job: Job, settings: UpsampleSettings) -> dict[str, Any]:

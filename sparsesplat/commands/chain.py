@@ -5,16 +5,16 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any
 
+from sparsesplat.commands.job import Job, builder
 from sparsesplat.files import digest
 from sparsesplat.progress import log
 from sparsesplat.scratch import scratch_folder
 from sparsesplat.settings import Compute, DensifySettings, Seeded, SfmSettings, SplitOptions, TrainSettings
-from sparsesplat.stages import keeping
-from sparsesplat.stages.capture import is_another_capture, remember_sources
-from sparsesplat.stages.guard import check_not_replaced_by_stages
-from sparsesplat.stages.inputs import Fingerprint, check_paths, effective, fingerprint
-from sparsesplat.stages.job import Job, builder
-from sparsesplat.stages.staleness import (
+from sparsesplat.workspace import MODELS, REPORT, Record, Workspace, keeping
+from sparsesplat.workspace.capture import is_another_capture, remember_sources
+from sparsesplat.workspace.guard import check_not_replaced_by_stages
+from sparsesplat.workspace.inputs import Fingerprint, check_paths, effective, fingerprint
+from sparsesplat.workspace.staleness import (
     CHAIN,
     after,
     as_options,
@@ -24,7 +24,6 @@ from sparsesplat.stages.staleness import (
     recorded,
     why_stale,
 )
-from sparsesplat.stages.workspace import MODELS, REPORT, Record, Workspace
 
 
 def build(

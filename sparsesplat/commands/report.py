@@ -6,6 +6,8 @@ from typing import Any
 import cv2
 import numpy as np
 
+from sparsesplat.commands import advice
+from sparsesplat.commands.scene import Scene
 from sparsesplat.compute.threads import each
 from sparsesplat.geometry.camera import Camera, View, are_cut_out
 from sparsesplat.geometry.gaussians import MEANS
@@ -16,12 +18,10 @@ from sparsesplat.quality import consistency
 from sparsesplat.quality.consistency import DepthCheck, Evidence, Photo
 from sparsesplat.quality.coverage import Coverage
 from sparsesplat.quality.scores import psnr
-from sparsesplat.stages import advice
-from sparsesplat.stages.scene import Scene
-from sparsesplat.stages.store import read_start, read_views
-from sparsesplat.stages.workspace import LOSSES
 from sparsesplat.stereo.exposure import exposed
 from sparsesplat.version import VERSION
+from sparsesplat.workspace import LOSSES
+from sparsesplat.workspace.store import read_start, read_views
 
 SIDE = 400  # pixels of a picture
 SCORED_VIEWS = 6  # the most that are shown

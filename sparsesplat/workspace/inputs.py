@@ -8,7 +8,7 @@ from sparsesplat.errors import SparsesplatError
 from sparsesplat.files import Listing, digest, list_digests
 from sparsesplat.formats.discover import discover
 from sparsesplat.settings import DensifySettings, Seeded
-from sparsesplat.stages.workspace import Record, Workspace
+from sparsesplat.workspace import Record, Workspace
 
 
 class InputFiles(NamedTuple):

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 import torch
 
+from sparsesplat.commands.scene import Scene, file_axes, numbered
 from sparsesplat.errors import SparsesplatError
 from sparsesplat.formats.splats import antimatter, write_splat
 from sparsesplat.geometry.camera import Frame
@@ -16,8 +17,7 @@ from sparsesplat.pages import write_page
 from sparsesplat.progress import track
 from sparsesplat.raster import render_values
 from sparsesplat.settings import ExportSettings
-from sparsesplat.stages.guard import Guard
-from sparsesplat.stages.scene import Scene, file_axes, numbered
+from sparsesplat.workspace.guard import Guard
 
 WITNESSES = 24  # cameras that judge which Gaussians matter
 

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from sparsesplat.colmap import Colmap
+from sparsesplat.commands.scene import Scene
 from sparsesplat.errors import SparsesplatError
 from sparsesplat.formats.listing import list_photos
 from sparsesplat.formats.photos import read_mask
@@ -18,10 +19,9 @@ from sparsesplat.quality.scores import lpips, psnr, ssim
 from sparsesplat.settings import EvalSettings
 from sparsesplat.sfm.intake import companions, take_in, unposed
 from sparsesplat.sfm.locate import locate
-from sparsesplat.stages.scene import Scene
-from sparsesplat.stages.staleness import recorded
-from sparsesplat.stages.store import read_entries, read_views
 from sparsesplat.version import VERSION
+from sparsesplat.workspace.staleness import recorded
+from sparsesplat.workspace.store import read_entries, read_views
 
 POSES = {
     "given": "given with the dataset",

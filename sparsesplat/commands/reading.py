@@ -10,13 +10,13 @@ from sparsesplat.errors import SparsesplatError
 from sparsesplat.files import digest
 from sparsesplat.progress import log
 from sparsesplat.settings import Compute, EvalSettings
-from sparsesplat.stages.inputs import fingerprint
-from sparsesplat.stages.keeping import finished
-from sparsesplat.stages.staleness import CHAIN, after, as_options, is_current, no_reconstruction, states_of
-from sparsesplat.stages.workspace import REPORT, Record, Workspace
+from sparsesplat.workspace import REPORT, Record, Workspace
+from sparsesplat.workspace.inputs import fingerprint
+from sparsesplat.workspace.keeping import finished
+from sparsesplat.workspace.staleness import CHAIN, after, as_options, is_current, no_reconstruction, states_of
 
 if TYPE_CHECKING:
-    from sparsesplat.stages.scene import Scene
+    from sparsesplat.commands.scene import Scene
 
 
 class _Trained(NamedTuple):
@@ -51,9 +51,9 @@ def opened(source: Workspace | Path, compute: Compute, spz_axes: str = "ply") ->
 @contextmanager
 def _loaded(source: _Trained | Path, compute: Compute, spz_axes: str = "ply") -> Iterator["Scene"]:
     from sparsesplat import device
+    from sparsesplat.commands.scene import Scene
     from sparsesplat.compute import threads
     from sparsesplat.model import Model
-    from sparsesplat.stages.scene import Scene
 
     with threads.limit(compute.threads), device.using(compute.device) as chosen:
         if isinstance(source, Path):
@@ -74,8 +74,8 @@ def scored(workspace: Workspace, settings: EvalSettings, compute: Compute) -> di
         workspace.touch("eval")
         return record.result
     with _loaded(trained, compute) as scene:
-        from sparsesplat.stages.evaluate import evaluate
-        from sparsesplat.stages.report import write_report
+        from sparsesplat.commands.evaluate import evaluate
+        from sparsesplat.commands.report import write_report
 
         views, result = evaluate(scene, settings)
         write_report(workspace.root / REPORT, scene, views, result)
@@ -90,7 +90,7 @@ def reported(workspace: Workspace, compute: Compute) -> None:
     inputs = after(trained.record)
     if not is_current(workspace, workspace.record("report"), inputs) or compute.force:
         with _loaded(trained, compute) as scene:
-            from sparsesplat.stages.report import write_report
+            from sparsesplat.commands.report import write_report
 
             write_report(workspace.root / REPORT, scene)
         workspace.write_record("report", Record({}, inputs, {}, [REPORT], digest(inputs)))

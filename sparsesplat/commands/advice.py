@@ -3,11 +3,11 @@
 import cv2
 import numpy as np
 
+from sparsesplat.commands.scene import Scene
 from sparsesplat.geometry.camera import View
 from sparsesplat.model import Model
 from sparsesplat.presets import PRESETS
 from sparsesplat.quality.consistency import DepthCheck, Evidence
-from sparsesplat.stages.scene import Scene
 
 DETAIL_SIDE = 400  # pixels of the pictures whose detail is compared
 DETAIL_SIGMA = 2.0  # pixels of the blur that removes it

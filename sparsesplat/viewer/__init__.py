@@ -11,18 +11,18 @@ import torch
 from scipy.spatial.transform import Rotation
 from scipy.special import expit
 
+from sparsesplat.commands.mesh import linear_colours, surface
+from sparsesplat.commands.scene import Scene
 from sparsesplat.errors import SparsesplatError
 from sparsesplat.geometry.gaussians import BASE_COLOURS, LOG_SCALES, LOGIT, MEANS, SH_C0, WXYZS
 from sparsesplat.model import Model
-from sparsesplat.pages.server import LOOPBACK, PrivateServer
-from sparsesplat.pages.unlit import unlit_glb
 from sparsesplat.progress import log
 from sparsesplat.settings import MeshSettings
-from sparsesplat.stages.keeping import finished
-from sparsesplat.stages.mesh import linear_colours, surface
-from sparsesplat.stages.scene import Scene
-from sparsesplat.stages.store import read_start
-from sparsesplat.stages.workspace import Workspace
+from sparsesplat.viewer.server import LOOPBACK, PrivateServer
+from sparsesplat.viewer.unlit import unlit_glb
+from sparsesplat.workspace import Workspace
+from sparsesplat.workspace.keeping import finished
+from sparsesplat.workspace.store import read_start
 
 POLL_SECONDS = 0.5
 MESH_FACES = 300_000

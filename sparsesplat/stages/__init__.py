@@ -1,1 +1,0 @@
-"""One module for each command. Only this package knows the workspace."""
