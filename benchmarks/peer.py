@@ -11,7 +11,8 @@ import numpy as np
 from sparsesplat.formats.clouds import PointFile, write_cloud
 from sparsesplat.synthetic import write_dataset
 from sparsesplat.workspace import Workspace
-from sparsesplat.workspace.store import read_start, read_views
+from sparsesplat.workspace.start import read_start
+from sparsesplat.workspace.views import read_views
 
 SHORT_STEPS = 2
 LONG_STEPS = 12

@@ -13,7 +13,7 @@ from sparsesplat import api
 from sparsesplat.formats.photos import read_photo
 from sparsesplat.quality import scores
 from sparsesplat.workspace import Workspace
-from sparsesplat.workspace.store import read_cameras
+from sparsesplat.workspace.views import read_cameras
 
 LLFF = "fern", "flower", "room"
 

@@ -20,7 +20,13 @@ from sparsesplat_cli.memory import check_memory_limit
 from sparsesplat_cli.options import JSON, QUIET, as_option
 from sparsesplat_cli.terminal import reporting
 
-COMMANDS: dict[str, tuple[Callable[..., api.Result], str]] = {
+EXIT_FAILURE = 1
+EXIT_USAGE = 2
+EXIT_TERMINATED = 128 + signal.SIGTERM
+ALLOCATIONS_BETWEEN_COLLECTIONS = 100_000
+
+# Each command's function, and the arguments of the example in its help.
+COMMANDS: dict[str, tuple[Callable[..., show.Result], str]] = {
     "demo": (api.demo, "-w demo"),
     "run": (api.run, "./photos"),
     "sfm": (api.sfm, "./photos --downscale 4"),
@@ -58,7 +64,9 @@ def _root(
     """A few photos to a 3D Gaussian splat, on a CPU. Start with: sparsesplat run ./photos"""
 
 
-def _add(name: str, function: Callable[..., api.Result], example: str) -> None:
+def _add_command(name: str, function: Callable[..., show.Result], example: str) -> None:
+    """Register a command whose options are the function's parameters, and --json and --quiet."""
+
     def command(as_json: bool, quiet: bool, **options: Any) -> None:
         try:
             with reporting(quiet):
@@ -67,17 +75,24 @@ def _add(name: str, function: Callable[..., api.Result], example: str) -> None:
                 result = function(**options)
         except (SparsesplatError, OSError, MemoryError) as error:
             print(f"Error: {_explained(error)}", file=sys.stderr)
-            raise typer.Exit(2 if isinstance(error, UsageError) else 1) from None
+            raise typer.Exit(EXIT_USAGE if isinstance(error, UsageError) else EXIT_FAILURE) from None
         print(json.dumps(result) if as_json else show.as_text(name, result), flush=True)
-        while name == "view":
-            sys.stdout = sys.stderr  # whatever the server prints is not a result
-            time.sleep(60)
+        if name == "view":
+            _serve_until_stopped()
 
+    # typer reads a command's options from its signature, so it is given the function's.
     parameters = [as_option(name, parameter) for parameter in inspect.signature(function).parameters.values()]
     command.__signature__ = inspect.Signature([*parameters, JSON, QUIET])  # type: ignore[attr-defined]
     command.__annotations__ = {}
     summary = inspect.getdoc(function)
     app.command(name, help=summary, short_help=summary, epilog=f"Example: sparsesplat {name} {example}")(command)
+
+
+def _serve_until_stopped() -> None:
+    """The viewer works on its own threads. This one only waits for Ctrl-C or SIGTERM."""
+    sys.stdout = sys.stderr  # whatever the server prints is not a result
+    while True:
+        time.sleep(60)
 
 
 def _explained(error: Exception) -> str:
@@ -88,14 +103,15 @@ def _explained(error: Exception) -> str:
     return str(error)
 
 
-for _name, _entry in COMMANDS.items():
-    _add(_name, *_entry)
+for _name, (_function, _example) in COMMANDS.items():
+    _add_command(_name, _function, _example)
 
 
 def main() -> None:
-    signal.signal(signal.SIGTERM, lambda *_: sys.exit(143))  # unwinds, so children stop and drafts are removed
+    # Exiting unwinds the stack, so children are stopped and scratch folders removed.
+    signal.signal(signal.SIGTERM, lambda *_: sys.exit(EXIT_TERMINATED))
     sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
     # The big packages make millions of lasting objects, and searching them for garbage would take half a second.
-    gc.set_threshold(100_000)
+    gc.set_threshold(ALLOCATIONS_BETWEEN_COLLECTIONS)
     atexit.register(gc.freeze)
     app()

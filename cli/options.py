@@ -60,19 +60,22 @@ HELP = {
 SHORT = {"workspace": ["-w"], "output": ["-o"]}
 
 
-def _views(text: str) -> int | str:
+def _parse_views(text: str) -> int | str:
     if text != "all" and not text.isdecimal():
         raise typer.BadParameter("must be a number or all")
     return text if text == "all" else int(text)
 
 
 def as_option(command: str, parameter: Parameter) -> Parameter:
-    name, kind = parameter.name, parameter.annotation
+    """An API parameter, annotated for typer: an option if it is keyword-only, and otherwise an argument."""
+    name = parameter.name
+    kind = parameter.annotation
     details: dict[str, Any] = {"help": HELP.get(f"{command}.{name}") or HELP[name]}
-    if Path in get_args(kind):
+    if Path in get_args(kind):  # typer takes no unions
         kind = Path
     elif name == "views":
-        kind, details = str, details | {"parser": _views, "metavar": "N|all"}
+        kind = str
+        details |= {"parser": _parse_views, "metavar": "N|all"}
     if parameter.kind is not Parameter.KEYWORD_ONLY:
         return parameter.replace(annotation=Annotated[kind, typer.Argument(**details)])
     flags = [f"--{name.replace('_', '-')}", *SHORT.get(name, [])]

@@ -1,8 +1,10 @@
 """Each command's result as text."""
 
 import math
+from collections.abc import Mapping
+from typing import Any
 
-from sparsesplat.api import Result
+Result = Mapping[str, Any]  # any of `sparsesplat.results`
 
 SENTENCES = {
     "sfm": "Placed {placed} of {photos} photos.",
@@ -15,50 +17,51 @@ SENTENCES = {
     "view": "{url}",
     "export": "Exported {gaussians:,} Gaussians: {output}",
 }
-DIGITS = {"psnr": 2, "ssim": 3, "lpips": 3, "depth_error": 3}
+# Each score's heading, and its decimals.
+SCORES = {"psnr": ("PSNR", 2), "ssim": ("SSIM", 3), "lpips": ("LPIPS (VGG-16)", 3), "depth_error": ("DEPTH ERROR", 3)}
 
 
 def as_text(command: str, result: Result) -> str:
-    if command in SENTENCES:
-        return SENTENCES[command].format(**result)
     if command in ("run", "demo"):
-        return "\n".join(as_text(*stage) for stage in result.items())
-    return _scores(result) if command == "eval" else _status(result)
+        return "\n".join(as_text(stage, stage_result) for stage, stage_result in result.items())
+    if command == "eval":
+        return _scores(result)
+    if command == "status":
+        return _status(result)
+    return SENTENCES[command].format(**result)
 
 
 def _table(rows: list[list[str]]) -> str:
+    """Left-aligned columns."""
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     return "\n".join("  ".join(map(str.ljust, row, widths)).rstrip() for row in rows)
 
 
 def _scores(result: Result) -> str:
-    shown = [score for score in DIGITS if score in result]
-    rows = [
-        [view["name"], *(f"{view.get(score, math.nan):.{DIGITS[score]}f}" for score in shown)]
-        for view in (*result["views"], result | {"name": "mean"})
-    ]
-    header = ["view", *("LPIPS (VGG-16)" if score == "lpips" else score.upper().replace("_", " ") for score in shown)]
+    """A row for each view and one for the mean, and how they were scored."""
+    shown = {score: style for score, style in SCORES.items() if score in result}
+
+    def row(name: str, scores: Result) -> list[str]:
+        return [name, *(f"{scores.get(score, math.nan):.{decimals}f}" for score, (_, decimals) in shown.items())]
+
+    header = ["view", *(heading for heading, _ in shown.values())]
+    rows = [row(view["name"], view) for view in result["views"]]
     method = f"Trained on {len(result['split']['train'])} photos. The cameras were {result['poses']}."
-    return f"{_table([header, *rows])}\n{method}"
+    return f"{_table([header, *rows, row('mean', result)])}\n{method}"
 
 
 def _status(result: Result) -> str:
-    stages = _table([[stage, entry["state"], entry["options"]] for stage, entry in result["stages"].items()])
-    parts = [stages]
-    if stale := [(stage, entry["reason"]) for stage, entry in result["stages"].items() if entry["reason"]]:
-        parts.append("{} is stale: {}.".format(*stale[0]))  # which is why the later ones are
-    models = [
-        [
-            "*" * model["current"],
-            model["model"],
-            f"{model['gaussians']:,} Gaussians",
-            f"{model['steps']:,} steps",
-            model["options"],
-        ]
-        for model in result["models"]
-    ]
-    if models:
-        parts.append(f"Models (* is current):\n{_table(models)}")
+    stages = result["stages"]
+    paragraphs = [_table([[stage, entry["state"], entry["options"]] for stage, entry in stages.items()])]
+    if first_stale := next((stage for stage, entry in stages.items() if entry["reason"]), None):
+        paragraphs.append(f"{first_stale} is stale: {stages[first_stale]['reason']}.")  # and so the later ones are
+    if models := [_model_row(model) for model in result["models"]]:
+        paragraphs.append(f"Models (* is current):\n{_table(models)}")
     if earlier := [[capture["workspace"], f"from {capture['source']}"] for capture in result["earlier"]]:
-        parts.append(f"Earlier captures, each a workspace for -w:\n{_table(earlier)}")
-    return "\n\n".join(parts)
+        paragraphs.append(f"Earlier captures, each a workspace for -w:\n{_table(earlier)}")
+    return "\n\n".join(paragraphs)
+
+
+def _model_row(model: Result) -> list[str]:
+    mark = "*" if model["current"] else ""
+    return [mark, model["model"], f"{model['gaussians']:,} Gaussians", f"{model['steps']:,} steps", model["options"]]

@@ -1,18 +1,34 @@
 """Each command as one function. The command line is built from these signatures and docstrings.
 
-Every function returns what its command prints with `--json`, and raises `SparsesplatError` where it would stop.
+Every function returns what its command prints with `--json`, as a dictionary whose keys `sparsesplat.results` gives.
+It raises `SparsesplatError` where the command would stop. An option means what the command's `--help` says.
 Notes go to the "sparsesplat" logger. Heavy packages are imported only when there is work to do.
 """
 
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 from sparsesplat.commands import chain, reading
 from sparsesplat.errors import SparsesplatError, UsageError
 from sparsesplat.formats.names import as_stored
 from sparsesplat.presets import DensifyMethod, ModelKind, PresetName
+from sparsesplat.results import (
+    DemoResult,
+    DensifyResult,
+    EvalResult,
+    ExportResult,
+    MeshResult,
+    RenderResult,
+    RunResult,
+    SfmResult,
+    StatusResult,
+    TrainResult,
+    UpsampleResult,
+    ViewResult,
+)
 from sparsesplat.settings import (
     EXPORT_SUFFIXES,
+    MAX_PORT,
     MESH_SUFFIXES,
     PORT,
     WORKSPACE,
@@ -37,56 +53,56 @@ from sparsesplat.settings import (
 from sparsesplat.workspace import REPORT, Workspace, staleness
 from sparsesplat.workspace.guard import Guard
 
-Result = dict[str, Any]
-Where = Path | str
+PathLike = Path | str
 
 
-def _path(where: Where | None) -> Path | None:
+def _input_path(path: PathLike | None) -> Path | None:
     """An input's path, as the file system spells it."""
-    return None if where is None else as_stored(Path(where))
+    return None if path is None else as_stored(Path(path))
 
 
 def _sfm_settings(
-    source: Where,
+    source: PathLike,
     images: str | None,
-    masks: Where | None,
-    depths: Where | None,
+    masks: PathLike | None,
+    depths: PathLike | None,
     downscale: float | None,
     frames: int | None,
     baseline: float | None,
     seed: int,
 ) -> SfmSettings:
-    paths = {"masks": _path(masks), "depths": _path(depths)}
     return SfmSettings(
         source=as_stored(Path(source)),
         images=images,
+        masks=_input_path(masks),
+        depths=_input_path(depths),
         downscale=downscale,
         frames=frames,
         baseline=baseline,
         seed=seed,
-        **paths,
     )
 
 
-def _guard(workspace: Where, *named: Where | None) -> Guard:
-    return Guard(Workspace(workspace), list(filter(None, map(_path, named))))
+def _guard(workspace: PathLike, *named: PathLike | None) -> Guard:
+    """Against replacing the workspace's inputs, or those `named` on this command line."""
+    return Guard(Workspace(workspace), list(filter(None, map(_input_path, named))))
 
 
 def sfm(
-    source: Where,
+    source: PathLike,
     *,
     images: str | None = None,
-    masks: Where | None = None,
-    depths: Where | None = None,
+    masks: PathLike | None = None,
+    depths: PathLike | None = None,
     downscale: float | None = None,
     frames: int | None = None,
     baseline: float | None = None,
-    workspace: Where = WORKSPACE,
+    workspace: PathLike = WORKSPACE,
     device: Device = "auto",
     threads: int | None = None,
     seed: int = 0,
     force: bool = False,
-) -> Result:
+) -> SfmResult:
     """Find the cameras of photos or a video, or import a posed dataset."""
     settings = _sfm_settings(source, images, masks, depths, downscale, frames, baseline, seed)
     return chain.build(Workspace(workspace), {"sfm": settings}, Compute(device, threads, force))["sfm"]
@@ -95,37 +111,38 @@ def sfm(
 def densify(
     *,
     method: DensifyMethod | None = None,
-    points: Where | None = None,
+    points: PathLike | None = None,
     views: Views = None,
     holdout: int | None = None,
-    train_list: Where | None = None,
-    test_list: Where | None = None,
-    workspace: Where = WORKSPACE,
+    train_list: PathLike | None = None,
+    test_list: PathLike | None = None,
+    workspace: PathLike = WORKSPACE,
     device: Device = "auto",
     threads: int | None = None,
     seed: int = 0,
     force: bool = False,
-) -> Result:
+) -> DensifyResult:
     """Make the starting points from the training photos."""
-    split = SplitOptions(views, holdout, _path(train_list), _path(test_list))
-    settings = DensifySettings(method=method, points=_path(points), seed=seed)
+    split = SplitOptions(views, holdout, _input_path(train_list), _input_path(test_list))
+    settings = DensifySettings(method=method, points=_input_path(points), seed=seed)
     return chain.build(Workspace(workspace), {"densify": settings}, Compute(device, threads, force), split)["densify"]
 
 
 def upsample(
-    cloud: Where | None = None,
+    cloud: PathLike | None = None,
     *,
-    output: Where | None = None,
+    output: PathLike | None = None,
     ratio: float = UpsampleSettings.ratio,
     method: UpsampleMethod = UpsampleSettings.method,
-    workspace: Where = WORKSPACE,
+    workspace: PathLike = WORKSPACE,
     device: Device = "auto",
     threads: int | None = None,
     seed: int = 0,
     force: bool = False,
-) -> Result:
+) -> UpsampleResult:
     """Make a point cloud denser and more even: a file, or else the workspace's starting points."""
-    settings, compute = UpsampleSettings(ratio=float(ratio), method=method, seed=seed), Compute(device, threads, force)
+    settings = UpsampleSettings(ratio=float(ratio), method=method, seed=seed)
+    compute = Compute(device, threads, force)
     if cloud is None and output is None:
         return chain.build(Workspace(workspace), {"upsample": settings}, compute)["upsample"]
     if cloud is None or output is None:
@@ -135,7 +152,7 @@ def upsample(
     from sparsesplat.upsampling import upsample_file
 
     with limit(threads):
-        return upsample_file(as_stored(Path(cloud)), Path(output), settings)
+        return cast(UpsampleResult, upsample_file(as_stored(Path(cloud)), Path(output), settings))
 
 
 def train(
@@ -146,17 +163,17 @@ def train(
     background: str | None = None,
     views: Views = None,
     holdout: int | None = None,
-    train_list: Where | None = None,
-    test_list: Where | None = None,
-    workspace: Where = WORKSPACE,
+    train_list: PathLike | None = None,
+    test_list: PathLike | None = None,
+    workspace: PathLike = WORKSPACE,
     device: Device = "auto",
     threads: int | None = None,
     seed: int = 0,
     force: bool = False,
-) -> Result:
+) -> TrainResult:
     """Optimise the scene, after any earlier stage that is missing or stale."""
     space = Workspace(workspace)
-    split = SplitOptions(views, holdout, _path(train_list), _path(test_list))
+    split = SplitOptions(views, holdout, _input_path(train_list), _input_path(test_list))
     settings = TrainSettings(model=model, preset=preset, steps=steps, background=background, seed=seed)
     report = space.root / REPORT
     had_report = report.exists()
@@ -167,36 +184,36 @@ def train(
 
 
 def run(
-    source: Where,
+    source: PathLike,
     *,
     images: str | None = None,
-    masks: Where | None = None,
-    depths: Where | None = None,
+    masks: PathLike | None = None,
+    depths: PathLike | None = None,
     downscale: float | None = None,
     frames: int | None = None,
     baseline: float | None = None,
     method: DensifyMethod | None = None,
-    points: Where | None = None,
+    points: PathLike | None = None,
     model: ModelKind | None = None,
     preset: PresetName = "default",
     steps: int | None = None,
     background: str | None = None,
     views: Views = None,
     holdout: int | None = None,
-    train_list: Where | None = None,
-    test_list: Where | None = None,
-    workspace: Where = WORKSPACE,
+    train_list: PathLike | None = None,
+    test_list: PathLike | None = None,
+    workspace: PathLike = WORKSPACE,
     device: Device = "auto",
     threads: int | None = None,
     seed: int = 0,
     force: bool = False,
-) -> Result:
+) -> RunResult:
     """From photos to a splat: sfm, densify and train, then eval if photos are held out."""
     space = Workspace(workspace)
-    split = SplitOptions(views, holdout, _path(train_list), _path(test_list))
+    split = SplitOptions(views, holdout, _input_path(train_list), _input_path(test_list))
     asked = {
         "sfm": _sfm_settings(source, images, masks, depths, downscale, frames, baseline, seed),
-        "densify": DensifySettings(method=method, points=_path(points), seed=seed),
+        "densify": DensifySettings(method=method, points=_input_path(points), seed=seed),
         "train": TrainSettings(model=model, preset=preset, steps=steps, background=background, seed=seed),
     }
     results = chain.build(space, asked, Compute(device, threads, force), split)
@@ -204,31 +221,32 @@ def run(
         results["eval"] = evaluate(workspace=workspace, device=device, threads=threads, seed=seed, force=force)
     else:
         reading.reported(space, Compute(device, threads, force))
-    return results | {"report": {"output": str(space.root / REPORT)}}
+    results["report"] = {"output": str(space.root / REPORT)}
+    return cast(RunResult, results)
 
 
 def render(
-    splat: Where | None = None,
+    splat: PathLike | None = None,
     *,
-    output: Where,
+    output: PathLike,
     split: SplitPart | None = None,
-    cameras: Where | None = None,
+    cameras: PathLike | None = None,
     time: float | None = None,
     depth: bool = False,
     normals: bool = False,
     unseen: bool = False,
     spz_axes: SpzAxes = "ply",
-    workspace: Where = WORKSPACE,
+    workspace: PathLike = WORKSPACE,
     device: Device = "auto",
     threads: int | None = None,
     seed: int = 0,
     force: bool = False,
-) -> Result:
+) -> RenderResult:
     """Draw the scene from a split's cameras, from given ones, or along a fly-through."""
     settings = RenderSettings(
-        split=split, cameras=_path(cameras), time=time, depth=depth, normals=normals, unseen=unseen
+        split=split, cameras=_input_path(cameras), time=time, depth=depth, normals=normals, unseen=unseen
     )
-    with reading.opened(_path(splat) or Workspace(workspace), Compute(device, threads), spz_axes) as scene:
+    with reading.opened(_input_path(splat) or Workspace(workspace), Compute(device, threads), spz_axes) as scene:
         from sparsesplat.commands.render import render
 
         return render(scene, Path(output), settings, _guard(workspace, splat, cameras))
@@ -236,35 +254,35 @@ def render(
 
 def evaluate(
     *,
-    photos: Where | None = None,
-    masks: Where | None = None,
+    photos: PathLike | None = None,
+    masks: PathLike | None = None,
     lpips: bool = False,
-    workspace: Where = WORKSPACE,
+    workspace: PathLike = WORKSPACE,
     device: Device = "auto",
     threads: int | None = None,
     seed: int = 0,
     force: bool = False,
-) -> Result:
+) -> EvalResult:
     """Score the scene against held-out photos."""
-    settings = EvalSettings(photos=_path(photos), masks=_path(masks), lpips=lpips, seed=seed)
+    settings = EvalSettings(photos=_input_path(photos), masks=_input_path(masks), lpips=lpips, seed=seed)
     return reading.scored(Workspace(workspace), settings, Compute(device, threads, force))
 
 
 def mesh(
     *,
-    output: Where,
+    output: PathLike,
     method: MeshMethod = MeshSettings.method,
     resolution: int | None = None,
     faces: int | None = None,
     upright: bool = False,
     time: float | None = None,
     sequence: bool = False,
-    workspace: Where = WORKSPACE,
+    workspace: PathLike = WORKSPACE,
     device: Device = "auto",
     threads: int | None = None,
     seed: int = 0,
     force: bool = False,
-) -> Result:
+) -> MeshResult:
     """Write a coloured surface."""
     check_suffix(Path(output), MESH_SUFFIXES)
     settings = MeshSettings(
@@ -277,75 +295,79 @@ def mesh(
 
 
 def export(
-    splat: Where | None = None,
+    splat: PathLike | None = None,
     *,
-    output: Where,
+    output: PathLike,
     crop: str | None = None,
     gaussians: int | None = None,
     upright: bool = False,
     time: float | None = None,
     sequence: bool = False,
     spz_axes: SpzAxes = "ply",
-    workspace: Where = WORKSPACE,
+    workspace: PathLike = WORKSPACE,
     device: Device = "auto",
     threads: int | None = None,
     seed: int = 0,
     force: bool = False,
-) -> Result:
+) -> ExportResult:
     """Write the splat for other viewers, or convert a splat file."""
     check_suffix(Path(output), EXPORT_SUFFIXES)
     settings = ExportSettings(
         crop=crop, gaussians=gaussians, upright=upright, time=time, sequence=sequence, spz_axes=spz_axes
     )
-    with reading.opened(_path(splat) or Workspace(workspace), Compute(device, threads), spz_axes) as scene:
+    with reading.opened(_input_path(splat) or Workspace(workspace), Compute(device, threads), spz_axes) as scene:
         from sparsesplat.commands.export import export
 
         return export(scene, Path(output), settings, _guard(workspace, splat))
 
 
 def view(
-    splat: Where | None = None, *, port: int = PORT, spz_axes: SpzAxes = "ply", workspace: Where = WORKSPACE
-) -> Result:
+    splat: PathLike | None = None, *, port: int = PORT, spz_axes: SpzAxes = "ply", workspace: PathLike = WORKSPACE
+) -> ViewResult:
     """Serve a browser viewer on this machine only. It follows training, and runs until the process ends."""
-    if not 0 < port < 65536:
-        raise UsageError(f"--port must be from 1 to 65535, not {port}.")
-    if splat is None and not (space := Workspace(workspace)).exists:
-        raise staleness.no_reconstruction(space)
-    from sparsesplat.viewer import Viewer
+    if not 1 <= port <= MAX_PORT:
+        raise UsageError(f"--port must be from 1 to {MAX_PORT}, not {port}.")
+    source = _input_path(splat) or Workspace(workspace)
+    if isinstance(source, Workspace) and not source.exists:
+        raise staleness.no_reconstruction(source)
+    from sparsesplat.viewer.viewer import Viewer
 
-    if splat is None:
-        return {"url": Viewer(space, port).url}
-    with reading.opened(as_stored(Path(splat)), Compute("cpu"), spz_axes) as scene:
+    if isinstance(source, Workspace):
+        return {"url": Viewer(source, port).url}
+    with reading.opened(source, Compute("cpu"), spz_axes) as scene:
         return {"url": Viewer(scene, port).url}
 
 
-def status(*, workspace: Where = WORKSPACE) -> Result:
+def status(*, workspace: PathLike = WORKSPACE) -> StatusResult:
     """Show which stages are done, stale or missing, and the models that are kept."""
     return staleness.status(Workspace(workspace))
 
 
 def demo(
     *,
-    workspace: Where = WORKSPACE,
+    workspace: PathLike = WORKSPACE,
     device: Device = "auto",
     threads: int | None = None,
     seed: int = 0,
     force: bool = False,
-) -> Result:
+) -> DemoResult:
     """Generate five photos of a small scene, and run everything on them."""
     from sparsesplat import synthetic
 
     space = Workspace(workspace)
-    shared: dict[str, Any] = {"workspace": workspace, "device": device, "threads": threads, "seed": seed}
-    folder, last = space.root / "demo", staleness.recorded(space, "sfm")
-    if (last and last.source.parts[-2:] != ("demo", "images")) or (folder.exists() and not space.exists):
+    folder = space.root / "demo"
+    last = staleness.recorded(space, "sfm")
+    has_other_capture = last is not None and last.source.parts[-2:] != ("demo", "images")
+    has_users_folder = folder.exists() and not space.exists
+    if has_other_capture or has_users_folder:
         raise SparsesplatError(f"{space.root} holds other work. Give the demo its own folder with -w.")
     with space.writing():
-        synthetic.write_dataset(folder, synthetic.photo_shoot(synthetic.orbit(5)))
+        synthetic.write_dataset(folder, synthetic.photo_shoot(synthetic.orbit(count=5)))
         (folder / "held-out.txt").write_text("001\n003\n")
-    results = run(folder / "images", views="all", test_list=folder / "held-out.txt", force=force, **shared)
-    return results | {
-        "render": render(output=folder / "fly.mp4", **shared),
-        "export": export(output=folder / "scene.html", **shared),
-        "mesh": mesh(output=folder / "mesh.ply", **shared),
+    common: dict[str, Any] = {"workspace": workspace, "device": device, "threads": threads, "seed": seed}
+    return {
+        **run(folder / "images", views="all", test_list=folder / "held-out.txt", force=force, **common),
+        "render": render(output=folder / "fly.mp4", **common),
+        "export": export(output=folder / "scene.html", **common),
+        "mesh": mesh(output=folder / "mesh.ply", **common),
     }

@@ -11,6 +11,8 @@ from typing import Any
 from sparsesplat.errors import SparsesplatError
 from sparsesplat.scratch import scratch_folder
 
+DIGEST_LENGTH = 16  # hexadecimal digits
+
 # Each file's name from some root, and the digest of its content.
 Listing = list[tuple[str, str]]
 
@@ -48,7 +50,8 @@ def write_json(path: Path, content: Any) -> None:
 
 
 def digest(content: Any) -> str:
-    return hashlib.sha256(json.dumps(content, sort_keys=True).encode()).hexdigest()[:16]
+    """A short hash of anything that JSON can hold. Workspaces store these, so the recipe must never change."""
+    return hashlib.sha256(json.dumps(content, sort_keys=True).encode()).hexdigest()[:DIGEST_LENGTH]
 
 
 def list_digests(paths: Iterable[Path], root: Path) -> Listing:

@@ -24,10 +24,12 @@ def listening(listener: Listener) -> Iterator[None]:
 
 
 def advance(task: str, done: int, total: int) -> None:
+    """Tell the listener that `done` of a task's `total` steps are behind us."""
     _listener.get()(task, done, total)
 
 
 def track(task: str, items: Iterable[T], total: int) -> Iterator[T]:
+    """The items, of which there are `total`, with the task's progress reported as each is used."""
     advance(task, 0, total)
     for done, item in enumerate(items, 1):
         yield item
@@ -36,4 +38,5 @@ def track(task: str, items: Iterable[T], total: int) -> Iterator[T]:
 
 def listed(names: Sequence[str], most: int = 12) -> str:
     """Names for a message, cut short when there are many."""
-    return ", ".join(names[:most]) + (f" and {len(names) - most} more" if len(names) > most else "")
+    shown = ", ".join(names[:most])
+    return f"{shown} and {len(names) - most} more" if len(names) > most else shown

@@ -4,7 +4,7 @@ import math
 from contextlib import suppress
 from dataclasses import dataclass, fields, replace
 from pathlib import Path
-from typing import Any, Literal, Self, get_args
+from typing import Any, Literal, NamedTuple, Self, get_args
 
 from sparsesplat.errors import UsageError
 from sparsesplat.presets import PRESETS, Colour, DensifyMethod, ModelKind, Preset, PresetName
@@ -16,18 +16,25 @@ SplitPart = Literal["test", "train"]
 SpzAxes = Literal["ply", "rub"]
 Views = int | Literal["all"] | None
 
-WORKSPACE, PORT = Path("workspace"), 8080
+WORKSPACE = Path("workspace")
+PORT = 8080
+BASELINE = 4.3  # between a stereo endoscope's eyes: the da Vinci's, in millimetres
 MESH_SUFFIXES = ".ply", ".obj", ".glb", ".stl"
 EXPORT_SUFFIXES = ".ply", ".splat", ".spz", ".sog", ".glb", ".html"
+
 MAX_PHOTOS = 1000
 MAX_POINTS = 50_000_000
 MAX_GAUSSIANS = 30_000_000
 MAX_GRID_SAMPLES = 60_000_000
-BASELINE = 4.3  # between a stereo endoscope's eyes: the da Vinci's, in millimetres
 MAX_RENDER_PIXELS = 64_000_000
+MAX_SEED = 2**31 - 1  # COLMAP takes a signed 32-bit one
+MAX_PORT = 65535
+MIN_MESH_RESOLUTION = 8
+MIN_MESH_FACES = 4
 
 
 def check_choice(option: str, value: Any, choices: Any) -> None:
+    """`choices` is a `Literal` type. None, which leaves an option to its default, always passes."""
     if value is not None and value not in get_args(choices):
         raise UsageError(f"--{option} must be one of {', '.join(get_args(choices))}, not {value}.")
 
@@ -56,15 +63,17 @@ class Compute:
 
 
 @dataclass(frozen=True)
-class Seeded:
+class StageSettings:
+    """The options of a stage whose result is recorded. Every such stage has a seed."""
+
     seed: int = 0
 
     def __post_init__(self) -> None:
-        if not 0 <= self.seed < 2**31:
-            raise UsageError(f"--seed must be from 0 to {2**31 - 1}, not {self.seed}.")
+        if not 0 <= self.seed <= MAX_SEED:
+            raise UsageError(f"--seed must be from 0 to {MAX_SEED}, not {self.seed}.")
 
-    def shaping(self) -> dict[str, Any]:
-        """The choices that shape the result. Settings that agree in these share it."""
+    def result_inputs(self) -> dict[str, Any]:
+        """The choices that shape the result. Two sets of settings that agree in these have the same result."""
         return dict(vars(self))
 
     def to_json(self) -> dict[str, Any]:
@@ -74,20 +83,21 @@ class Seeded:
 
     @classmethod
     def from_json(cls, chosen: dict[str, Any]) -> Self:
+        """The inverse of `to_json`."""
         paths = {field.name for field in fields(cls) if Path in (field.type, *get_args(field.type))}
         values: dict[str, Any] = {name: Path(value) if name in paths else value for name, value in chosen.items()}
         return cls(**values)
 
 
 @dataclass(frozen=True, kw_only=True)
-class SfmSettings(Seeded):
+class SfmSettings(StageSettings):
     source: Path
-    images: str | None = None
+    images: str | None = None  # the name of a dataset's picture folder
     masks: Path | None = None
     depths: Path | None = None
     downscale: float | None = None
-    frames: int | None = None
-    baseline: float | None = None
+    frames: int | None = None  # to take from a video
+    baseline: float | None = None  # between a stereo clip's eyes
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -114,7 +124,7 @@ class SplitOptions:
 
 
 @dataclass(frozen=True, kw_only=True)
-class DensifySettings(Seeded):
+class DensifySettings(StageSettings):
     method: DensifyMethod | None = None  # None leaves the choice to the preset
     points: Path | None = None
     preset: PresetName = "default"
@@ -129,11 +139,12 @@ class DensifySettings(Seeded):
         if self.points and self.method:
             raise UsageError("--points and --method both choose the starting points. Give one.")
 
-    def shaping(self) -> dict[str, Any]:
+    def result_inputs(self) -> dict[str, Any]:
+        """The preset counts only through its method, and by name if it starts otherwise than the default one."""
         preset = PRESETS[self.preset]
         method = None if self.points else self.method or preset.method
-        plain = preset.start() == Preset().start()
-        return vars(self) | {"method": method, "preset": None if plain else self.preset}
+        starts_as_usual = preset.start() == Preset().start()
+        return vars(self) | {"method": method, "preset": None if starts_as_usual else self.preset}
 
     def using_depth(self) -> Self:
         """For photos that come with depth maps, which then take the place of the preset's plain stereo."""
@@ -141,6 +152,7 @@ class DensifySettings(Seeded):
         return replace(self, method="depth") if is_left_to_stereo else self
 
     def with_split(self, split: SplitOptions) -> Self:
+        """The training photos and the held-out ones are each chosen anew only if `split` has an option for them."""
         changes: dict[str, Any] = {}
         if split.views is not None or split.train_list:
             changes |= {"views": None if split.views == "all" else split.views, "train_list": split.train_list}
@@ -154,7 +166,7 @@ class DensifySettings(Seeded):
 
 
 @dataclass(frozen=True, kw_only=True)
-class UpsampleSettings(Seeded):
+class UpsampleSettings(StageSettings):
     ratio: float = 4.0
     method: UpsampleMethod = "eva"
 
@@ -165,7 +177,7 @@ class UpsampleSettings(Seeded):
 
 
 @dataclass(frozen=True, kw_only=True)
-class TrainSettings(Seeded):
+class TrainSettings(StageSettings):
     model: ModelKind | None = None  # None leaves the choice to the preset, and so for the steps
     preset: PresetName = "default"
     steps: int | None = None
@@ -180,7 +192,7 @@ class TrainSettings(Seeded):
 
 
 @dataclass(frozen=True, kw_only=True)
-class EvalSettings(Seeded):
+class EvalSettings(StageSettings):
     photos: Path | None = None
     masks: Path | None = None
     lpips: bool = False
@@ -192,19 +204,20 @@ def parse_colour(text: str | None) -> Colour | None:
         return None
     from PIL import ImageColor
 
-    try:
-        red, green, blue = (
-            map(float, text.split(",")) if text[:1] in "01." else (c / 255 for c in ImageColor.getrgb(text))
-        )
+    with suppress(ValueError):
+        if text.startswith(("0", "1", ".")):
+            red, green, blue = map(float, text.split(","))
+        else:
+            red, green, blue = (level / 255 for level in ImageColor.getrgb(text))
         if all(0 <= channel <= 1 for channel in (red, green, blue)):
             return red, green, blue
-    except ValueError:
-        pass
     raise UsageError(f"--background must be a name such as white, #rrggbb, or r,g,b from 0 to 1; not {text}.")
 
 
 @dataclass(frozen=True, kw_only=True)
-class Timed:
+class TimeSettings:
+    """Which moments of a clip to write."""
+
     time: float | None = None
     sequence: bool = False  # a file for each frame of the clip
 
@@ -216,7 +229,7 @@ class Timed:
 
 
 @dataclass(frozen=True, kw_only=True)
-class RenderSettings(Timed):
+class RenderSettings(TimeSettings):
     split: SplitPart | None = None
     cameras: Path | None = None
     depth: bool = False
@@ -231,7 +244,7 @@ class RenderSettings(Timed):
 
 
 @dataclass(frozen=True, kw_only=True)
-class MeshSettings(Timed):
+class MeshSettings(TimeSettings):
     method: MeshMethod = "stereo"
     resolution: int | None = None  # cells across a photo's longer side, at the scene's distance
     faces: int | None = None
@@ -240,12 +253,19 @@ class MeshSettings(Timed):
     def __post_init__(self) -> None:
         super().__post_init__()
         check_choice("method", self.method, MeshMethod)
-        check_at_least("resolution", self.resolution, 8)
-        check_at_least("faces", self.faces, 4)
+        check_at_least("resolution", self.resolution, MIN_MESH_RESOLUTION)
+        check_at_least("faces", self.faces, MIN_MESH_FACES)
+
+
+class Box(NamedTuple):
+    """Two opposite corners, each as x, y and z."""
+
+    lowest: tuple[float, float, float]
+    highest: tuple[float, float, float]
 
 
 @dataclass(frozen=True, kw_only=True)
-class ExportSettings(Timed):
+class ExportSettings(TimeSettings):
     crop: str | None = None
     gaussians: int | None = None
     upright: bool = False
@@ -255,12 +275,13 @@ class ExportSettings(Timed):
         super().__post_init__()
         check_choice("spz-axes", self.spz_axes, SpzAxes)
         check_at_least("gaussians", self.gaussians, 1)
-        self.box()
+        self.box()  # so that a bad one stops the command before any work
 
-    def box(self) -> list[float] | None:
+    def box(self) -> Box | None:
+        """The box of --crop."""
         if self.crop is None:
             return None
         with suppress(ValueError):
-            if len(box := [float(number) for number in self.crop.split(",")]) == 6:
-                return box
+            x0, y0, z0, x1, y1, z1 = map(float, self.crop.split(","))
+            return Box((x0, y0, z0), (x1, y1, z1))
         raise UsageError(f"--crop takes a box's lowest and highest corners, as x,y,z,x,y,z; not {self.crop}.")

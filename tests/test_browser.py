@@ -20,8 +20,8 @@ from websockets.sync.client import connect
 
 from sparsesplat import api
 from sparsesplat.quality.scores import psnr
-from sparsesplat.viewer import Viewer
 from sparsesplat.viewer.server import PrivateServer
+from sparsesplat.viewer.viewer import Viewer
 from sparsesplat.workspace import Workspace
 
 NAME = "<img src=x onerror=document.title=1>"
@@ -95,7 +95,7 @@ def test_the_viewer_shows_a_meshs_colours_as_they_are(page, trained, monkeypatch
     room = trimesh.creation.box([9, 9, 9])
     room.invert()
     room.visual.vertex_colors = colour
-    monkeypatch.setattr("sparsesplat.viewer.surface", lambda *_: room)
+    monkeypatch.setattr("sparsesplat.viewer.layers.scene_surface", lambda *_: room)
     with opened(trained) as scene:
         viewer = Viewer(scene, 8080)
         try:

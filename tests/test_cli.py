@@ -6,12 +6,14 @@ import resource
 import subprocess
 import sys
 from pathlib import Path
+from typing import Literal, get_args, get_origin, get_type_hints, is_typeddict
 
 import pytest
 import torch
 from conftest import COMMAND, cli
 from typer.testing import CliRunner
 
+from sparsesplat import api, results
 from sparsesplat.compute import threads
 from sparsesplat_cli.main import COMMANDS, app
 
@@ -109,8 +111,30 @@ def test_kernels_run_with_nowhere_to_cache(tmp_path):
     assert found.strip() == b"0"
 
 
-def test_the_demo(tmp_path):
+def assert_has_type(value, kind):
+    """For the types of `sparsesplat.results`."""
+    if is_typeddict(kind):
+        hints = get_type_hints(kind)
+        assert kind.__required_keys__ <= value.keys() <= hints.keys(), kind
+        for key in value:
+            assert_has_type(value[key], hints[key])
+    elif get_origin(kind) is Literal:
+        assert value in get_args(kind)
+    elif get_origin(kind) in (list, dict):
+        assert isinstance(value, get_origin(kind))
+        for item in value.values() if isinstance(value, dict) else value:
+            assert_has_type(item, get_args(kind)[-1])
+    elif value is None:
+        assert type(None) in get_args(kind)
+    else:
+        assert isinstance(value, kind)
+
+
+def test_the_demo_and_the_types_of_its_results(tmp_path):
     result = json.loads(cli("demo", "-w", tmp_path, "--json").stdout)
+    assert_has_type(result, results.DemoResult)
+    assert_has_type(api.status(workspace=tmp_path), results.StatusResult)
+    assert_has_type(api.upsample(workspace=tmp_path, ratio=1), results.UpsampleResult)
     assert result["sfm"]["placed"] == 5 and result["eval"]["psnr"] > 35
     assert all(
         Path(result[stage]["output"]).stat().st_size > 10_000 for stage in ("render", "export", "mesh", "report")

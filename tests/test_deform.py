@@ -18,7 +18,7 @@ from sparsesplat.geometry.camera import Camera
 from sparsesplat.progress import listening
 from sparsesplat.quality.scores import psnr
 from sparsesplat.workspace import Workspace
-from sparsesplat.workspace.store import read_views
+from sparsesplat.workspace.views import read_views
 
 FRAMES, EYE = 17, Camera(160, 128, 140, 140, 80, 64, np.eye(4))
 RIGHT = EYE.placed(np.eye(3), np.array([4.3, 0, 0]))

@@ -14,7 +14,7 @@ from sparsesplat.geometry.survey import Tracks
 from sparsesplat.stereo.gains import exposure_gains
 from sparsesplat.stereo.overlap import PARTNERS, Overlap, choose_partners, measure_overlaps
 from sparsesplat.workspace import Workspace
-from sparsesplat.workspace.store import read_start
+from sparsesplat.workspace.start import read_start
 
 COUNT = 24
 UNTAGGED = [None] * COUNT

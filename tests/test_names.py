@@ -11,7 +11,7 @@ from sparsesplat.formats.discover import discover
 from sparsesplat.formats.names import natural_key, unique_names
 from sparsesplat.formats.photo_lists import read_photo_list
 from sparsesplat.workspace import Workspace
-from sparsesplat.workspace.store import read_entries
+from sparsesplat.workspace.views import read_entries
 
 
 def touched(root, names):

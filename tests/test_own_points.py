@@ -13,7 +13,7 @@ from sparsesplat.formats.clouds import PointFile, write_cloud
 from sparsesplat.formats.discover import discover
 from sparsesplat.formats.posed.original_frame import read_original_frame
 from sparsesplat.workspace import Workspace
-from sparsesplat.workspace.store import read_start
+from sparsesplat.workspace.start import read_start
 
 APPLIED = [[1, 0, 0, 0], [0, 0, 1, 0], [0, -1, 0, 0]]  # nerfstudio's: (x, y, z) becomes (x, z, -y)
 ORIGINAL = {"name": "applied_transform", "world_from_original": APPLIED, "moved_cloud": "sparse_pc.ply"}

@@ -20,7 +20,7 @@ from sparsesplat.formats.photos import UnreadablePhoto, read_header, read_photo,
 from sparsesplat.geometry.survey import Lens, Shot
 from sparsesplat.sfm.intake import NO_LENS, share_a_profile, take_in
 from sparsesplat.workspace import Workspace
-from sparsesplat.workspace.store import read_cameras, read_entries
+from sparsesplat.workspace.views import read_cameras, read_entries
 
 UNDO = {
     2: "FLIP_LEFT_RIGHT",

@@ -17,7 +17,7 @@ from sparsesplat.formats.photos import read_photo, with_alpha
 from sparsesplat.formats.splats import read_splat
 from sparsesplat.quality.scores import psnr
 from sparsesplat.workspace import Workspace
-from sparsesplat.workspace.store import read_start
+from sparsesplat.workspace.start import read_start
 
 GOOD = 32
 

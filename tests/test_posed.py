@@ -20,7 +20,7 @@ from sparsesplat.formats.photos import write_png
 from sparsesplat.settings import SplitOptions
 from sparsesplat.workspace import Workspace
 from sparsesplat.workspace.split import choose_split
-from sparsesplat.workspace.store import read_entries, read_views
+from sparsesplat.workspace.views import read_entries, read_views
 
 
 def imported(dataset, **options):

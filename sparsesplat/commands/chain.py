@@ -9,7 +9,7 @@ from sparsesplat.commands.job import Job, builder
 from sparsesplat.files import digest
 from sparsesplat.progress import log
 from sparsesplat.scratch import scratch_folder
-from sparsesplat.settings import Compute, DensifySettings, Seeded, SfmSettings, SplitOptions, TrainSettings
+from sparsesplat.settings import Compute, DensifySettings, SfmSettings, SplitOptions, StageSettings, TrainSettings
 from sparsesplat.workspace import MODELS, REPORT, Record, Workspace, keeping
 from sparsesplat.workspace.capture import is_another_capture, remember_sources
 from sparsesplat.workspace.guard import check_not_replaced_by_stages
@@ -19,15 +19,15 @@ from sparsesplat.workspace.staleness import (
     after,
     as_options,
     is_current,
-    located,
     no_reconstruction,
     recorded,
+    result_of,
     why_stale,
 )
 
 
 def build(
-    workspace: Workspace, asked: Mapping[str, Seeded], compute: Compute, split: SplitOptions | None = None
+    workspace: Workspace, asked: Mapping[str, StageSettings], compute: Compute, split: SplitOptions | None = None
 ) -> dict[str, Any]:
     """Bring the `asked` stages up to date, and return the result of each stage up to the last of them.
 
@@ -51,10 +51,10 @@ def build(
         remember_sources(workspace, source.sources)
         for stage, settings in list(chain.plan.items())[1:]:
             chain.ensure(stage, fingerprint(workspace, stage, settings))
-    return {stage: located(workspace, record) for stage, record in chain.records.items()}
+    return {stage: result_of(workspace, record) for stage, record in chain.records.items()}
 
 
-def _plan(asked: Mapping[str, Seeded], kept: dict[str, Any], split: SplitOptions) -> dict[str, Seeded]:
+def _plan(asked: Mapping[str, StageSettings], kept: dict[str, Any], split: SplitOptions) -> dict[str, StageSettings]:
     """The settings of each stage, in order, up to the last that is asked for."""
     last_densify = kept.get("densify") or DensifySettings()
     settings: dict[str, Any] = kept | {"densify": last_densify} | dict(asked)
@@ -71,7 +71,7 @@ class _Chain:
     """One command's way through the stages."""
 
     workspace: Workspace
-    plan: dict[str, Seeded]
+    plan: dict[str, StageSettings]
     asked: set[str]  # the other stages are neither forced nor touched
     compute: Compute
     displaces: bool  # the workspace holds another capture

@@ -1,6 +1,6 @@
-"""Starting points, from the training views only."""
+"""`densify`: the split, and starting points from the training views only."""
 
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -11,9 +11,9 @@ from sparsesplat.commands.own_points import FEWEST_POINTS, read_points, recorded
 from sparsesplat.errors import SparsesplatError
 from sparsesplat.formats.depths import with_fitted_depth
 from sparsesplat.geometry.camera import Frame, View
-from sparsesplat.geometry.cloud import MEASURED, Cloud, track_colours
+from sparsesplat.geometry.cloud import MEASURED, Cloud, random_subset, track_colours
 from sparsesplat.geometry.survey import Tracks
-from sparsesplat.presets import PRESETS
+from sparsesplat.presets import PRESETS, Preset
 from sparsesplat.progress import listed, log
 from sparsesplat.scene_models.deformable import tissue
 from sparsesplat.settings import DensifySettings
@@ -24,93 +24,134 @@ from sparsesplat.stereo.gains import exposure_gains
 from sparsesplat.stereo.overlap import measure_overlaps
 from sparsesplat.workspace import POINTS
 from sparsesplat.workspace.split import Split, choose_split
-from sparsesplat.workspace.store import Start, read_entries, read_tracks, read_views, write_start
+from sparsesplat.workspace.start import Start, write_start
+from sparsesplat.workspace.views import Entry, holds_clip, read_entries, read_tracks, read_views
+
+# Points along each side of a cell of a clip's lattice: one for every second pixel, or about every third as published.
+POINTS_PER_CELL_SIDE = 4
+PUBLISHED_POINTS_PER_CELL_SIDE = 3
+LOG_DEPTH = 2  # the last channel of the lattice's paths, after the pixel's x and y
+
+
+@dataclass(frozen=True)
+class _Features:
+    """Features triangulated from the training photos."""
+
+    all: Tracks  # those that two photos or more see
+    coarse: Tracks  # those that three or more see; found only for the methods that use them
 
 
 def build(job: Job, settings: DensifySettings) -> dict[str, Any]:
     entries = read_entries(job.workspace)
-    is_clip = any(entry["camera"]["time"] is not None for entry in entries.values())
-    method = (
-        "points" if settings.points else settings.method or ("depth" if is_clip else PRESETS[settings.preset].method)
-    )
+    make_start = _clip_start if holds_clip(entries) else _still_start
+    start, details = make_start(job, entries, settings)
+    write_start(job.draft / POINTS, start)
+    return details | {"points": len(start.cloud), "train": start.split.train, "test": start.split.test}
+
+
+def _split(entries: dict[str, Entry], settings: DensifySettings, first_held_out: int) -> Split:
     roles = {name: entry["role"] for name, entry in entries.items()}
     files = {name: entry.get("file") for name, entry in entries.items()}
-    split = choose_split(roles, settings.split, first=int(is_clip), files=files)
+    split = choose_split(roles, settings.split, first_held_out, files)
     log.info("Training photos: %s. Held out: %s.", listed(split.train), listed(split.test) or "none")
-    views, result = read_views(job.workspace, split.train, with_depth=method == "depth"), {}
-    if is_clip and method != "depth":
+    return split
+
+
+def _clip_start(job: Job, entries: dict[str, Entry], settings: DensifySettings) -> tuple[Start, dict[str, Any]]:
+    """A lattice of points that follows a clip's tissue, and what the stage's result says of it.
+
+    As SurgicalGaussian was published, the points do not follow the tissue, and none is made where no frame shows it.
+    """
+    if settings.points or settings.method not in (None, "depth"):
         raise SparsesplatError(
             "A clip's camera never moves, so its points come from depth. Leave out --method and --points."
         )
-    if is_clip:
-        start = _tissue(views, split, as_published=PRESETS[settings.preset].model == "deformable")
-    else:
-        with_coarse, loose, coarse = method in ("apa", "none"), read_tracks(job.workspace), Tracks()
-        if with_coarse or split.train != list(entries) or not len(loose.points):  # no other photo may shape the points
-            with Colmap(job.workspace.log_file("densify"), job.import_later) as colmap:
-                loose, coarse = sparse_points(
-                    colmap, views, PRESETS[settings.preset].features, settings.seed, with_coarse
-                )
-        exposures = [entries[name].get("exposure") for name in split.train]
-        given = None
-        if settings.points:
-            given = read_points(settings.points, views, loose.points, recorded_original_frame(job.workspace))
-        start = _still(views, exposures, given, split, loose, coarse, method, settings)
-        result = {"coarse_points": len(coarse.points)} if with_coarse else {}
-    write_start(job.draft / POINTS, start)
-    return {"method": method, "points": len(start.cloud), **result, **split._asdict()}
-
-
-def _tissue(views: list[View], split: Split, as_published: bool) -> Start:
-    """The paper does not follow the tissue, takes about every third pixel, and seeds nothing that it never saw."""
+    split = _split(entries, settings, first_held_out=1)
+    views = read_views(job.workspace, split.train, with_depth=True)
+    as_published = PRESETS[settings.preset].model == "deformable"
     paths = tissue.follow(views, moving=not as_published)
-    scale = float(np.exp(np.median(paths[..., 2])))
-    paths[..., 2] -= np.log(scale)
-    cloud = tissue.composite(views, paths, 3 if as_published else 4)
-    cloud, fits = cloud[cloud.kinds == MEASURED] if as_published else cloud, np.tile([1 / scale, 0, 1], (len(views), 1))
-    return Start(cloud, Frame(np.zeros(3), scale), split, np.ones((len(views), 3)), fits, paths)
+    median_depth = float(np.exp(np.median(paths[..., LOG_DEPTH])))  # the local frame's unit
+    paths[..., LOG_DEPTH] -= np.log(median_depth)
+    cloud = tissue.composite(views, paths, PUBLISHED_POINTS_PER_CELL_SIDE if as_published else POINTS_PER_CELL_SIDE)
+    if as_published:
+        cloud = cloud[cloud.kinds == MEASURED]
+    only_scaling = [1 / median_depth, 0, 1]
+    start = Start(
+        cloud,
+        Frame(np.zeros(3), median_depth),
+        split,
+        gains=np.ones((len(views), 3)),
+        depth_fits=np.tile(only_scaling, (len(views), 1)),
+        paths=paths,
+    )
+    return start, {"method": "depth"}
 
 
-def _still(
-    views: list[View],
-    exposures: list[float | None],
-    given: tuple[np.ndarray, np.ndarray] | None,
-    split: Split,
-    loose: Tracks,
-    coarse: Tracks,
-    method: str,
-    settings: DensifySettings,
-) -> Start:
-    preset, rng = PRESETS[settings.preset], np.random.default_rng(settings.seed)
-    if not given and len(loose.points) < FEWEST_POINTS:
+def _still_start(job: Job, entries: dict[str, Entry], settings: DensifySettings) -> tuple[Start, dict[str, Any]]:
+    """Points on a still scene by the chosen method, and what the stage's result says of them."""
+    preset = PRESETS[settings.preset]
+    method = "points" if settings.points else settings.method or preset.method
+    split = _split(entries, settings, first_held_out=0)
+    views = read_views(job.workspace, split.train, with_depth=method == "depth")
+    needs_coarse = method in ("apa", "none")
+    features = _triangulate(job, views, settings, needs_coarse, trains_on_all=split.train == list(entries))
+    if settings.points:
+        original_frame = recorded_original_frame(job.workspace)
+        points, colours = read_points(settings.points, views, features.all.points, original_frame)
+    else:
+        points = features.all.points
+        _check_enough(points, split)
+
+    local_frame = Frame.around(points, [view.camera for view in views])
+    views = [replace(view, camera=local_frame.local_camera(view.camera)) for view in views]
+    features = _Features(
+        all=replace(features.all, points=local_frame.local(features.all.points)),
+        coarse=replace(features.coarse, points=local_frame.local(features.coarse.points)),
+    )
+    gains = np.ones((len(views), 3))
+    if preset.evens_exposure:
+        gains = _gains(views, [entries[name].get("exposure") for name in split.train], features.all, settings.seed)
+    depth_fits = np.empty((0, 3))
+    if method == "depth":
+        depth_fits = supplied.fit_depths(views, features.all, 1 / local_frame.scale)
+    views = list(map(exposed, views, gains))
+
+    rng = np.random.default_rng(settings.seed)
+    pixels = int(np.median([view.alpha.size for view in views]))
+    cells = preset.cells_for(pixels)
+    budget = preset.gaussians_for(len(views), pixels)
+    if method == "points":
+        cloud = _users_cloud(local_frame.local(points), colours, budget, rng)
+    elif method == "apa":
+        cloud = apa.augment(views, features.coarse, features.all, cells, rng)
+    elif method == "none":
+        cloud = _features_cloud(views, features)
+    else:
+        cloud = _stereo_cloud(views, features.all, depth_fits, preset, cells, budget, rng)
+    details: dict[str, Any] = {"method": method}
+    if needs_coarse:
+        details["coarse_points"] = len(features.coarse.points)
+    return Start(cloud, local_frame, split, gains, depth_fits), details
+
+
+def _triangulate(
+    job: Job, views: list[View], settings: DensifySettings, needs_coarse: bool, trains_on_all: bool
+) -> _Features:
+    """In the world's frame. The features of `sfm` serve only if no photo that shaped them is held out."""
+    from_sfm = read_tracks(job.workspace)
+    if trains_on_all and len(from_sfm.points) and not needs_coarse:
+        return _Features(from_sfm, Tracks())
+    with Colmap(job.workspace.log_file("densify"), job.import_later) as colmap:
+        effort = PRESETS[settings.preset].features
+        return _Features(*sparse_points(colmap, views, effort, settings.seed, needs_coarse))
+
+
+def _check_enough(features: np.ndarray, split: Split) -> None:
+    if len(features) < FEWEST_POINTS:
         raise SparsesplatError(
-            f"The training photos ({listed(split.train)}) share only {len(loose.points)} features. Train on more "
+            f"The training photos ({listed(split.train)}) share only {len(features)} features. Train on more "
             "photos, or on ones that are closer together, or give your own cloud with densify --points."
         )
-    frame = Frame.around(given[0] if given else loose.points, [view.camera for view in views])
-    views = [replace(view, camera=frame.local_camera(view.camera)) for view in views]
-    loose, coarse = (replace(tracks, points=frame.local(tracks.points)) for tracks in (loose, coarse))
-    gains = _gains(views, exposures, loose, settings.seed) if preset.evens_exposure else np.ones((len(views), 3))
-    fits = supplied.fit_depths(views, loose, 1 / frame.scale) if method == "depth" else np.empty((0, 3))
-    evened, pixels = list(map(exposed, views, gains)), int(np.median([view.alpha.size for view in views]))
-    cells, budget = preset.cells_for(pixels), preset.gaussians_for(len(views), pixels)
-    if given:
-        cloud = _thinned(frame.local(given[0]), given[1], budget, rng)
-    elif method in ("stereo", "depth"):
-        clouds = []
-        for fineness in preset.copies:
-            maps, searches = dense.measure(evened, loose, cells * fineness, rng)
-            if method == "depth":
-                maps = list(map(supplied.over, maps, map(with_fitted_depth, views, fits)))
-            most = round(budget * fineness**0.5)
-            clouds.append(dense.fused_cloud(evened, maps, searches, most, rng))
-        cloud = Cloud.join([replace(cloud, copies=cloud.copies + n) for n, cloud in enumerate(clouds)])
-    elif method == "apa":
-        cloud = apa.augment(evened, coarse, loose, cells, rng)
-    else:
-        tracks = coarse if len(coarse.points) >= FEWEST_POINTS else loose  # two photos have no three-view tracks
-        cloud = Cloud.of(tracks.points, track_colours(tracks, evened))
-    return Start(cloud, frame, split, gains, fits)
 
 
 def _gains(views: list[View], exposures: list[float | None], tracks: Tracks, seed: int) -> np.ndarray:
@@ -122,8 +163,38 @@ def _gains(views: list[View], exposures: list[float | None], tracks: Tracks, see
     return gains
 
 
-def _thinned(points: np.ndarray, colours: np.ndarray, budget: int, rng: np.random.Generator) -> Cloud:
+def _users_cloud(points: np.ndarray, colours: np.ndarray, budget: int, rng: np.random.Generator) -> Cloud:
+    """At most `budget` of the user's points (N, 3). Their spacings are measured after the others have gone."""
     if len(points) > budget:
         log.info("Using %d of the %d points, chosen at random.", budget, len(points))
-    chosen = np.sort(rng.permutation(len(points))[:budget])
+    chosen = random_subset(len(points), budget, rng)
     return Cloud.of(points[chosen], colours[chosen])
+
+
+def _features_cloud(views: list[View], features: _Features) -> Cloud:
+    has_coarse = len(features.coarse.points) >= FEWEST_POINTS  # two photos have none
+    tracks = features.coarse if has_coarse else features.all
+    return Cloud.of(tracks.points, track_colours(tracks, views))
+
+
+def _stereo_cloud(
+    views: list[View],
+    tracks: Tracks,
+    depth_fits: np.ndarray,
+    preset: Preset,
+    cells: float,
+    budget: int,
+    rng: np.random.Generator,
+) -> Cloud:
+    """The fused depth maps of each of the preset's runs of stereo, with supplied depth in their place where it is used.
+
+    `cells` is the size of a depth map, and `budget` the most points, for a run of the usual fineness.
+    """
+    clouds = []
+    for run, fineness in enumerate(preset.copies):
+        maps, searches = dense.measure(views, tracks, cells * fineness, rng)
+        if len(depth_fits):
+            maps = list(map(supplied.over, maps, map(with_fitted_depth, views, depth_fits)))
+        cloud = dense.fused_cloud(views, maps, searches, round(budget * fineness**0.5), rng)
+        clouds.append(replace(cloud, copies=np.full_like(cloud.copies, run)))
+    return Cloud.join(clouds)

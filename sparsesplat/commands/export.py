@@ -1,5 +1,6 @@
-"""A splat as a file for other programs, or as a page for sharing."""
+"""`export`: a splat as a file for other programs, or as a page for sharing."""
 
+import math
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -7,78 +8,116 @@ from typing import Any
 import numpy as np
 import torch
 
-from sparsesplat.commands.scene import Scene, file_axes, numbered
+from sparsesplat.commands.placement import Placement, numbered_paths, place
+from sparsesplat.commands.scene import Scene
 from sparsesplat.errors import SparsesplatError
 from sparsesplat.formats.splats import antimatter, write_splat
-from sparsesplat.geometry.camera import Frame
 from sparsesplat.geometry.gaussians import LOG_SCALES, LOGIT, MEANS, drawable, placed
 from sparsesplat.geometry.turning import turned_table
 from sparsesplat.pages import write_page
-from sparsesplat.progress import track
+from sparsesplat.progress import log, track
 from sparsesplat.raster import render_values
-from sparsesplat.settings import ExportSettings
+from sparsesplat.results import ExportResult
+from sparsesplat.settings import Box, ExportSettings
 from sparsesplat.workspace.guard import Guard
 
-WITNESSES = 24  # cameras that judge which Gaussians matter
+CROP_HINT_PERCENTILES = 1, 99
+
+# For --gaussians, a Gaussian's importance is judged in training views that are widened and reduced.
+MAX_IMPORTANCE_VIEWS = 24
+IMPORTANCE_MARGIN_DIVISOR = 5  # each side gains a fifth of the picture
+IMPORTANCE_SIDE_PIXELS = 600
+UNSEEN_IMPORTANCE = 1e-6  # of log volume and opacity logit, which rank the Gaussians that no view shows
+
+PATH_STRIDE = 4  # frames between the directions of the camera path that a page is told of
+DIRECTION_DECIMALS = 4
 
 
-def export(scene: Scene, output: Path, settings: ExportSettings, guard: Guard) -> dict[str, Any]:
+def export(scene: Scene, output: Path, settings: ExportSettings, guard: Guard) -> ExportResult:
+    """Write one file, or one for each frame of a clip. The suffix of `output` sets the format."""
     times = scene.times(settings.time, settings.sequence)
-    paths = numbered(output, len(times))
+    paths = numbered_paths(output, len(times))
     guard.check(paths)
-    frame, turn, offset = scene.placement(settings.upright)
+    placement = place(scene.model.frame, scene.training.values(), scene.is_level, settings.upright)
     is_page = output.suffix.lower() == ".html"
-    if not is_page and not settings.upright:
-        scene.warn_if_tilted(output)
+    if not is_page:
+        placement.warn_if_tilted(output)
+    elif scene.model.antialiased:
+        log.warning("The page has no antialiasing, so this splat's smallest Gaussians will look too opaque.")
     for path, time in track("Exporting", zip(paths, times, strict=True), len(times)):
-        table = scene.model.table(time).cpu().numpy()
-        table = _chosen(scene, table[:, drawable(table)], frame, turn, settings)
+        table = _chosen_gaussians(scene, time, placement, settings)
         if is_page:
-            write_page(
-                path, "viewer.html", title=scene.title, gaussians=antimatter.encode(table), scene=_guide(scene, time)
-            )
+            guide = _page_guide(scene, time)
+            write_page(path, "viewer.html", title=scene.title, gaussians=antimatter.encode(table), scene=guide)
         else:
-            axes = file_axes(output, scene.is_level or settings.upright, settings.spz_axes)
-            write_splat(path, turned_table(placed(table, frame), axes @ turn), scene.model.antialiased)
-    return {"output": str(paths[0]), "files": len(times), "gaussians": table.shape[1], "offset": offset.tolist()}
+            in_world = placed(table, placement.local_frame)
+            in_file = turned_table(in_world, placement.rotation_for(output, settings.spz_axes))
+            write_splat(path, in_file, scene.model.antialiased)
+    return ExportResult(
+        output=str(paths[0]), files=len(paths), gaussians=table.shape[1], offset=placement.offset.tolist()
+    )
 
 
-def _chosen(scene: Scene, table: np.ndarray, frame: Frame, turn: np.ndarray, settings: ExportSettings) -> np.ndarray:
+def _chosen_gaussians(scene: Scene, time: float | None, placement: Placement, settings: ExportSettings) -> np.ndarray:
+    """The table (rows, N), in the local frame, of those that --crop and --gaussians leave."""
+    table = scene.model.table(time).cpu().numpy()
+    table = table[:, drawable(table)]
     if box := settings.box():
-        centres = frame.world(table[MEANS].T) @ turn.T
-        table = table[:, ((centres >= box[:3]) & (centres <= box[3:])).all(1)]
-        if not table.shape[1]:
-            span = ",".join(f"{x:.4g}" for x in np.percentile(centres, [1, 99], axis=0).ravel())
-            raise SparsesplatError(f"No Gaussian lies inside --crop. Most are within {span}.")
+        table = _cropped(table, box, placement)
     if settings.gaussians and table.shape[1] > settings.gaussians:
-        table = table[:, np.sort(np.argsort(-_weights(scene, table))[: settings.gaussians])]
+        most_important = np.argsort(-_importance(scene, table))[: settings.gaussians]
+        table = table[:, np.sort(most_important)]
     return table
 
 
-def _weights(scene: Scene, table: np.ndarray) -> np.ndarray:
-    """How much of the pictures each Gaussian makes. Its size counts a little, for what the photos do not show."""
-    values, cameras = torch.ones(3, table.shape[1], requires_grad=True), list(scene.training.values())
-    for camera in cameras[:: -(-len(cameras) // WITNESSES)]:
-        wider = camera.padded(camera.width // 5, camera.height // 5).within(600)
-        render_values(torch.from_numpy(table), scene.model.frame.local_camera(wider), values).colour[0].sum().backward()
-    assert values.grad is not None
-    return values.grad[0].numpy() + 1e-6 * (table[LOG_SCALES].sum(0) + table[LOGIT])
+def _cropped(table: np.ndarray, box: Box, placement: Placement) -> np.ndarray:
+    """The Gaussians whose centres lie in a box of the written frame."""
+    centres = placement.local_frame.world(table[MEANS].T) @ placement.rotation.T
+    is_inside = ((centres >= box.lowest) & (centres <= box.highest)).all(1)
+    if not is_inside.any():
+        corners = np.percentile(centres, CROP_HINT_PERCENTILES, axis=0)
+        hint = ",".join(f"{coordinate:.4g}" for coordinate in corners.ravel())
+        raise SparsesplatError(f"No Gaussian lies inside --crop. Most are within {hint}.")
+    return table[:, is_inside]
 
 
-def _guide(scene: Scene, time: float | None) -> dict[str, Any]:
-    """For the page, in the local frame: the training camera that it opens at, and the directions that it may take."""
+def _importance(scene: Scene, table: np.ndarray) -> np.ndarray:
+    """(N,): each Gaussian's blending weight, summed over the pixels of some training views.
+
+    That sum is the gradient of a picture's total to the value that the Gaussian is drawn with.
+    """
+    values = torch.ones(3, table.shape[1], requires_grad=True)
     cameras = list(scene.training.values())
-    axes = np.array([camera.rotation for camera in cameras])
-    first = replace(cameras[int(np.argmax(axes[:, 2] @ axes[:, 2].mean(0)))], time=time)
-    distance, frame = scene.distance(first), scene.model.frame
-    pivot = first.centre + distance * first.rotation[2]
-    covered = pivot - np.array([camera.centre for camera in (*cameras, *scene.flight(time)[::4])])
+    for camera in cameras[:: math.ceil(len(cameras) / MAX_IMPORTANCE_VIEWS)]:
+        wider = camera.padded(camera.width // IMPORTANCE_MARGIN_DIVISOR, camera.height // IMPORTANCE_MARGIN_DIVISOR)
+        local = scene.model.frame.local_camera(wider.within(IMPORTANCE_SIDE_PIXELS))
+        one_channel, *_ = render_values(torch.from_numpy(table), local, values).colour
+        one_channel.sum().backward()
+    assert values.grad is not None
+    weights = values.grad[0].numpy()
+    return weights + UNSEEN_IMPORTANCE * (table[LOG_SCALES].sum(0) + table[LOGIT])
+
+
+def _page_guide(scene: Scene, time: float | None) -> dict[str, Any]:
+    """What the page's script needs, in the local frame: the camera that it opens at, and where it may turn.
+
+    It opens at the training camera that is nearest to the mean heading, and orbits the point that this looks at.
+    """
+    cameras = list(scene.training.values())
+    _, downs, forwards = np.array([camera.rotation for camera in cameras]).transpose(1, 0, 2)
+    central = int(np.argmax(forwards @ forwards.mean(0)))
+    first = replace(cameras[central], time=time)
+    distance = scene.distance(first)
+    pivot = first.centre + distance * forwards[central]
+    covering = [*cameras, *scene.camera_path(time)[::PATH_STRIDE]]
+    rays = pivot - np.array([camera.centre for camera in covering])
+    directions = rays / np.linalg.norm(rays, axis=1, keepdims=True)
     return {
         "axes": first.rotation.tolist(),
-        "down": axes[:, 1].mean(0).tolist(),
-        "pivot": frame.local(pivot).tolist(),
-        "distance": distance / frame.scale,
+        "down": downs.mean(0).tolist(),
+        "pivot": scene.model.frame.local(pivot).tolist(),
+        "distance": distance / scene.model.frame.scale,
         "focal": [first.fx / first.width, first.fy / first.height],
-        "covered": (covered / np.linalg.norm(covered, axis=1, keepdims=True)).round(4).tolist(),
+        "covered": directions.round(DIRECTION_DECIMALS).tolist(),
         "background": list(scene.model.background),
     }

@@ -9,16 +9,17 @@ from sparsesplat.errors import SparsesplatError
 from sparsesplat.formats.clouds import PointFile, cleaned, read_cloud
 from sparsesplat.formats.discover import discover
 from sparsesplat.formats.names import comparable
-from sparsesplat.formats.posed.original_frame import OriginalFrame, read_original_frame
+from sparsesplat.formats.posed.original_frame import read_original_frame
 from sparsesplat.geometry.camera import View
 from sparsesplat.geometry.nearby import neighbours
 from sparsesplat.progress import log
+from sparsesplat.results import OriginalFrame
 from sparsesplat.workspace import Workspace
 
 FEWEST_POINTS = 8
-LEAST_SHOWN_SHARE = 0.1
+MIN_SHOWN_FRACTION = 0.1
 NEAR = 0.02  # of a feature's distance from the nearest camera
-CHANCE_SHARE = 0.03  # of the features may lie near a cloud that is in the wrong frame
+CHANCE_FRACTION = 0.03  # of the features may lie near a cloud that is in the wrong frame
 FEATURES_MARGIN = 2.0  # times as many features must lie on the cloud in one frame as in the other
 COLOUR_MARGIN = 0.3  # by which the correlation with the photos' colours must be higher
 FEWEST_COLOURS = 100
@@ -66,7 +67,7 @@ def read_points(
             f"Only {shown.sum()} of the {len(shown)} points in {path} fall inside a training photo. Give a cloud of at "
             f"least {FEWEST_POINTS} points in the cameras' frame."
         )
-    if _features_on(cloud.points, features, views) < CHANCE_SHARE * len(features):
+    if _features_on(cloud.points, features, views) < CHANCE_FRACTION * len(features):
         log.warning("Hardly any of the photos' features lie on %s. Check that it is in the cameras' frame.", path)
     if not shown.all():
         log.info("Left out %d points of %s that no training photo shows.", np.sum(~shown), path)
@@ -125,7 +126,7 @@ def _in_photos(points: np.ndarray, views: list[View]) -> tuple[np.ndarray, np.nd
 
 
 def _is_enough(shown: np.ndarray) -> bool:
-    return bool(shown.sum() >= max(FEWEST_POINTS, LEAST_SHOWN_SHARE * len(shown)))
+    return bool(shown.sum() >= max(FEWEST_POINTS, MIN_SHOWN_FRACTION * len(shown)))
 
 
 def _features_on(points: np.ndarray, features: np.ndarray, views: list[View]) -> int:

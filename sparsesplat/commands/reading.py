@@ -4,27 +4,23 @@ import shlex
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, cast
 
 from sparsesplat.errors import SparsesplatError
 from sparsesplat.files import digest
 from sparsesplat.progress import log
-from sparsesplat.settings import Compute, EvalSettings
+from sparsesplat.results import EvalResult
+from sparsesplat.settings import Compute, EvalSettings, SpzAxes
 from sparsesplat.workspace import REPORT, Record, Workspace
 from sparsesplat.workspace.inputs import fingerprint
-from sparsesplat.workspace.keeping import finished
+from sparsesplat.workspace.keeping import Trained, finished
 from sparsesplat.workspace.staleness import CHAIN, after, as_options, is_current, no_reconstruction, states_of
 
 if TYPE_CHECKING:
     from sparsesplat.commands.scene import Scene
 
 
-class _Trained(NamedTuple):
-    workspace: Workspace  # holds the model, and the photos, cameras and split that it was trained on
-    record: Record
-
-
-def _trained(workspace: Workspace) -> _Trained:
+def _trained(workspace: Workspace) -> Trained:
     """The last finished model. If it is stale, it is used all the same, with a warning that says why."""
     states = states_of(workspace, CHAIN)
     if states["sfm"].state == "missing":
@@ -33,59 +29,57 @@ def _trained(workspace: Workspace) -> _Trained:
     options = as_options(last.settings if last else {})
     command = " ".join(filter(None, ["sparsesplat train", options, "-w", shlex.quote(str(workspace.root))]))
     reason = states["train"].reason
-    holder = finished(workspace)
-    record = holder.record("train") if holder else None
-    if not holder or not record:
+    trained = finished(workspace)
+    if trained is None:
         problem = f"is stale: {reason}" if reason else "has not been trained yet"
         raise SparsesplatError(f"The model in {workspace.root} {problem}. Run: {command}")
     if reason:
         log.warning("Using the last finished model, which is stale: %s. To renew it, run: %s", reason, command)
-    return _Trained(holder, record)
+    return trained
 
 
-def opened(source: Workspace | Path, compute: Compute, spz_axes: str = "ply") -> AbstractContextManager["Scene"]:
+def opened(source: Workspace | Path, compute: Compute, spz_axes: SpzAxes = "ply") -> AbstractContextManager["Scene"]:
     """A workspace's last finished model, or a splat file."""
     return _loaded(source if isinstance(source, Path) else _trained(source), compute, spz_axes)
 
 
 @contextmanager
-def _loaded(source: _Trained | Path, compute: Compute, spz_axes: str = "ply") -> Iterator["Scene"]:
+def _loaded(source: Trained | Path, compute: Compute, spz_axes: SpzAxes = "ply") -> Iterator["Scene"]:
     from sparsesplat import device
-    from sparsesplat.commands.scene import Scene
+    from sparsesplat.commands.scene import file_scene, workspace_scene
     from sparsesplat.compute import threads
     from sparsesplat.model import Model
 
     with threads.limit(compute.threads), device.using(compute.device) as chosen:
         if isinstance(source, Path):
-            yield Scene.of_file(source, chosen, spz_axes)
+            yield file_scene(source, chosen, spz_axes)
         else:
-            workspace, trained = source
-            yield Scene.of_workspace(workspace, Model.load(workspace.root / trained.result["model"], chosen))
+            yield workspace_scene(source.workspace, Model.load(source.model_file, chosen))
 
 
-def scored(workspace: Workspace, settings: EvalSettings, compute: Compute) -> dict[str, Any]:
-    """`eval` keeps a record like any stage, and writes only whole files."""
+def scored(workspace: Workspace, settings: EvalSettings, compute: Compute) -> EvalResult:
+    """Score the model and write its report, unless both are up to date. Like a stage, `eval` keeps a record."""
     trained = _trained(workspace)
     inputs = after(trained.record) | fingerprint(workspace, "eval", settings, is_asked=True).inputs
     record = workspace.record("eval")
-    both = record, workspace.record("report")
-    if record and all(is_current(workspace, each, inputs) for each in both) and not compute.force:
+    has_report = is_current(workspace, workspace.record("report"), inputs)
+    if record and is_current(workspace, record, inputs) and has_report and not compute.force:
         log.info("Up to date: %s.", f"eval {as_options(record.settings)}".strip())
         workspace.touch("eval")
-        return record.result
+        return cast(EvalResult, record.result)
     with _loaded(trained, compute) as scene:
         from sparsesplat.commands.evaluate import evaluate
         from sparsesplat.commands.report import write_report
 
         views, result = evaluate(scene, settings)
-        write_report(workspace.root / REPORT, scene, views, result)
+        write_report(workspace.root / REPORT, scene, views, dict(result))
     workspace.write_record("report", Record({}, inputs, {}, [REPORT], digest(result)))
-    workspace.write_record("eval", Record(settings.to_json(), inputs, result, output=digest(result)))
+    workspace.write_record("eval", Record(settings.to_json(), inputs, dict(result), output=digest(result)))
     return result
 
 
 def reported(workspace: Workspace, compute: Compute) -> None:
-    """The report, with no scores."""
+    """Write the report with no scores, unless it is up to date."""
     trained = _trained(workspace)
     inputs = after(trained.record)
     if not is_current(workspace, workspace.record("report"), inputs) or compute.force:

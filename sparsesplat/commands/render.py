@@ -1,10 +1,9 @@
-"""Pictures and video of a splat."""
+"""`render`: pictures and video of a splat."""
 
 from collections.abc import Iterator
 from dataclasses import replace
 from itertools import chain
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
@@ -21,6 +20,7 @@ from sparsesplat.geometry.flight import FPS
 from sparsesplat.model import Model
 from sparsesplat.progress import log, track
 from sparsesplat.quality.coverage import Coverage
+from sparsesplat.results import RenderResult
 from sparsesplat.settings import MAX_RENDER_PIXELS, RenderSettings
 from sparsesplat.workspace.guard import Guard
 
@@ -28,7 +28,8 @@ from sparsesplat.workspace.guard import Guard
 MAP_FILES = {"depth": "depth/{}.npy", "normals": "normals/{}.png", "unseen": "unseen/{}.png"}
 
 
-def render(scene: Scene, output: Path, settings: RenderSettings, guard: Guard) -> dict[str, Any]:
+def render(scene: Scene, output: Path, settings: RenderSettings, guard: Guard) -> RenderResult:
+    """Write a video if `output` ends in .mp4, and otherwise a folder of pictures."""
     cameras, photos = _cameras(scene, settings)
     maps = [option for option in MAP_FILES if getattr(settings, option)]
     if output.suffix.lower() == ".mp4":
@@ -58,7 +59,10 @@ def _write_files(folder: Path, files: Iterator[tuple[str, np.ndarray]]) -> None:
             name, values = file
             draft = drafts / name
             draft.parent.mkdir(exist_ok=True)
-            (np.save if draft.suffix == ".npy" else write_png)(draft, values)
+            if draft.suffix == ".npy":
+                np.save(draft, values)
+            else:
+                write_png(draft, values)
             settle(draft, folder / name)
 
         list(each(write, files))
@@ -70,19 +74,26 @@ def _pictures(model: Model, cameras: dict[str, Camera]) -> Iterator[tuple[str, n
 
 
 def _maps(scene: Scene, cameras: dict[str, Camera], maps: list[str]) -> Iterator[tuple[str, np.ndarray]]:
+    """The files of the `maps` that are asked for, each with its name."""
     if not maps:
         return
     model = scene.model
     coverage = Coverage(model, scene.cameras(scene.names("train"))) if "unseen" in maps else None
     for name, camera in track("Rendering maps", cameras.items(), len(cameras)):
-        sight = model.sight(camera)
+        surface = model.sight(camera)
         if "depth" in maps:
-            yield MAP_FILES["depth"].format(name), np.nan_to_num(sight.depth * np.float32(model.frame.scale))
+            yield MAP_FILES["depth"].format(name), np.nan_to_num(surface.depth * np.float32(model.frame.scale))
         if "normals" in maps:
-            normals = sight.normals() * [1, -1, -1]  # the axes of normal maps: x right, y up, z towards the viewer
-            yield MAP_FILES["normals"].format(name), np.nan_to_num(127.5 * normals + 128).astype(np.uint8)
+            yield MAP_FILES["normals"].format(name), _normal_map(surface.normals())
         if coverage:
-            yield MAP_FILES["unseen"].format(name), (coverage.counts(sight) == 0) * np.uint8(255)
+            is_unseen = coverage.counts(surface) == 0
+            yield MAP_FILES["unseen"].format(name), is_unseen * np.uint8(255)
+
+
+def _normal_map(normals: np.ndarray) -> np.ndarray:
+    """Bytes with x right, y up and z towards the viewer, from unit normals (height, width, 3) in the camera's axes."""
+    flipped = normals * [1, -1, -1]
+    return np.nan_to_num(127.5 * flipped + 128).astype(np.uint8)
 
 
 def _cameras(scene: Scene, settings: RenderSettings) -> tuple[dict[str, Camera], list[Path]]:
@@ -95,22 +106,22 @@ def _cameras(scene: Scene, settings: RenderSettings) -> tuple[dict[str, Camera],
         photos = source.files()
     elif settings.split:
         cameras = scene.cameras(scene.names(settings.split))
-    elif scene.model.moves and time is None:
-        cameras = scene.cameras()
     else:
-        cameras = {f"{number:05d}": camera for number, camera in enumerate(scene.flight(time))}
+        cameras = scene.default_cameras(time)
     if time is not None:
         cameras = {name: replace(camera, time=time) for name, camera in cameras.items()}
     return cameras, photos
 
 
 def _read_cameras(source: Source, path: Path, usual: Camera) -> dict[str, Camera]:
+    """The cameras of a transforms.json, by their photos' stems. One that states no size takes that of `usual`."""
     shots = named(read_transforms(source, path, (usual.width, usual.height)))
-    times = [frame.get("time") for frame in read_frames(path)[1]]
+    _, frames = read_frames(path)
+    times = [frame.get("time") for frame in frames]
     if not all(time is None or (isinstance(time, int | float) and 0 <= time <= 1) for time in times):
         raise SparsesplatError(f'Each "time" in {path} must be a number from 0 to 1.')
     if max(shot.lens.width * shot.lens.height for shot in shots) > MAX_RENDER_PIXELS:
         raise SparsesplatError(f"{path} has a camera of over {MAX_RENDER_PIXELS // 10**6} megapixels. Reduce its size.")
-    if any(any(shot.lens.params[4:]) or "FISHEYE" in shot.lens.model for shot in shots):
+    if any(shot.lens.is_distorted for shot in shots):
         log.info("The cameras in %s have lens distortion. The renders have none.", path)
     return {shot.name: shot.lens.pinhole(shot.cam_from_world, time) for shot, time in zip(shots, times, strict=True)}

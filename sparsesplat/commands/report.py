@@ -21,7 +21,8 @@ from sparsesplat.quality.scores import psnr
 from sparsesplat.stereo.exposure import exposed
 from sparsesplat.version import VERSION
 from sparsesplat.workspace import LOSSES
-from sparsesplat.workspace.store import read_start, read_views
+from sparsesplat.workspace.start import read_start
+from sparsesplat.workspace.views import read_views
 
 SIDE = 400  # pixels of a picture
 SCORED_VIEWS = 6  # the most that are shown

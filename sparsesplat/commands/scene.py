@@ -1,73 +1,68 @@
-"""A splat opened for the commands that only read it: a workspace's current model, or another program's file."""
+"""A splat opened for the commands that only read it, with the cameras that give it a point of view.
+
+`Scene` is a workspace's model of still photos. Its subclasses hold all that differs for another program's file and
+for a clip, so that the commands need not ask which they have. Cameras here are in the world's frame.
+"""
 
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, ClassVar, Literal
 
 import numpy as np
 import torch
 
+from sparsesplat.commands.placement import file_rotation
 from sparsesplat.errors import SparsesplatError, UsageError
-from sparsesplat.geometry.camera import Camera, Frame
+from sparsesplat.geometry.camera import Camera, Frame, View
 from sparsesplat.geometry.flight import fly_through, ring
 from sparsesplat.geometry.gaussians import LOG_SCALES, MEANS
-from sparsesplat.geometry.turning import FLIP_X, FLIP_Z, levelling, turned_table
+from sparsesplat.geometry.turning import turned_table
 from sparsesplat.model import Model
-from sparsesplat.progress import log
+from sparsesplat.settings import SpzAxes
 from sparsesplat.workspace import Workspace
-from sparsesplat.workspace.store import read_cameras, read_entries
+from sparsesplat.workspace.start import read_start, training_views
+from sparsesplat.workspace.views import holds_clip, read_cameras, read_entries, read_views
 
-FILE_LENS = Camera(960, 720, 900, 900, 480, 360, np.eye(4))
+PROBE_PIXELS = 48  # the side of the depth map whose middle half gives the distance to what a camera looks at
+
+# A file has no cameras, so it is seen through these, from a ring round it.
+FILE_CAMERA = Camera(width=960, height=720, fx=900, fy=900, cx=480, cy=360, cam_from_world=np.eye(4))
 FILE_BACKGROUND = 0.0, 0.0, 0.0
-COMPRESSED_PLY = ".compressed.ply"
-NOTICEABLE_TILT_DEGREES = 30
+FILE_RADIUS_PERCENTILE = 90  # of the Gaussians' extents from the middle, so that strays do not count
+FILE_DISTANCE_IN_RADII = 3
+MAX_LOG_SCALE = 30  # a damaged scale must not overflow
+
+# A clip has one viewpoint, so its camera path is a small circle round that.
+CIRCLE_RADIUS = 0.08  # as a fraction of the distance to the tissue
+CIRCLE_ANGLES = np.arange(6) * 1.047  # in radians, 60 degrees apart
 
 
 @dataclass(frozen=True)
 class Scene:
     title: str
     model: Model
-    training: dict[str, Camera]  # for a file, cameras all round it
+    training: dict[str, Camera]  # by the photo's name
     is_level: bool  # down is +y already
-    source: Workspace | Path
+    source: Workspace | None
 
-    @classmethod
-    def of_workspace(cls, workspace: Workspace, model: Model) -> "Scene":
-        sfm, densify = workspace.record("sfm"), workspace.record("densify")
-        assert sfm and densify
-        path, names = Path(sfm.settings["source"]), densify.result["train"]
-        cameras = dict(zip(names, read_cameras(workspace, names), strict=True))
-        return cls(path.resolve().name, model, cameras, sfm.result["poses"] == "estimated", workspace)
-
-    @classmethod
-    def of_file(cls, path: Path, device: torch.device, spz_axes: str) -> "Scene":
-        from sparsesplat.formats.splats import load_splat
-
-        splat = load_splat(path)
-        table = splat.table if splat.states_axes else turned_table(splat.table, file_axes(path, True, spz_axes))
-        origin = np.median(table[MEANS].astype(float), axis=1)
-        reach = np.linalg.norm(table[MEANS].T - origin, axis=1) + np.exp(table[LOG_SCALES].max(0).clip(max=30))
-        frame = Frame(origin, 3 * float(np.percentile(reach, 90)))
-        table[MEANS] = frame.local(table[MEANS].T).T
-        table[LOG_SCALES] -= np.log(frame.scale)
-        cameras = {f"{n}": frame.world_camera(camera) for n, camera in enumerate(ring(FILE_LENS))}
-        model = Model({"kind": "splat", "table": table}, frame, FILE_BACKGROUND, device, splat.antialiased)
-        return cls(path.name, model, cameras, True, path)
+    # Whether `eval` scores hidden pixels as black, as endoscopy papers do, and does not leave them out.
+    scores_hidden_pixels: ClassVar[bool] = False
 
     @property
     def workspace(self) -> Workspace:
-        if isinstance(self.source, Path):
+        if self.source is None:
             raise UsageError(
-                f"{self.source} has no photos or splits. Give --cameras, or leave the file out to use a workspace."
+                f"{self.title} has no photos or splits. Give --cameras, or leave the file out to use a workspace."
             )
         return self.source
 
     def result(self, stage: str) -> dict[str, Any]:
+        """What a stage recorded; empty if it has not run."""
         record = self.workspace.record(stage)
         return record.result if record else {}
 
-    def names(self, part: str) -> list[str]:
-        """The photos in "train" or "test"."""
+    def names(self, part: Literal["train", "test"]) -> list[str]:
+        """The photos in one part of the split."""
         if names := self.result("densify")[part]:
             return list(names)
         raise SparsesplatError(
@@ -76,72 +71,134 @@ class Scene:
         )
 
     def cameras(self, names: list[str] | None = None) -> dict[str, Camera]:
-        """Of these photos, or of all."""
+        """The cameras of these photos, or of all."""
         names = names or list(read_entries(self.workspace))
         return dict(zip(names, read_cameras(self.workspace, names), strict=True))
 
+    def viewpoints(self) -> list[Camera]:
+        """A camera for each place from which training photos were taken."""
+        return list(self.training.values())
+
+    def held_out_views(self) -> list[View]:
+        return read_views(self.workspace, self.names("test"))
+
+    def surface_views(self, time: float | None) -> list[View]:
+        """The views, in the local frame, that a mesh at `time` is to follow and take its colours from."""
+        return training_views(self.workspace, read_start(self.workspace, upsampled=False))
+
     def times(self, time: float | None, sequence: bool = False) -> list[float | None]:
-        """The moments that the options ask for."""
-        if (time is not None or sequence) and not self.model.moves:
+        """The moments that --time and --sequence ask for."""
+        if time is not None or sequence:
             raise UsageError("This scene does not move, so it has no --time and no --sequence.")
-        return [camera.time for camera in self.cameras().values()] if sequence else [time]
+        return [None]
 
     def distance(self, camera: Camera) -> float:
-        """To what a camera looks at."""
-        if isinstance(self.source, Path):
-            return self.model.frame.scale
-        depths = self.model.depths(camera.resized(48, 48))[12:-12, 12:-12]
-        return float(np.nanmedian(depths)) if np.isfinite(depths).any() else self.model.frame.scale
+        """From a camera to what it looks at, in the world's units."""
+        margin = PROBE_PIXELS // 4
+        depths = self.model.depths(camera.resized(PROBE_PIXELS, PROBE_PIXELS))
+        middle = depths[margin:-margin, margin:-margin]
+        return float(np.nanmedian(middle)) if np.isfinite(middle).any() else self.model.frame.scale
 
-    def flight(self, time: float | None = None) -> list[Camera]:
-        cameras = list(self.training.values())
-        if cameras[0].time is not None:  # a clip has one viewpoint, so the path circles it
-            distance = self.distance(still := replace(cameras[0], time=time))
-            around = [
-                (0.08 * distance * np.cos(angle), 0.08 * distance * np.sin(angle), 0) for angle in np.arange(6) * 1.047
-            ]
-            cameras = [still.looking(np.array(centre), np.array([0, 0, distance])) for centre in around]
-        return fly_through(cameras, np.array([self.distance(camera) for camera in cameras]))
+    def camera_path(self, time: float | None = None) -> list[Camera]:
+        """A smooth loop that stays where the photos give cover, with a camera for each frame of video."""
+        waypoints = self._waypoints(time)
+        return fly_through(waypoints, np.array([self.distance(camera) for camera in waypoints]))
 
-    def warn_if_tilted(self, output: Path) -> None:
-        """Given poses fix the written frame, so say when viewers will not take its up for theirs."""
-        if self.is_level:
-            return
-        down = self._levelling()[1]
-        viewers_down = [0, -1, 0] if output.suffix.lower() == ".glb" else [0, 1, 0]
-        tilt = np.degrees(np.arccos(np.clip(down @ viewers_down, -1, 1)))
-        if tilt > NOTICEABLE_TILT_DEGREES:
-            log.warning(
-                "%s keeps the frame of the given cameras, so viewers will show it tilted by about %.0f degrees. "
-                "Add --upright to level it.",
-                output.name,
-                tilt,
-            )
+    def default_cameras(self, time: float | None) -> dict[str, Camera]:
+        """What `render` draws when it is given no cameras, by each frame's name."""
+        return {f"{number:05d}": camera for number, camera in enumerate(self.camera_path(time))}
 
-    def _levelling(self) -> np.ndarray:
-        """(3, 3): the rotation from the world to a frame in which down, as the cameras were held, is +y."""
-        return levelling(np.array([camera.rotation for camera in self.training.values()]))
-
-    def placement(self, upright: bool) -> tuple[Frame, np.ndarray, np.ndarray]:
-        """For writing: where the local frame goes, the turn that follows, and what is subtracted to suit float32."""
-        frame = self.model.frame
-        if upright:
-            turn = np.eye(3) if self.is_level else self._levelling()
-            return replace(frame, origin=np.zeros(3)), turn, np.zeros(3)
-        offset = frame.offset()
-        return replace(frame, origin=frame.origin - offset), np.eye(3), offset
+    def _waypoints(self, time: float | None) -> list[Camera]:
+        return list(self.training.values())
 
 
-def file_axes(path: Path, is_level: bool, spz_axes: str = "ply") -> np.ndarray:
-    """The half turn, if any, between our axes and a file's. Only a level scene has an up to give to glTF."""
-    if path.suffix.lower() == ".spz" and spz_axes == "rub":
-        return FLIP_X
-    return FLIP_Z if path.suffix.lower() == ".glb" and is_level else np.eye(3)
+class FileScene(Scene):
+    """Another program's file. Its "training" cameras are made up, and stand all round it."""
+
+    def viewpoints(self) -> list[Camera]:
+        return []
+
+    def distance(self, camera: Camera) -> float:
+        return self.model.frame.scale
 
 
-def numbered(path: Path, count: int) -> list[Path]:
-    """The names of the files of a sequence. A single file keeps its name."""
-    if count == 1:
-        return [path]
-    suffix = path.name[-len(COMPRESSED_PLY) :] if path.name.lower().endswith(COMPRESSED_PLY) else path.suffix
-    return [path.with_name(f"{path.name.removesuffix(suffix)}-{number:05d}{suffix}") for number in range(count)]
+class ClipScene(Scene):
+    """A model of a clip, whose frames all come from one fixed camera. The model may be a still one."""
+
+    scores_hidden_pixels = True
+
+    def viewpoints(self) -> list[Camera]:
+        return super().viewpoints()[:1]
+
+    def _camera_at(self, time: float | None) -> Camera:
+        return replace(self.viewpoints()[0], time=time)
+
+    def _waypoints(self, time: float | None) -> list[Camera]:
+        camera = self._camera_at(time)
+        distance = self.distance(camera)
+        radius = CIRCLE_RADIUS * distance
+        target = np.array([0, 0, distance])  # the clip's camera is at the origin, and looks along +z
+        centres = [np.array([radius * np.cos(angle), radius * np.sin(angle), 0]) for angle in CIRCLE_ANGLES]
+        return [camera.looking(centre, target) for centre in centres]
+
+
+class MovingScene(ClipScene):
+    """A model of a clip that changes with time, which runs from 0 at the first frame to 1 at the last."""
+
+    def held_out_views(self) -> list[View]:
+        return read_views(self.workspace, self.names("test"), with_depth=True)
+
+    def surface_views(self, time: float | None) -> list[View]:
+        """No frame shows the tissue without the tools, so the model's own picture stands in."""
+        camera = self._camera_at(time)
+        return [View("", self.model.frame.local_camera(camera), self.model.render(camera).pixels())]
+
+    def times(self, time: float | None, sequence: bool = False) -> list[float | None]:
+        return [camera.time for camera in self.cameras().values()] if sequence else [time]
+
+    def default_cameras(self, time: float | None) -> dict[str, Camera]:
+        """The clip itself, unless a moment is frozen."""
+        return self.cameras() if time is None else super().default_cameras(time)
+
+
+def workspace_scene(workspace: Workspace, model: Model) -> Scene:
+    """The scene of a model that was trained on the workspace's cameras and split."""
+    sfm = workspace.record("sfm")
+    densify = workspace.record("densify")
+    assert sfm and densify
+    kind = Scene
+    if holds_clip(read_entries(workspace)):
+        kind = MovingScene if model.moves else ClipScene
+    names = densify.result["train"]
+    return kind(
+        title=Path(sfm.settings["source"]).resolve().name,
+        model=model,
+        training=dict(zip(names, read_cameras(workspace, names), strict=True)),
+        is_level=sfm.result["poses"] == "estimated",
+        source=workspace,
+    )
+
+
+def file_scene(path: Path, device: torch.device, spz_axes: SpzAxes) -> Scene:
+    """The scene of a splat file, which is taken to be upright in its format's usual axes."""
+    from sparsesplat.formats.splats import load_splat
+
+    splat = load_splat(path)
+    table = splat.table
+    if not splat.states_axes:  # a half turn is its own inverse, so it serves for reading too
+        table = turned_table(table, file_rotation(path, is_level=True, spz_axes=spz_axes))
+    local_frame = _frame_around(table)
+    table[MEANS] = local_frame.local(table[MEANS].T).T
+    table[LOG_SCALES] -= np.log(local_frame.scale)
+    model = Model({"kind": "splat", "table": table}, local_frame, FILE_BACKGROUND, device, splat.antialiased)
+    cameras = {str(number): local_frame.world_camera(camera) for number, camera in enumerate(ring(FILE_CAMERA))}
+    return FileScene(title=path.name, model=model, training=cameras, is_level=True, source=None)
+
+
+def _frame_around(table: np.ndarray) -> Frame:
+    """A local frame centred on a table of Gaussians, whose unit is a good distance to look at them from."""
+    origin = np.median(table[MEANS].astype(float), axis=1)
+    largest_scales = np.exp(table[LOG_SCALES].max(0).clip(max=MAX_LOG_SCALE))
+    extents = np.linalg.norm(table[MEANS].T - origin, axis=1) + largest_scales
+    radius = float(np.percentile(extents, FILE_RADIUS_PERCENTILE))
+    return Frame(origin, FILE_DISTANCE_IN_RADII * radius)

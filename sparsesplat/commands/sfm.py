@@ -25,7 +25,7 @@ from sparsesplat.sfm.intake import companions, distinct, share_a_profile, take_i
 from sparsesplat.sfm.matching import shot_of
 from sparsesplat.sfm.undistort import Undistorter
 from sparsesplat.workspace import SPARSE
-from sparsesplat.workspace.store import write_views
+from sparsesplat.workspace.views import write_views
 
 
 def build(job: Job, settings: SfmSettings) -> dict[str, Any]:

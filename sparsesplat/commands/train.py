@@ -27,7 +27,7 @@ from sparsesplat.training.plan import Plan
 from sparsesplat.training.trainer import SceneModel, Trainer, natural_background
 from sparsesplat.version import VERSION
 from sparsesplat.workspace import CHECKPOINT, LIVE, LOSSES, MODEL, MODELS
-from sparsesplat.workspace.store import Start, read_start, training_views
+from sparsesplat.workspace.start import Start, read_start, training_views
 
 CHECKPOINT_SECONDS, CHECKPOINT_SHARE = 4.0, 0.02  # the least time between two, and the most that they may take of it
 

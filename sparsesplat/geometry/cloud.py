@@ -53,8 +53,13 @@ class Cloud:
         """At most `budget` points, grown to cover the same area."""
         if len(self) <= budget:
             return self
-        chosen = self[np.sort(rng.choice(len(self), budget, replace=False))]
+        chosen = self[random_subset(len(self), budget, rng)]
         return replace(chosen, spacings=chosen.spacings * np.sqrt(len(self) / budget))
+
+
+def random_subset(count: int, budget: int, rng: np.random.Generator) -> np.ndarray:
+    """At most `budget` of the indices below `count`, in order."""
+    return np.sort(rng.choice(count, min(budget, count), replace=False))
 
 
 def track_colours(tracks: Tracks, views: list[View]) -> np.ndarray:

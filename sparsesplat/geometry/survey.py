@@ -20,6 +20,12 @@ class Lens:
     group: str = ""  # photos with equal lenses share one set of parameters; this tells look-alikes apart
     focal_known: bool = True
 
+    @property
+    def is_distorted(self) -> bool:
+        """For a model whose parameters start with fx, fy, cx and cy."""
+        _fx, _fy, _cx, _cy, *distortion = self.params
+        return any(distortion) or "FISHEYE" in self.model
+
     def pinhole(self, cam_from_world: np.ndarray, time: float | None = None) -> Camera:
         """Without the distortion, for a model whose parameters start with fx, fy, cx and cy."""
         fx, fy, cx, cy = self.params[:4]

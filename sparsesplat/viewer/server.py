@@ -6,26 +6,35 @@ from urllib.parse import urlsplit
 import viser
 
 LOOPBACK = "127.0.0.1"
+LOCAL_NAMES = LOOPBACK, "localhost", "::1"
+POLICY_VIOLATION = 1008  # WebSocket's closing code
 
 
 class PrivateServer(viser.ViserServer):
-    """Loopback is not enough: any site open in the user's browser can reach it, and viser would answer."""
+    """Listens on loopback, and refuses other sites' pages.
+
+    Loopback alone is not enough: any site that is open in the user's browser can reach it, and viser would answer.
+    """
 
     def __init__(self, port: int, title: str) -> None:
         super().__init__(LOOPBACK, port, title, verbose=False)
         self.gui.configure_theme(show_share_button=False, show_logo=False)
 
     def request_share_url(self, verbose: bool = True) -> None:
-        """Any client may ask for this, which would publish the scene through a tunnel."""
+        """Does nothing. In viser it publishes the scene through a tunnel, and any client may ask for that."""
 
     def __setattr__(self, name: str, value: Any) -> None:
+        """Put the check on viser's inner server as it is assigned, when it exists and does not yet listen."""
         super().__setattr__(name, value)
-        if name == "_websock_server":  # the one moment at which it exists and does not yet listen
-            value.on_client_connect(self._turn_strangers_away)
+        if name == "_websock_server":
+            value.on_client_connect(self._refuse_other_sites)
 
-    async def _turn_strangers_away(self, client: Any) -> None:
+    async def _refuse_other_sites(self, client: Any) -> None:
+        """Close a connection unless it was made to a local name, and by the viewer's own page or by no page."""
         connection = self._websock_server._live_connections[client.client_id]
-        host, origins = connection.request.headers["Host"], connection.request.headers.get_all("Origin")
-        is_local = urlsplit(f"//{host}").hostname in (LOOPBACK, "localhost", "::1")
-        if not is_local or origins not in ([], [f"http://{host}"]):
-            await connection.close(1008, "Open the address that sparsesplat printed.")
+        host = connection.request.headers["Host"]
+        origins = connection.request.headers.get_all("Origin")
+        is_local = urlsplit(f"//{host}").hostname in LOCAL_NAMES
+        is_own_page = origins in ([], [f"http://{host}"])
+        if not (is_local and is_own_page):
+            await connection.close(POLICY_VIOLATION, "Open the address that sparsesplat printed.")

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from sparsesplat.errors import SparsesplatError, UsageError
 from sparsesplat.formats.listing import PHOTO_SUFFIXES, WORKSPACE_MARKER
-from sparsesplat.settings import Seeded
+from sparsesplat.settings import StageSettings
 from sparsesplat.workspace import IMAGES, LAST_FINISHED, OURS, REPORT, Workspace
 from sparsesplat.workspace.inputs import input_files
 from sparsesplat.workspace.staleness import STAGES, recorded
@@ -43,7 +43,7 @@ class Guard:
                 raise UsageError(f"{output} is one of a workspace's own files. Give -o another name.")
 
 
-def check_not_replaced_by_stages(workspace: Workspace, settings: Seeded) -> None:
+def check_not_replaced_by_stages(workspace: Workspace, settings: StageSettings) -> None:
     """Stop if one of a stage's inputs lies where the stages write."""
     if not workspace.exists:  # a folder that has anything there is never made a workspace
         return
@@ -57,7 +57,7 @@ def check_not_replaced_by_stages(workspace: Workspace, settings: Seeded) -> None
             )
 
 
-def _files_read(settings: Seeded) -> list[Path]:
+def _files_read(settings: StageSettings) -> list[Path]:
     return [file for found in input_files(settings).values() for file in found.files]
 
 
@@ -72,7 +72,7 @@ def _recorded_inputs(workspace: Workspace) -> Iterator[Path]:
                     yield from _all_files_under(settings)
 
 
-def _all_files_under(settings: Seeded) -> Iterator[Path]:
+def _all_files_under(settings: StageSettings) -> Iterator[Path]:
     for path in vars(settings).values():
         if isinstance(path, Path):
             yield from path.rglob("*") if path.is_dir() else [path]

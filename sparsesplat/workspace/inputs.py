@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 from sparsesplat.errors import SparsesplatError
 from sparsesplat.files import Listing, digest, list_digests
 from sparsesplat.formats.discover import discover
-from sparsesplat.settings import DensifySettings, Seeded
+from sparsesplat.settings import DensifySettings, StageSettings
 from sparsesplat.workspace import Record, Workspace
 
 
@@ -24,7 +24,7 @@ class Fingerprint:
     sources: Listing  # of `sfm`'s source, file by file; empty for other stages, and if the originals have gone
 
 
-def input_files(settings: Seeded) -> dict[str, InputFiles]:
+def input_files(settings: StageSettings) -> dict[str, InputFiles]:
     """For each option that names a path, the files that it stands for. There are none if the path has gone."""
     found = {}
     for option, path in vars(settings).items():
@@ -42,7 +42,7 @@ def input_files(settings: Seeded) -> dict[str, InputFiles]:
     return found
 
 
-def check_paths(settings: Seeded, last: Record | None) -> None:
+def check_paths(settings: StageSettings, last: Record | None) -> None:
     """Stop for a path that does not exist, unless the stage's `last` run has read it already."""
     for option, path in vars(settings).items():
         if isinstance(path, Path) and not path.exists() and not _was_read(option, path, last):
@@ -53,7 +53,7 @@ def _was_read(option: str, path: Path, last: Record | None) -> bool:
     return last is not None and last.settings.get(option) == str(path.absolute())
 
 
-def effective(workspace: Workspace, settings: Seeded) -> Seeded:
+def effective(workspace: Workspace, settings: StageSettings) -> StageSettings:
     """The settings, with the choices that they leave to the input made: supplied depth is used where there is some."""
     sfm = workspace.record("sfm")
     if isinstance(settings, DensifySettings) and sfm and sfm.result.get("depth_maps"):
@@ -61,14 +61,14 @@ def effective(workspace: Workspace, settings: Seeded) -> Seeded:
     return settings
 
 
-def fingerprint(workspace: Workspace, stage: str, settings: Seeded, is_asked: bool = False) -> Fingerprint:
+def fingerprint(workspace: Workspace, stage: str, settings: StageSettings, is_asked: bool = False) -> Fingerprint:
     """A workspace stands alone: an input that has gone since the stage read it keeps its digest.
 
     So does a folder that has been emptied, unless the stage `is_asked` for, with that folder, on this command line.
     """
     last = workspace.record(stage)
     check_paths(settings, last)
-    inputs = effective(workspace, settings).shaping()
+    inputs = effective(workspace, settings).result_inputs()
     listings = {}
     for option, (root, files) in input_files(settings).items():
         path = inputs[option]

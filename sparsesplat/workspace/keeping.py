@@ -5,20 +5,43 @@ import shlex
 import shutil
 from contextlib import suppress
 from pathlib import Path
+from typing import NamedTuple
 
 from sparsesplat.formats.listing import WORKSPACE_MARKER
 from sparsesplat.progress import log
 from sparsesplat.scratch import scratch_folder
-from sparsesplat.workspace import CHECKPOINT, EARLIER, LAST_FINISHED, LOSSES, MODEL, MODELS, RECORDS, SOURCES, Workspace
+from sparsesplat.workspace import (
+    CHECKPOINT,
+    EARLIER,
+    LAST_FINISHED,
+    LOSSES,
+    MODEL,
+    MODELS,
+    RECORDS,
+    SOURCES,
+    Record,
+    Workspace,
+)
 from sparsesplat.workspace.staleness import CHAIN, has_finished_model
 
 
-def finished(workspace: Workspace) -> Workspace | None:
-    """The workspace that holds the last finished model, with the photos, cameras and split that it was trained on."""
-    if has_finished_model(workspace):
-        return workspace
-    kept = Workspace(workspace.root / LAST_FINISHED)
-    return kept if has_finished_model(kept) else None
+class Trained(NamedTuple):
+    """A finished model."""
+
+    workspace: Workspace  # holds it, with the photos, cameras and split that it was trained on
+    record: Record  # of `train`
+
+    @property
+    def model_file(self) -> Path:
+        return self.workspace.root / self.record.result["model"]
+
+
+def finished(workspace: Workspace) -> Trained | None:
+    """The last model whose training finished, if there is one."""
+    for holder in (workspace, Workspace(workspace.root / LAST_FINISHED)):
+        if has_finished_model(holder) and (record := holder.record("train")):
+            return Trained(holder, record)
+    return None
 
 
 def keep_finished(workspace: Workspace) -> None:

@@ -9,6 +9,7 @@ from sparsesplat.progress import listed
 from sparsesplat.settings import SplitOptions
 
 PAPERS_HOLDOUT = 8
+MIN_TRAINING_PHOTOS = 2
 
 
 class Split(NamedTuple):
@@ -17,9 +18,12 @@ class Split(NamedTuple):
 
 
 def choose_split(
-    roles: dict[str, str | None], options: SplitOptions, first: int = 0, files: Mapping[str, str | None] | None = None
+    roles: dict[str, str | None],
+    options: SplitOptions,
+    first_held_out: int = 0,
+    files: Mapping[str, str | None] | None = None,
 ) -> Split:
-    """`roles` gives each photo's part in the dataset's own split, or None. Holding out starts at `first`.
+    """`roles` gives each photo's part in the dataset's own split, or None. Holding out starts at `first_held_out`.
 
     The photos keep the order of `roles`, which is the workspace's: a clip's by time, and others' by name as text, as
     in the papers. `files` gives each photo's path in the input, by which a list can tell equal stems apart.
@@ -27,28 +31,40 @@ def choose_split(
     names = list(roles)
     count = None if options.views == "all" else options.views
     photos = {name: (files or {}).get(name) for name in names}
-    chosen = read_photo_list(options.train_list, photos) if options.train_list else None
-    pool = names
+    candidates = names
     if options.test_list:
         test = read_photo_list(options.test_list, photos)
-        if both := sorted(set(test) & set(chosen or [])):
-            raise SparsesplatError(f"{listed(both)} cannot both train and be held out. Remove them from one list.")
     elif options.holdout is not None:
-        test = names[first :: options.holdout] if options.holdout else []
+        test = names[first_held_out :: options.holdout] if options.holdout else []
     elif any(roles.values()):
         test = [name for name in names if roles[name] == "test"]
-        pool = [name for name in names if roles[name] == "train"]
+        candidates = [name for name in names if roles[name] == "train"]
     else:
-        test = names[first::PAPERS_HOLDOUT]
-        test = test if count and len(names) - len(test) >= count else []
-    train = [name for name in pool if name not in test] if chosen is None else chosen
-    test = [name for name in test if name not in train]
-    if len(train) < (count or 2):
-        wanted = f"--views {count} asks for more" if count else "at least 2 are needed"
+        test = _papers_test_photos(names, count, first_held_out)
+
+    if options.train_list:
+        train = read_photo_list(options.train_list, photos)
+        if options.test_list and (both := sorted(set(test) & set(train))):
+            raise SparsesplatError(f"{listed(both)} cannot both train and be held out. Remove them from one list.")
+        test = [name for name in test if name not in train]
+    else:
+        train = [name for name in candidates if name not in test]
+
+    if len(train) < (count or MIN_TRAINING_PHOTOS):
+        wanted = f"--views {count} asks for more" if count else f"at least {MIN_TRAINING_PHOTOS} are needed"
         raise SparsesplatError(
             f"The split leaves {len(train)} of {len(names)} photos to train on, and {wanted}. "
             "Hold out fewer, or add photos."
         )
-    if count:  # `round` sends ties to even, as the papers' code does
-        train = [train[round(n * (len(train) - 1) / (count - 1))] for n in range(count)]
-    return Split(train, test)
+    return Split(_evenly_spaced(train, count) if count else train, test)
+
+
+def _papers_test_photos(names: list[str], count: int | None, first: int) -> list[str]:
+    """Every eighth photo, if --views asks for `count` training photos and that leaves enough."""
+    test = names[first::PAPERS_HOLDOUT]
+    return test if count and len(names) - len(test) >= count else []
+
+
+def _evenly_spaced(names: list[str], count: int) -> list[str]:
+    """From the first to the last. `round` sends ties to even, as the papers' code does."""
+    return [names[round(number * (len(names) - 1) / (count - 1))] for number in range(count)]

@@ -3,17 +3,25 @@
 import shlex
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, Literal, cast
 
 from sparsesplat.errors import SparsesplatError
 from sparsesplat.files import digest
 from sparsesplat.progress import listed
-from sparsesplat.settings import DensifySettings, EvalSettings, Seeded, SfmSettings, TrainSettings, UpsampleSettings
+from sparsesplat.results import EarlierCapture, KeptModel, StageStatus, StatusResult
+from sparsesplat.settings import (
+    DensifySettings,
+    EvalSettings,
+    SfmSettings,
+    StageSettings,
+    TrainSettings,
+    UpsampleSettings,
+)
 from sparsesplat.workspace import Record, Workspace
 from sparsesplat.workspace.capture import source_changes
 from sparsesplat.workspace.inputs import Fingerprint, fingerprint
 
-STAGES: dict[str, type[Seeded]] = {
+STAGES: dict[str, type[StageSettings]] = {
     "sfm": SfmSettings,
     "densify": DensifySettings,
     "upsample": UpsampleSettings,  # part of the chain only once it has been asked for
@@ -21,6 +29,7 @@ STAGES: dict[str, type[Seeded]] = {
     "eval": EvalSettings,
 }
 CHAIN = "sfm", "densify", "upsample", "train"  # the stages that make a model
+_DEFAULTS = ("seed", 0), ("preset", "default"), ("lpips", False)
 
 
 @dataclass(frozen=True)
@@ -36,7 +45,7 @@ def recorded(workspace: Workspace, stage: str) -> Any:
 
 
 def after(before: Record | None) -> dict[str, str]:
-    """A digest of all that the earlier stages made."""
+    """The input that ties a stage to the one `before` it: a digest of all that the earlier stages made."""
     return {"after": digest([before.inputs.get("after"), before.output])} if before else {}
 
 
@@ -54,7 +63,9 @@ def has_finished_model(workspace: Workspace) -> bool:
     return before is not None and "model" in before.result and (workspace.root / before.result["model"]).is_file()
 
 
-def why_stale(workspace: Workspace, record: Record, settings: Seeded, found: Fingerprint, before: Record | None) -> str:
+def why_stale(
+    workspace: Workspace, record: Record, settings: StageSettings, found: Fingerprint, before: Record | None
+) -> str:
     """Why a stage's record does not stand for these settings and inputs; empty if it does."""
     if not record.output:
         return "it was interrupted"
@@ -69,7 +80,7 @@ def why_stale(workspace: Workspace, record: Record, settings: Seeded, found: Fin
     return ", and ".join(reasons)
 
 
-def _change_in(option: str, workspace: Workspace, record: Record, settings: Seeded, found: Fingerprint) -> str:
+def _change_in(option: str, workspace: Workspace, record: Record, settings: StageSettings, found: Fingerprint) -> str:
     value = vars(settings).get(option)
     if not isinstance(value, Path) or option not in record.inputs:
         return f"{_flag(option)} has changed"
@@ -77,9 +88,12 @@ def _change_in(option: str, workspace: Workspace, record: Record, settings: Seed
     return f"the content of {value} has changed" + (f" ({details})" if details else "")
 
 
-def located(workspace: Workspace, record: Record) -> dict[str, Any]:
-    """Records hold paths from the workspace's root, so that it can move."""
-    return {name: str(workspace.root / value) if name == "model" else value for name, value in record.result.items()}
+def result_of(workspace: Workspace, record: Record) -> dict[str, Any]:
+    """A stage's result for the user. The record holds the model's path from the workspace's root, so that can move."""
+    result = dict(record.result)
+    if "model" in result:
+        result["model"] = str(workspace.root / result["model"])
+    return result
 
 
 def _flag(option: str) -> str:
@@ -87,11 +101,15 @@ def _flag(option: str) -> str:
 
 
 def as_options(settings: dict[str, Any]) -> str:
-    plain = [("seed", 0), ("preset", "default"), ("lpips", False)]
-    chosen = {name: value for name, value in settings.items() if name != "source" and (name, value) not in plain}
-    return " ".join(
-        _flag(name) + ("" if value is True else f" {shlex.quote(str(value))}") for name, value in chosen.items()
-    )
+    """Recorded settings as they would be typed, without the source and without those at their defaults."""
+    words = []
+    for option, value in settings.items():
+        if option == "source" or (option, value) in _DEFAULTS:
+            continue
+        words.append(_flag(option))
+        if value is not True:
+            words.append(shlex.quote(str(value)))
+    return " ".join(words)
 
 
 def no_reconstruction(workspace: Workspace) -> SparsesplatError:
@@ -123,21 +141,22 @@ def _why_recorded_is_stale(workspace: Workspace, stage: str, record: Record, bef
         return f"the input of {stage} can no longer be read ({error})"
 
 
-def status(workspace: Workspace) -> dict[str, Any]:
+def status(workspace: Workspace) -> StatusResult:
     stages = {}
     for stage, state in states_of(workspace, tuple(STAGES)).items():
         record = workspace.record(stage)
-        stages[stage] = vars(state) | {"options": as_options(record.settings) if record else ""}
+        options = as_options(record.settings) if record else ""
+        stages[stage] = StageStatus(state=state.state, reason=state.reason, options=options)
+    models = [_describe_model(workspace, record) for record in workspace.kept_models() if workspace.is_whole(record)]
+    earlier = []
+    for displaced in workspace.earlier():
+        if sfm := displaced.record("sfm"):
+            earlier.append(EarlierCapture(workspace=str(displaced.root), source=sfm.settings["source"]))
+    return StatusResult(stages=stages, models=models, earlier=earlier)
+
+
+def _describe_model(workspace: Workspace, record: Record) -> KeptModel:
     current = workspace.record("train")
-    models = [
-        located(workspace, record)
-        | {"options": as_options(record.settings), "current": bool(current and record.inputs == current.inputs)}
-        for record in workspace.kept_models()
-        if workspace.is_whole(record)
-    ]
-    earlier = [
-        {"workspace": str(each.root), "source": sfm.settings["source"]}
-        for each in workspace.earlier()
-        if (sfm := each.record("sfm"))
-    ]
-    return {"stages": stages, "models": models, "earlier": earlier}
+    is_the_current_one = current is not None and record.inputs == current.inputs
+    details = {"options": as_options(record.settings), "current": is_the_current_one}
+    return cast(KeptModel, result_of(workspace, record) | details)

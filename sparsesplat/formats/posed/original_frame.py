@@ -1,19 +1,11 @@
 """The frame that a dataset's point clouds may still be in, although its cameras have left it."""
 
 from pathlib import PureWindowsPath
-from typing import TypedDict
 
 from sparsesplat.formats.discover import Source, read_frames
 from sparsesplat.formats.posed.polycam import read_mesh_transform
 from sparsesplat.formats.posed.transforms import read_applied_transform
-
-
-class OriginalFrame(TypedDict):
-    """Plain values, since `sfm` records them."""
-
-    name: str  # of the transform, in the dataset
-    world_from_original: list[list[float]]  # (3, 4)
-    moved_cloud: str | None  # the file name of a cloud that the dataset has already moved
+from sparsesplat.results import OriginalFrame
 
 
 def read_original_frame(source: Source) -> OriginalFrame | None:

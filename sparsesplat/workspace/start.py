@@ -1,0 +1,74 @@
+"""What `densify` and `upsample` store for training to start from."""
+
+from dataclasses import dataclass, field, fields, replace
+from pathlib import Path
+
+import numpy as np
+
+from sparsesplat.formats.arrays import read_arrays
+from sparsesplat.formats.depths import with_fitted_depth
+from sparsesplat.geometry.camera import Frame, View
+from sparsesplat.geometry.cloud import Cloud
+from sparsesplat.stereo.exposure import exposed
+from sparsesplat.workspace import POINTS, UPSAMPLED, Workspace
+from sparsesplat.workspace.split import Split
+from sparsesplat.workspace.views import read_views
+
+
+@dataclass(frozen=True, eq=False)
+class Start:
+    """All that training starts from, beside the photos."""
+
+    cloud: Cloud  # in the local frame
+    frame: Frame
+    split: Split
+    gains: np.ndarray  # (training photos, 3): the factors on red, green and blue that even out their exposure
+    # (training photos, 3): a, b and p, such that a supplied value x is the local depth (a x + b) ** p.
+    # It has no rows if supplied depth is not used.
+    depth_fits: np.ndarray
+    # For a clip, (frames, rows, columns, 3): the pixel and log depth of each node of a lattice on the tissue.
+    paths: np.ndarray = field(default_factory=lambda: np.empty(0))
+
+    @property
+    def is_clip(self) -> bool:
+        return bool(self.paths.size)
+
+
+def write_start(path: Path, start: Start) -> None:
+    np.savez(
+        path,
+        allow_pickle=False,
+        **vars(start.cloud),
+        origin=start.frame.origin,
+        scale=start.frame.scale,
+        train=np.array(start.split.train, str),
+        test=np.array(start.split.test, str),
+        gains=start.gains,
+        depth_fits=start.depth_fits,
+        paths=start.paths,
+    )
+
+
+def read_start(workspace: Workspace, upsampled: bool) -> Start:
+    """The start that `upsample` wrote, or else the one that `densify` did."""
+    arrays = read_arrays(workspace.root / (UPSAMPLED if upsampled else POINTS))
+    return Start(
+        cloud=Cloud(**{column.name: arrays[column.name] for column in fields(Cloud)}),
+        frame=Frame(arrays["origin"], float(arrays["scale"])),
+        split=Split(arrays["train"].tolist(), arrays["test"].tolist()),
+        gains=arrays["gains"],
+        depth_fits=arrays["depth_fits"],
+        paths=arrays["paths"],
+    )
+
+
+def training_views(workspace: Workspace, start: Start) -> list[View]:
+    """The photos as the model is to match them: in the local frame, evenly exposed, and with depth if that is used."""
+    uses_depth = len(start.depth_fits) > 0
+    views = read_views(workspace, start.split.train, with_depth=uses_depth)
+    for number, view in enumerate(views):  # in place, so that only one photo is ever held twice
+        if uses_depth:
+            view = with_fitted_depth(view, start.depth_fits[number])
+        view = exposed(view, start.gains[number])
+        views[number] = replace(view, camera=start.frame.local_camera(view.camera))
+    return views
