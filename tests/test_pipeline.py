@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 from conftest import QUICK, degrees_between, opened
 from PIL import Image
+from test_photos import exif
 
 from sparsesplat import api, synthetic
 from sparsesplat.errors import SparsesplatError
@@ -197,6 +198,22 @@ def test_a_scene_with_z_up_is_exported_with_a_hint_of_upright(views, trained, tm
     assert "--upright" not in notes.text
     api.export(workspace=tmp_path / "w", output=tmp_path / "a.spz")
     assert re.search(r"tilted by about (8\d|9\d) degrees. Add --upright", notes.text)
+
+
+def test_the_masks_of_scores_are_turned_with_their_photos(views, tmp_path):
+    mask = np.zeros((180, 240), bool)
+    mask[40:90, 50:200] = True
+    for folder in ("photos", "upright", "stored"):
+        (tmp_path / folder).mkdir()
+    for view in views[:3]:
+        Image.fromarray(np.rot90(view.pixels)).save(tmp_path / "photos" / f"{view.name}.png", exif=exif(6))
+    Image.fromarray(mask).save(tmp_path / "upright" / "000.png")
+    Image.fromarray(np.rot90(mask)).save(tmp_path / "stored" / "000.png")
+    whole = api.run(tmp_path / "photos", workspace=tmp_path / "w", holdout=3, preset="fast", steps=2)["eval"]["psnr"]
+    upright, stored = (
+        api.evaluate(workspace=tmp_path / "w", masks=tmp_path / f)["psnr"] for f in ("upright", "stored")
+    )
+    assert stored == upright != whole
 
 
 def test_masks_choose_what_is_scored(workspace, views, tmp_path):

@@ -8,16 +8,19 @@ from sparsesplat.commands.new_photos import locate_new_photos
 from sparsesplat.commands.scene import Scene
 from sparsesplat.errors import SparsesplatError
 from sparsesplat.formats.listing import list_photos
-from sparsesplat.formats.photos import read_mask
+from sparsesplat.formats.photos import load_mask
 from sparsesplat.geometry.camera import View, are_cut_out
+from sparsesplat.geometry.survey import Framing
 from sparsesplat.model import Model
 from sparsesplat.progress import track
 from sparsesplat.quality.scores import lpips, psnr, ssim
 from sparsesplat.results import EvalResult, Scores, ViewScores
 from sparsesplat.settings import EvalSettings
+from sparsesplat.sfm.alignment import align
 from sparsesplat.sfm.intake import companions
 from sparsesplat.version import VERSION
 from sparsesplat.workspace.staleness import recorded
+from sparsesplat.workspace.views import read_framings
 
 POSE_ORIGINS = {
     "given": "given with the dataset",
@@ -28,12 +31,17 @@ POSE_ORIGINS = {
 
 def evaluate(scene: Scene, settings: EvalSettings) -> tuple[list[View], EvalResult]:
     """The views that were scored, which are the held-out ones unless --photos gives others, and their scores."""
-    views = locate_new_photos(scene, settings.photos, settings.seed) if settings.photos else scene.held_out_views()
-    masks = _find_masks(views, settings.masks)
+    if settings.photos:
+        views, framings = locate_new_photos(scene, settings.photos, settings.seed)
+    else:
+        views = scene.held_out_views()
+        framings = read_framings(scene.workspace, scene.names("test"))
+    masks = _read_masks(settings.masks, views, framings) if settings.masks else {}
     is_cut_out = are_cut_out(views)
     rows = []
-    for view, mask in track("Scoring", zip(views, masks, strict=True), len(views)):
-        rows.append(_score_view(scene, view, _shown_pixels(view, mask, is_cut_out), settings.lpips))
+    for view in track("Scoring", views, len(views)):
+        shown = _shown_pixels(view, masks.get(view.name), is_cut_out)
+        rows.append(_score_view(scene, view, shown, settings.lpips))
     result: EvalResult = {
         **_means(rows),
         "views": rows,
@@ -49,18 +57,19 @@ def evaluate(scene: Scene, settings: EvalSettings) -> tuple[list[View], EvalResu
     return views, result
 
 
-def _find_masks(views: list[View], folder: Path | None) -> list[Path | None]:
-    if folder is None:
-        return [None] * len(views)
+def _read_masks(folder: Path, views: list[View], framings: list[Framing]) -> dict[str, np.ndarray]:
+    """A (height, width) bool mask for each view that has one, by its name, turned as its photo was."""
     photos = [Path(f"{view.name}.png") for view in views]
-    return companions(photos, list_photos(folder, deep=True), "masks")
+    paths = companions(photos, list_photos(folder, deep=True), "masks")
+    aligned = align(paths, load_mask, framings, [view.pixels for view in views])
+    return {views[number].name: mask.values for number, mask in aligned.items()}
 
 
-def _shown_pixels(view: View, mask: Path | None, is_cut_out: bool) -> np.ndarray:
+def _shown_pixels(view: View, mask: np.ndarray | None, is_cut_out: bool) -> np.ndarray:
     """(height, width) bool: the pixels that are not hidden. The empty space round a cut-out subject is shown too."""
     shown = is_cut_out | view.opaque
-    if mask:
-        shown &= read_mask(mask, (view.camera.width, view.camera.height))
+    if mask is not None:
+        shown &= mask
     if not shown.any():
         raise SparsesplatError(f"The mask of {view.name} leaves nothing to score. White marks what counts.")
     return shown

@@ -10,7 +10,7 @@ from sparsesplat.commands.scene import Scene
 from sparsesplat.errors import SparsesplatError
 from sparsesplat.formats.listing import list_photos
 from sparsesplat.geometry.camera import Camera, View
-from sparsesplat.geometry.survey import Lens, Shot
+from sparsesplat.geometry.survey import Framing, Lens, Shot
 from sparsesplat.progress import listed, log
 from sparsesplat.sfm.intake import take_in, unposed
 from sparsesplat.sfm.locate import locate
@@ -18,8 +18,8 @@ from sparsesplat.workspace.staleness import recorded
 from sparsesplat.workspace.views import read_lenses, read_views
 
 
-def locate_new_photos(scene: Scene, folder: Path, seed: int) -> list[View]:
-    """A view, in the world's frame, for every photo in `folder`. The scene stays as it is."""
+def locate_new_photos(scene: Scene, folder: Path, seed: int) -> tuple[list[View], list[Framing]]:
+    """A view, in the world's frame, for every photo in `folder`, and how each was turned. The scene stays as it is."""
     shots, pictures = _read_like_training_photos(scene, folder)
     training = read_views(scene.workspace, scene.names("train"))
     lenses = set(read_lenses(scene.workspace, scene.names("train")))
@@ -30,7 +30,8 @@ def locate_new_photos(scene: Scene, folder: Path, seed: int) -> list[View]:
         return scene.model.render(camera).pixels(), scene.model.depths(camera)
 
     with Colmap() as colmap:
-        return locate(colmap, training, draw, shots, pictures, seed)
+        views = locate(colmap, training, draw, shots, pictures, seed)
+    return views, [shot.framing for shot in shots]
 
 
 def _read_like_training_photos(scene: Scene, folder: Path) -> tuple[list[Shot], list[np.ndarray]]:

@@ -54,6 +54,7 @@ def build(job: Job, settings: SfmSettings) -> dict[str, Any]:
             "role": shot.role,
             "lens": asdict(replace(shot.lens, group=devices[shot.name])),
             "exposure": shot.exposure,
+            "framing": asdict(shot.framing),
             "file": _path_in(source, shot.path),
         }
         for shot in shots

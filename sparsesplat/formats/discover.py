@@ -6,18 +6,9 @@ from pathlib import Path, PurePosixPath
 from typing import Any, Literal, NamedTuple
 
 from sparsesplat.errors import SparsesplatError
-from sparsesplat.formats.listing import (
-    PHOTO_SUFFIXES,
-    WORKSPACE_MARKER,
-    list_photos,
-    pictures_in,
-    pictures_under,
-    sort_out,
-)
+from sparsesplat.formats.listing import list_photos, pictures_in, pictures_under, sort_out
 from sparsesplat.formats.names import as_stored, comparable
 from sparsesplat.formats.polycam_layout import alignment_file, camera_folder, keyframe_photo_folder, list_keyframes
-
-__all__ = ["CLIP_FOLDERS", "PHOTO_SUFFIXES", "WORKSPACE_MARKER", "Source", "discover", "list_photos", "read_frames"]
 
 VIDEO_SUFFIXES = {".mp4", ".mov", ".m4v", ".mkv", ".avi", ".webm", ".mts", ".3gp", ".mpg", ".wmv"}
 CLIP_FOLDERS = "gt_masks", "masks", "depth", "images_right"

@@ -9,8 +9,9 @@ import numpy as np
 from sparsesplat.compute.threads import each
 from sparsesplat.errors import SparsesplatError
 from sparsesplat.formats.depths import load_depth, without_strays
-from sparsesplat.formats.discover import CLIP_FOLDERS, Source, list_photos
+from sparsesplat.formats.discover import CLIP_FOLDERS, Source
 from sparsesplat.formats.layers import same_shape
+from sparsesplat.formats.listing import list_photos
 from sparsesplat.formats.photos import load_mask, read_header, read_photo, with_alpha
 from sparsesplat.geometry.camera import View
 from sparsesplat.geometry.survey import Framing, Shot

@@ -12,7 +12,7 @@ from sparsesplat.formats.arrays import read_arrays
 from sparsesplat.formats.depths import read_depth
 from sparsesplat.formats.photos import read_photo, write_png
 from sparsesplat.geometry.camera import Camera, View
-from sparsesplat.geometry.survey import Lens, Tracks
+from sparsesplat.geometry.survey import Framing, Lens, Tracks
 from sparsesplat.workspace import CAMERAS, DEPTHS, IMAGES, TRACKS, Workspace
 
 
@@ -23,8 +23,9 @@ class Entry(TypedDict):
     depth: bool  # whether it has a depth map
     role: str | None  # "train", "test" or "unused", where the dataset lists a split
     lens: dict[str, Any]  # the original `Lens`
-    # Version 0.2.0 wrote neither of these.
+    # Version 0.2.0 wrote none of these.
     exposure: NotRequired[float | None]  # by its EXIF tags: seconds x ISO / f-number squared
+    framing: NotRequired[dict[str, Any]]  # its `Framing`
     file: NotRequired[str]  # its path inside the input
 
 
@@ -72,6 +73,17 @@ def read_lenses(workspace: Workspace, names: list[str]) -> list[Lens]:
     entries = read_entries(workspace)
     stored = [entries[name]["lens"] for name in names]
     return [replace(Lens(**fields), params=tuple(fields["params"])) for fields in stored]
+
+
+def read_framings(workspace: Workspace, names: list[str]) -> list[Framing]:
+    """How each photo was turned on import. One with no record of that is taken to have been upright."""
+    entries = read_entries(workspace)
+    framings = []
+    for name in names:
+        camera = entries[name]["camera"]
+        fields = entries[name].get("framing", {"size": (camera["width"], camera["height"])})
+        framings.append(replace(Framing(**fields), size=tuple(fields["size"])))
+    return framings
 
 
 def read_views(workspace: Workspace, names: list[str], with_depth: bool = False) -> list[View]:
