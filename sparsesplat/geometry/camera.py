@@ -9,6 +9,13 @@ import numpy as np
 from sparsesplat.progress import log
 
 
+def camera_centre(cam_from_world: np.ndarray) -> np.ndarray:
+    """(3,): where a camera is in the world, given its rigid (4, 4) or (3, 4) pose."""
+    rotation = cam_from_world[:3, :3]
+    translation = cam_from_world[:3, 3]
+    return -rotation.T @ translation
+
+
 @dataclass(frozen=True, eq=False)
 class Camera:
     width: int
@@ -30,8 +37,24 @@ class Camera:
         return self.cam_from_world[:3, :3]
 
     @property
+    def right(self) -> np.ndarray:
+        """(3,): the camera's +x axis, as a unit vector in the world."""
+        return self.rotation[0]
+
+    @property
+    def down(self) -> np.ndarray:
+        """(3,): the camera's +y axis, as a unit vector in the world."""
+        return self.rotation[1]
+
+    @property
+    def forward(self) -> np.ndarray:
+        """(3,): the camera's +z axis, which is its optical axis, as a unit vector in the world."""
+        return self.rotation[2]
+
+    @property
     def centre(self) -> np.ndarray:
-        return -self.rotation.T @ self.cam_from_world[:3, 3]
+        """(3,): the centre of projection, in the world."""
+        return camera_centre(self.cam_from_world)
 
     def placed(self, rotation: np.ndarray, centre: np.ndarray) -> Self:
         pose = np.eye(4)
