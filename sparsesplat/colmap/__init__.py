@@ -13,9 +13,12 @@ from contextlib import AbstractContextManager, ExitStack, suppress
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from sparsesplat.colmap import failures
 from sparsesplat.compute import threads
 from sparsesplat.errors import SparsesplatError
+from sparsesplat.geometry.survey import Lens
 from sparsesplat.progress import advance
 from sparsesplat.scratch import scratch_folder
 
@@ -61,6 +64,10 @@ class Colmap(AbstractContextManager["Colmap"]):
                 advance(*content)
                 if self._meanwhile:
                     self._meanwhile.pop()()
+
+    def read_model(self, folder: Path) -> list[tuple[str, Lens, np.ndarray]]:
+        """Each placed image's name, lens and cam_from_world (4, 4), from a COLMAP model in text or binary."""
+        return self("models.read", folder, self.scratch)
 
     def _reply(self, function: str) -> tuple[str, Any]:
         assert self._child.stdout

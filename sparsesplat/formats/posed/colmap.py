@@ -11,7 +11,7 @@ from sparsesplat.progress import listed, log
 
 
 def read_colmap(source: Source, colmap: Colmap) -> list[Shot]:
-    models = {folder: colmap("models.read", folder, colmap.scratch) for folder in source.poses}
+    models = {folder: colmap.read_model(folder) for folder in source.poses}
     folder = max(models, key=lambda folder: len(models[folder]))
     if len(models) > 1:
         log.warning(
