@@ -1,4 +1,4 @@
-"""The EndoNeRF clip "pulling": held-out frames, the right eye, and tissue behind a made-up tool."""
+"""The EndoNeRF clip "pulling" (Wang et al. 2022): held-out frames, the right eye, and tissue behind a made-up tool."""
 
 import shutil
 import time
@@ -12,77 +12,116 @@ from PIL import Image
 from sparsesplat import api
 from sparsesplat.commands import reading
 from sparsesplat.formats.photos import read_mask, read_photo
+from sparsesplat.geometry.camera import Camera
 from sparsesplat.quality.scores import psnr
 from sparsesplat.settings import BASELINE, Compute
 from sparsesplat.workspace import Workspace
 
-SIZE = 640, 512
+WIDTH = 640
+HEIGHT = 512
+SCORED_ROWS = 500  # from the top
+HOLDOUT = 8  # every eighth frame is held out, from the second
 
+RIGHT_EYE_CY_OFFSET = -1  # pixels: the two eyes' rows are not quite aligned
+RIGHT_EYE_SCORED_COLUMNS = 590  # from the left; the left eye does not see the rest
+TOOL_DISPARITIES = range(20, 90, 5)  # pixels by which a tool may lie further left in the right eye
 
-def _bar(frame: int) -> slice:
-    return slice(10 * frame % 540, 10 * frame % 540 + 100)
+BAR_WIDTH = 100  # pixels, of the made-up tool
+BAR_SPEED = 10  # pixels a frame
+BAR_VALUES = {"images": 128, "depth": 0, "masks": 255, "gt_masks": 255}  # grey, of unknown depth, and masked as a tool
 
-
-def _tissue(clip: Path, frame: int) -> np.ndarray:
-    return ~read_mask(sorted((clip / "gt_masks").iterdir())[frame], SIZE) & (np.arange(512) < 500)[:, None]
+NETWORK_STEPS = 1000  # of the paper's 40,000
 
 
 def clip(data: Path, work: Path) -> None:
+    """Score the default model on held-out frames, and on the stereo endoscope's right eye as a new viewpoint."""
     folder = data / "endoscopy" / "pulling"
-    run = timed("run", folder, "-w", work, "--holdout", 8)
+    run = timed("run", folder, "-w", work, "--holdout", HOLDOUT)
     row("PSNR", "SSIM", "depth error", "seconds", "MB", "frames a second", "right eye: PSNR", "unmoved camera: PSNR")
+
     with reading.opened(Workspace(work), Compute()) as scene:
-        cameras, start = list(scene.cameras().values()), time.perf_counter()
-        lefts = [scene.model.render(camera).pixels() for camera in cameras]
-        rate, found = len(cameras) / (time.perf_counter() - start), []
+        cameras = list(scene.cameras().values())
+        start = time.perf_counter()
+        left_renders = [scene.model.render(camera).pixels() for camera in cameras]
+        frame_rate = len(cameras) / (time.perf_counter() - start)
+
+        right_psnrs = []
+        unmoved_psnrs = []  # a baseline: the left eye's render, scored against the right eye's photo
         for frame, path in enumerate(sorted((data / "endoscopy" / "pulling-right-eye").iterdir())):
-            right = replace(cameras[frame], cy=cameras[frame].cy - 1).placed(np.eye(3), np.array([BASELINE, 0, 0]))
-            # Tools are nearer than tissue, so in the right eye they lie further left.
-            shown = np.all([np.roll(_tissue(folder, frame), -shift, 1) for shift in range(20, 90, 5)], 0) & (
-                np.arange(640) < 590
-            )
-            found.append(
-                [
-                    psnr(p[shown] / 255, read_photo(path)[shown] / 255)
-                    for p in (scene.model.render(right).pixels(), lefts[frame])
-                ]
-            )
+            photo = read_photo(path)
+            scored = _right_eye_tissue(folder, frame)
+            right_render = scene.model.render(_right_eye(cameras[frame])).pixels()
+            right_psnrs.append(_masked_psnr(right_render, photo, scored))
+            unmoved_psnrs.append(_masked_psnr(left_renders[frame], photo, scored))
+
     scores = run.result["eval"]
-    row(scores["psnr"], scores["ssim"], scores["depth_error"], run.seconds, run.megabytes, rate, *np.mean(found, 0))
+    held_out = scores["psnr"], scores["ssim"], scores["depth_error"]
+    row(*held_out, run.seconds, run.megabytes, frame_rate, np.mean(right_psnrs), np.mean(unmoved_psnrs))
 
 
 def hidden(data: Path, work: Path) -> None:
-    """A bar 100 pixels wide moves 10 a frame. Only the held-out frames' tissue behind it is scored."""
+    """Paint a moving bar over the clip as a made-up tool, and score the held-out frames' tissue behind it."""
     folder = data / "endoscopy" / "pulling"
-    for part, value in {"images": 128, "depth": 0, "masks": 255, "gt_masks": 255}.items():
-        (work / "in" / part).mkdir(parents=True)
-        for frame, path in enumerate(sorted((folder / part).iterdir())):
-            pixels = np.array(Image.open(path))
-            pixels[:, _bar(frame)] = value
-            Image.fromarray(pixels).save(work / "in" / part / path.name, compress_level=1)
-    shutil.copy(folder / "poses_bounds.npy", work / "in")
-    api.run(work / "in", workspace=work / "w", holdout=8)
+    _copy_with_bar(folder, work / "in")
+    api.run(work / "in", workspace=work / "w", holdout=HOLDOUT)
     api.render(workspace=work / "w", split="test", output=work / "out")
-    found = []
-    for frame, path in list(enumerate(sorted((folder / "images").iterdir())))[1::8]:
-        behind = _tissue(folder, frame)[:, _bar(frame)]
-        found.append(
-            psnr(*(read_photo(file)[:, _bar(frame)][behind] / 255 for file in (path, work / "out" / path.name)))
-        )
-    row("behind the bar: PSNR", np.mean(found))
+
+    photos = sorted((folder / "images").iterdir())
+    psnrs = []
+    for frame in range(1, len(photos), HOLDOUT):
+        columns = _bar_columns(frame)
+        photo = read_photo(photos[frame])[:, columns]
+        render = read_photo(work / "out" / photos[frame].name)[:, columns]
+        psnrs.append(_masked_psnr(render, photo, _tissue(folder, frame)[:, columns]))
+    row("behind the bar: PSNR", np.mean(psnrs))
 
 
 def network(data: Path, work: Path) -> None:
-    run = timed(
-        "run",
-        data / "endoscopy" / "pulling",
-        "-w",
-        work,
-        "--holdout",
-        8,
-        "--preset",
-        "surgical-gaussian",
-        "--steps",
-        1000,
-    )
-    row("the paper's MLP: PSNR, SSIM, seconds", run.result["eval"]["psnr"], run.result["eval"]["ssim"], run.seconds)
+    """Score SurgicalGaussian's deformation network after a short training."""
+    options = "--holdout", HOLDOUT, "--preset", "surgical-gaussian", "--steps", NETWORK_STEPS
+    run = timed("run", data / "endoscopy" / "pulling", "-w", work, *options)
+    scores = run.result["eval"]
+    row("the paper's MLP: PSNR, SSIM, seconds", scores["psnr"], scores["ssim"], run.seconds)
+
+
+def _masked_psnr(render: np.ndarray, photo: np.ndarray, mask: np.ndarray) -> float:
+    """The PSNR of two (H, W, 3) uint8 images, over the pixels where the (H, W) mask is true."""
+    return psnr(render[mask] / 255, photo[mask] / 255)
+
+
+def _tissue(folder: Path, frame: int) -> np.ndarray:
+    """An (H, W) mask of the scored pixels of a left-eye frame, which are those that no real tool covers."""
+    tool_masks = sorted((folder / "gt_masks").iterdir())
+    tissue = ~read_mask(tool_masks[frame], (WIDTH, HEIGHT))
+    tissue[SCORED_ROWS:] = False
+    return tissue
+
+
+def _right_eye_tissue(folder: Path, frame: int) -> np.ndarray:
+    """The same for the right eye, which has no masks. A pixel counts if no tool covers it at any likely disparity."""
+    left_tissue = _tissue(folder, frame)
+    tissue = np.all([np.roll(left_tissue, -disparity, axis=1) for disparity in TOOL_DISPARITIES], axis=0)
+    tissue[:, RIGHT_EYE_SCORED_COLUMNS:] = False
+    return tissue
+
+
+def _right_eye(left: Camera) -> Camera:
+    """The right eye's camera, for a left one that stands unrotated at the origin."""
+    return replace(left, cy=left.cy + RIGHT_EYE_CY_OFFSET).placed(np.eye(3), np.array([BASELINE, 0, 0]))
+
+
+def _bar_columns(frame: int) -> slice:
+    """The columns that the bar covers. It moves to the right, and starts again when it meets the edge."""
+    left = (BAR_SPEED * frame) % (WIDTH - BAR_WIDTH)
+    return slice(left, left + BAR_WIDTH)
+
+
+def _copy_with_bar(source: Path, target: Path) -> None:
+    """Copy the clip, with the bar painted into its frames, depth maps and masks."""
+    for subfolder, value in BAR_VALUES.items():
+        (target / subfolder).mkdir(parents=True)
+        for frame, path in enumerate(sorted((source / subfolder).iterdir())):
+            pixels = np.array(Image.open(path))
+            pixels[:, _bar_columns(frame)] = value
+            Image.fromarray(pixels).save(target / subfolder / path.name, compress_level=1)
+    shutil.copy(source / "poses_bounds.npy", target)

@@ -14,14 +14,15 @@ from sparsesplat.workspace import Workspace
 from sparsesplat.workspace.start import read_start
 from sparsesplat.workspace.views import read_views
 
-SHORT_STEPS = 2
+SHORT_STEPS = 2  # a step's time is the difference between two runs, which cancels the start-up
 LONG_STEPS = 12
 
 
 def write_project(folder: Path, workspace: Path, count: int | None = None) -> None:
-    """The workspace's training photos and starting points, or `count` of those, as OpenSplat reads them."""
+    """Write an OpenSplat project of the workspace's training photos and its starting points, or `count` of those."""
     start = read_start(Workspace(workspace), upsampled=False)
-    cloud = start.cloud[np.sort(np.random.default_rng(0).permutation(len(start.cloud))[:count])]
+    chosen = np.random.default_rng(0).permutation(len(start.cloud))[:count]
+    cloud = start.cloud[np.sort(chosen)]
     write_dataset(folder, read_views(Workspace(workspace), start.split.train))
     write_cloud(folder / "points.ply", PointFile(start.frame.world(cloud.points), cloud.colours, single=True))
     listing = json.loads((folder / "transforms.json").read_text())
@@ -38,9 +39,10 @@ def train(program: Path, project: Path, steps: int) -> float:
 
 
 def opensplat_step(program: Path, workspace: Path, count: int) -> float:
-    """Seconds a step, started from `count` of the workspace's starting points."""
+    """The seconds that one of OpenSplat's steps takes, from `count` of the workspace's starting points."""
     with tempfile.TemporaryDirectory() as name:
-        write_project(project := Path(name), workspace, count)
-        short = train(program, project, SHORT_STEPS)
-        long = train(program, project, LONG_STEPS)
-    return (long - short) / (LONG_STEPS - SHORT_STEPS)
+        project = Path(name)
+        write_project(project, workspace, count)
+        short_seconds = train(program, project, SHORT_STEPS)
+        long_seconds = train(program, project, LONG_STEPS)
+    return (long_seconds - short_seconds) / (LONG_STEPS - SHORT_STEPS)

@@ -12,19 +12,43 @@ import speed
 import surfaces
 import views
 
-PARTS = {
-    part.__name__: part
-    for part in (
-        *(views.defaults, views.presets, views.photos_only, views.starts, views.voxels, points.upsampling),
-        *(surfaces.motorcycle, surfaces.box, clips.clip, clips.hidden, clips.network),
-        race.equal_quality,
-        *(speed.step, kernels.profile, speed.whole_run, speed.machine, speed.commands, speed.kitchen, speed.large),
-    )
-}
+# A part takes the DATA folder and a scratch folder that does not exist yet, and prints its results as table rows.
+PARTS = [
+    # Quality
+    views.defaults,
+    views.presets,
+    views.photos_only,
+    views.starts,
+    views.voxels,
+    points.upsampling,
+    surfaces.motorcycle,
+    surfaces.box,
+    clips.clip,
+    clips.hidden,
+    clips.network,
+    # Time and memory
+    race.equal_quality,
+    speed.step,
+    kernels.profile,
+    speed.whole_run,
+    speed.machine,
+    speed.commands,
+    speed.kitchen,
+    speed.large,
+]
 
-if len(sys.argv) < 2 or not set(sys.argv[2:]) <= PARTS.keys():
-    sys.exit(f"{__doc__}\nParts: {', '.join(PARTS)}")
-for name in sys.argv[2:] or PARTS:
-    print(f"\n## {name}", flush=True)
-    with tempfile.TemporaryDirectory() as folder:
-        PARTS[name](Path(sys.argv[1]), Path(folder) / "work")
+
+def main(arguments: list[str]) -> None:
+    """Run the named parts, or all of them."""
+    parts = {part.__name__: part for part in PARTS}
+    if not arguments or any(name not in parts for name in arguments[1:]):
+        sys.exit(f"{__doc__}\nParts: {', '.join(parts)}")
+    data, *names = arguments
+    for name in names or parts:
+        print(f"\n## {name}", flush=True)
+        with tempfile.TemporaryDirectory() as folder:
+            parts[name](Path(data), Path(folder) / "work")
+
+
+if __name__ == "__main__":
+    main(sys.argv[1:])

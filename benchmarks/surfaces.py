@@ -1,4 +1,4 @@
-"""Meshes against measured depth."""
+"""Meshes against measured depth. Lengths are in metres."""
 
 import json
 import re
@@ -15,70 +15,121 @@ from sparsesplat.geometry.camera import Camera, View
 from sparsesplat.geometry.nearby import neighbours
 from sparsesplat.synthetic import write_dataset
 
+MESH_SAMPLES = 1_000_000
+QUERY_STRIDE = 11  # only every eleventh point is tested, for speed
+MOTORCYCLE_TOLERANCE = 0.02
+BOX_TOLERANCE = 0.005
+BOX_IMAGE_SIZE = 640, 480
+MILLIMETRES_PER_METRE = 1000
+PIXEL_CENTRE = 0.5  # both datasets put pixel centres at whole numbers, and we put them at halves
 
-def _scores(mesh: Path, measured: list[tuple[Camera, np.ndarray]], tolerance: float) -> tuple[float, float, float]:
-    """Accuracy, completeness and their F1, over the pixels that have a measured depth."""
-    points = trimesh.load_mesh(mesh).sample(1_000_000, seed=0)
-    counted = np.zeros(len(points), bool)
-    for camera, depth in measured:
-        pixels, depths = camera.project(points)
-        inside = np.flatnonzero(camera.contains(pixels, depths))
-        counted[inside] |= depth[tuple(pixels[inside].astype(int).T[::-1])] > 0
-    truth = np.concatenate([camera.unproject(camera.pixel_grid(), depth)[depth > 0] for camera, depth in measured])
-    accuracy, completeness = (
-        np.mean(neighbours(a, 1, of=b[::11])[0] < tolerance)
-        for a, b in ((truth, points[counted]), (points[counted], truth))
-    )
-    return accuracy, completeness, 2 * accuracy * completeness / (accuracy + completeness)
+Measurement = tuple[Camera, np.ndarray]  # a camera and its (H, W) depth map, which is 0 where nothing was measured
 
 
 def motorcycle(data: Path, work: Path) -> None:
-    folder = data / "geometry" / "motorcycle"
-    lines = (line.split("=") for line in (folder / "calib.txt").read_text().splitlines())
-    calib = {key: [float(x) for x in re.findall(r"-?[\d.]+", text)] for key, text in lines}
-    width, height, focal, baseline = (
-        int(calib["width"][0]),
-        int(calib["height"][0]),
-        calib["cam0"][0],
-        calib["baseline"][0] / 1000,
-    )
-    lenses = [
-        Camera(width, height, focal, focal, calib[f"cam{n}"][2] + 0.5, calib["cam0"][5] + 0.5, np.eye(4))
-        for n in (0, 1)
-    ]
-    write_dataset(
-        work / "in",
-        [
-            View(f"{n}", lenses[n].placed(np.eye(3), np.array([n * baseline, 0, 0])), read_photo(folder / f"im{n}.png"))
-            for n in (0, 1)
-        ],
-    )
-    disparity = np.frombuffer((folder / "disp0GT.pfm").read_bytes()[-4 * width * height :], "<f4").reshape(
-        height, width
-    )[::-1]
-    depth = baseline * focal / (disparity + calib["doffs"][0]) * (read_photo(folder / "mask0nocc.png")[..., 0] == 255)
+    """Score each way of meshing on a Middlebury 2014 stereo pair, against its structured-light depth."""
+    measured = _write_motorcycle(data / "geometry" / "motorcycle", work / "in")
     row("motorcycle: model", "method", "accuracy at 20 mm", "completeness", "F1", "seconds")
     for model, method in (("splat", "stereo"), ("splat", "fusion"), ("splat", "field"), ("gvkf", "stereo")):
         api.run(work / "in", workspace=work / "w", model=model)
-        seconds = timed("mesh", "-w", work / "w", "-o", work / "mesh.ply", "--method", method).seconds
-        row(model, method, *_scores(work / "mesh.ply", [(lenses[0], depth)], 0.02), seconds)
+        meshing = timed("mesh", "-w", work / "w", "-o", work / "mesh.ply", "--method", method)
+        row(model, method, *_score(work / "mesh.ply", measured, MOTORCYCLE_TOLERANCE), meshing.seconds)
 
 
 def box(data: Path, work: Path) -> None:
-    folder, views, measured = data / "geometry" / "rgbd-box", [], []
-    (fx, _, cx), (_, fy, cy), _ = np.loadtxt(folder / "intrinsics.K.txt").tolist()
-    for path in sorted(folder.glob("*.color.png")):
-        name = path.name.partition(".")[0]
-        camera = Camera(640, 480, fx, fy, cx + 0.5, cy + 0.5, np.linalg.inv(np.loadtxt(folder / f"{name}.pose.txt")))
-        views.append(View(name, camera, read_photo(path)))
-        measured.append((camera, cv2.imread(str(folder / f"{name}.depth.png"), cv2.IMREAD_UNCHANGED) / 1000))
-    write_dataset(work / "in", views)
-    frames = json.loads((work / "in" / "transforms.json").read_text())["frames"]
-    for frame, view in zip(frames, views, strict=True):
-        frame["depth_file_path"] = str((folder / f"{view.name}.depth.png").absolute())
-    (work / "in" / "transforms.json").write_text(json.dumps({"frames": frames}))
+    """Score meshes of an RGB-D sequence against its sensor's depth, made without that depth and with it."""
+    measured = _write_box(data / "geometry" / "rgbd-box", work / "in")
     row("box: points from", "accuracy at 5 mm", "completeness", "F1")
     for method in ("stereo", "depth"):
         api.run(work / "in", workspace=work / "w", method=method)
         api.mesh(workspace=work / "w", output=work / "mesh.ply")
-        row(method, *_scores(work / "mesh.ply", measured, 0.005))
+        row(method, *_score(work / "mesh.ply", measured, BOX_TOLERANCE))
+
+
+def _score(mesh: Path, measured: list[Measurement], tolerance: float) -> tuple[float, float, float]:
+    """Return the mesh's accuracy, its completeness and their harmonic mean, F1.
+
+    Accuracy is the fraction of the mesh within `tolerance` of the measured surface, and completeness is the reverse.
+    Only the parts of the mesh that project onto a measured pixel count.
+    """
+    samples = trimesh.load_mesh(mesh).sample(MESH_SAMPLES, seed=0)
+    is_counted = np.zeros(len(samples), bool)
+    true_points = []
+    for camera, depth_map in measured:
+        is_measured = depth_map > 0
+        pixels, depths = camera.project(samples)
+        inside = np.flatnonzero(camera.contains(pixels, depths))
+        columns, rows = pixels[inside].astype(int).T
+        is_counted[inside] |= is_measured[rows, columns]
+        true_points.append(camera.unproject(camera.pixel_grid(), depth_map)[is_measured])
+
+    counted = samples[is_counted]
+    truth = np.concatenate(true_points)
+    accuracy = _fraction_near(counted, truth, tolerance)
+    completeness = _fraction_near(truth, counted, tolerance)
+    return accuracy, completeness, 2 * accuracy * completeness / (accuracy + completeness)
+
+
+def _fraction_near(points: np.ndarray, targets: np.ndarray, tolerance: float) -> float:
+    """The fraction of (N, 3) points that lie within `tolerance` of one of the (M, 3) targets."""
+    distances, _ = neighbours(targets, 1, of=points[::QUERY_STRIDE])
+    return np.mean(distances < tolerance)
+
+
+def _write_motorcycle(source: Path, target: Path) -> list[Measurement]:
+    """Write a Middlebury pair as a posed dataset. Returns the left depth map, where the right camera sees it too."""
+    calibration = _read_calibration(source / "calib.txt")
+    width = int(calibration["width"][0])
+    height = int(calibration["height"][0])
+    baseline = calibration["baseline"][0] / MILLIMETRES_PER_METRE
+
+    views = []
+    for index in (0, 1):
+        (focal, _, cx), (_, _, cy), _ = np.reshape(calibration[f"cam{index}"], (3, 3)).tolist()
+        camera = Camera(width, height, focal, focal, cx + PIXEL_CENTRE, cy + PIXEL_CENTRE, np.eye(4))
+        camera = camera.placed(np.eye(3), np.array([index * baseline, 0, 0]))
+        views.append(View(str(index), camera, read_photo(source / f"im{index}.png")))
+    write_dataset(target, views)
+
+    left = views[0].camera
+    disparity = _read_pfm(source / "disp0GT.pfm", width, height)
+    principal_point_offset = calibration["doffs"][0]
+    depth_map = baseline * left.fx / (disparity + principal_point_offset)
+    is_unoccluded = read_photo(source / "mask0nocc.png")[..., 0] == 255
+    return [(left, np.where(is_unoccluded, depth_map, 0))]
+
+
+def _read_calibration(path: Path) -> dict[str, list[float]]:
+    """The numbers on each `name=...` line of a Middlebury calib.txt. A matrix is listed row by row."""
+    calibration = {}
+    for line in path.read_text().splitlines():
+        name, text = line.split("=")
+        calibration[name] = [float(number) for number in re.findall(r"-?[\d.]+", text)]
+    return calibration
+
+
+def _read_pfm(path: Path, width: int, height: int) -> np.ndarray:
+    """A grey PFM image of a known size. The file ends with its little-endian floats, from the bottom row up."""
+    pixel_bytes = path.read_bytes()[-4 * width * height :]
+    return np.flipud(np.frombuffer(pixel_bytes, "<f4").reshape(height, width))
+
+
+def _write_box(source: Path, target: Path) -> list[Measurement]:
+    """Write the RGB-D sequence as a posed dataset that refers to its depth maps, and return those."""
+    (fx, _, cx), (_, fy, cy), _ = np.loadtxt(source / "intrinsics.K.txt").tolist()
+    views = []
+    measured = []
+    for path in sorted(source.glob("*.color.png")):
+        name = path.name.removesuffix(".color.png")
+        cam_from_world = np.linalg.inv(np.loadtxt(source / f"{name}.pose.txt"))
+        camera = Camera(*BOX_IMAGE_SIZE, fx, fy, cx + PIXEL_CENTRE, cy + PIXEL_CENTRE, cam_from_world)
+        views.append(View(name, camera, read_photo(path)))
+        millimetres = cv2.imread(str(source / f"{name}.depth.png"), cv2.IMREAD_UNCHANGED)
+        measured.append((camera, millimetres / MILLIMETRES_PER_METRE))
+    write_dataset(target, views)
+
+    entries = json.loads((target / "transforms.json").read_text())["frames"]
+    for entry, view in zip(entries, views, strict=True):
+        entry["depth_file_path"] = str((source / f"{view.name}.depth.png").absolute())
+    (target / "transforms.json").write_text(json.dumps({"frames": entries}))
+    return measured

@@ -1,4 +1,7 @@
-"""New views of real scenes. The product is given the training photos only."""
+"""New views of real scenes. The product is given the training photos only.
+
+In the scratch folder `work`, `in` holds those photos, `w` is the workspace and `out` holds the renders.
+"""
 
 import itertools
 import json
@@ -6,7 +9,7 @@ import shutil
 from pathlib import Path
 
 import numpy as np
-from common import blind_copy, row, timed
+from common import Entry, blind_copy, row, timed
 from scipy.spatial.transform import Rotation
 
 from sparsesplat import api
@@ -16,98 +19,115 @@ from sparsesplat.workspace import Workspace
 from sparsesplat.workspace.views import read_cameras
 
 LLFF = "fern", "flower", "room"
-
-
-def score(
-    scene: Path, frames: list[dict], work: Path, with_lpips: bool = False, splat: Path | None = None
-) -> list[float]:
-    """The mean scores of the model in `work`, or of a `splat` file, against the photos of `frames`."""
-    (work / "cameras.json").write_text(json.dumps({"frames": frames}))
-    api.render(splat, workspace=work / "w", cameras=work / "cameras.json", output=work / "out")
-    found = []
-    for path in (Path(frame["file_path"]) for frame in frames):
-        pair = [read_photo(file, to_srgb=False) / np.float32(255) for file in (work / "out" / path.name, scene / path)]
-        found.append([measure(*pair) for measure in (scores.psnr, scores.ssim, scores.lpips)[: 2 + with_lpips]])
-    return np.mean(found, 0).tolist()
-
-
-def posed(data: Path, work: Path, name: str, options: str = "", views: int = 3, with_lpips: bool = False) -> None:
-    shutil.rmtree(work, ignore_errors=True)
-    scene = data / "scenes" / name
-    test = blind_copy(scene, views, work / "in")[1]
-    run = timed("run", work / "in", "-w", work / "w", *options.split())
-    start, model = run.result["densify"], run.result["train"]
-    sizes = start.get("coarse_points", "-"), start["points"], model["gaussians"], Path(model["model"]).stat().st_size
-    row(name, views, options, *score(scene, test, work, with_lpips), run.seconds, run.megabytes, *sizes)
-
-
-def _header() -> None:
-    row(
-        "scene",
-        "views",
-        "options",
-        "PSNR, SSIM and any LPIPS",
-        "seconds",
-        "MB",
-        "coarse points",
-        "points",
-        "Gaussians",
-        "bytes",
-    )
+FEW_VIEWS = 3  # training photos, as in the papers on few views
+KITCHEN_VIEWS = 12  # the papers give more to a scene that is seen from all round
+OPENGL_TO_OPENCV = [1, -1, -1]  # flips a transforms.json camera's y and z axes to ours
 
 
 def defaults(data: Path, work: Path) -> None:
-    _header()
+    """The default settings on every scene."""
+    _print_header()
     for name in (*LLFF, "fern-quarter", "fountain"):
-        posed(data, work, name, with_lpips=name in LLFF)
-    posed(data, work, "kitchen", views=12)
+        _run_posed(data, work, name, with_lpips=name in LLFF)
+    _run_posed(data, work, "kitchen", views=KITCHEN_VIEWS)
 
 
 def presets(data: Path, work: Path) -> None:
-    _header()
-    for options, name in (
-        ("--preset fast", "fern"),
-        *(("--preset best", name) for name in LLFF),
-        ("--preset eap-gs", "fern-quarter"),
-    ):
-        posed(data, work, name, options)
+    """The other presets of the plain model."""
+    _print_header()
+    _run_posed(data, work, "fern", "--preset fast")
+    for name in LLFF:
+        _run_posed(data, work, name, "--preset best")
+    _run_posed(data, work, "fern-quarter", "--preset eap-gs")
 
 
 def voxels(data: Path, work: Path) -> None:
-    _header()
-    for name, views in (("fern", 3), ("fountain", 3), ("kitchen", 12)):
-        posed(data, work, name, "--model gvkf", views)
+    """GVKF's voxel model."""
+    _print_header()
+    for name, views in (("fern", FEW_VIEWS), ("fountain", FEW_VIEWS), ("kitchen", KITCHEN_VIEWS)):
+        _run_posed(data, work, name, "--model gvkf", views)
 
 
 def starts(data: Path, work: Path) -> None:
-    """One schedule from each kind of starting points, and from four times as many."""
+    """The default training from each kind of starting points, as they are and upsampled to four times as many."""
     row("fern: method", "points", "PSNR", "SSIM", "upsampled: PSNR", "SSIM")
+    scene = data / "scenes" / "fern"
     for method in ("none", "apa", "stereo"):
         shutil.rmtree(work, ignore_errors=True)
-        test = blind_copy(scene := data / "scenes" / "fern", 3, work / "in")[1]
-        count = api.run(work / "in", workspace=work / "w", method=method)["densify"]["points"]
-        plain = score(scene, test, work)
+        split = blind_copy(scene, FEW_VIEWS, work / "in")
+        result = api.run(work / "in", workspace=work / "w", method=method)
+        plain_scores = score(scene, split.test, work)
         api.upsample(workspace=work / "w")
         api.train(workspace=work / "w")
-        row(method, count, *plain, *score(scene, test, work))
+        upsampled_scores = score(scene, split.test, work)
+        row(method, result["densify"]["points"], *plain_scores, *upsampled_scores)
 
 
 def photos_only(data: Path, work: Path) -> None:
+    """Runs that are given no cameras. The held-out photos' cameras are then fitted to the trained scene."""
     row("scene", "placed", "worst rotation, degrees", "PSNR", "SSIM", "seconds")
     for name in (*LLFF, "fountain"):
         shutil.rmtree(work, ignore_errors=True)
-        train, test = blind_copy(scene := data / "scenes" / name, 3, work / "in")
+        scene = data / "scenes" / name
+        split = blind_copy(scene, FEW_VIEWS, work / "in")
         run = timed("run", work / "in" / "images", "-w", work / "w")
+        rotation_error = _worst_relative_rotation(split.train, work / "w")
+
         (work / "new").mkdir()
-        for frame in test:
-            shutil.copy(scene / frame["file_path"], work / "new")
-        found = [
-            c.rotation for c in read_cameras(Workspace(work / "w"), [Path(frame["file_path"]).stem for frame in train])
-        ]
-        turns = [
-            np.array(frame["transform_matrix"])[:3, :3] * [1, -1, -1] @ ours
-            for frame, ours in zip(train, found, strict=True)
-        ]
-        worst = max(np.degrees(Rotation.from_matrix(a @ b.T).magnitude()) for a, b in itertools.combinations(turns, 2))
+        for entry in split.test:
+            shutil.copy(scene / entry["file_path"], work / "new")
         result = api.evaluate(workspace=work / "w", photos=work / "new")
-        row(name, run.result["sfm"]["placed"], worst, result["psnr"], result["ssim"], run.seconds)
+        row(name, run.result["sfm"]["placed"], rotation_error, result["psnr"], result["ssim"], run.seconds)
+
+
+def score(
+    scene: Path, entries: list[Entry], work: Path, with_lpips: bool = False, splat: Path | None = None
+) -> list[float]:
+    """The mean PSNR, SSIM and perhaps LPIPS of the model in `work`, or of a `splat` file, on these photos."""
+    (work / "cameras.json").write_text(json.dumps({"frames": entries}))
+    api.render(splat, workspace=work / "w", cameras=work / "cameras.json", output=work / "out")
+
+    measures = [scores.psnr, scores.ssim]
+    if with_lpips:
+        measures.append(scores.lpips)
+    by_photo = []
+    for entry in entries:
+        path = Path(entry["file_path"])
+        render = read_photo(work / "out" / path.name, to_srgb=False) / np.float32(255)
+        photo = read_photo(scene / path, to_srgb=False) / np.float32(255)
+        by_photo.append([measure(render, photo) for measure in measures])
+    return np.mean(by_photo, axis=0).tolist()
+
+
+def _print_header() -> None:
+    """The names of the columns that `_run_posed` prints."""
+    sizes = "coarse points", "points", "Gaussians", "bytes"
+    row("scene", "views", "options", "PSNR, SSIM and any LPIPS", "seconds", "MB", *sizes)
+
+
+def _run_posed(
+    data: Path, work: Path, name: str, options: str = "", views: int = FEW_VIEWS, with_lpips: bool = False
+) -> None:
+    """Train on `views` photos of a scene with their given cameras, and print the scores, costs and sizes."""
+    shutil.rmtree(work, ignore_errors=True)
+    scene = data / "scenes" / name
+    split = blind_copy(scene, views, work / "in")
+    run = timed("run", work / "in", "-w", work / "w", *options.split())
+
+    densify = run.result["densify"]
+    train = run.result["train"]
+    model_bytes = Path(train["model"]).stat().st_size
+    sizes = densify.get("coarse_points", "-"), densify["points"], train["gaussians"], model_bytes
+    row(name, views, options, *score(scene, split.test, work, with_lpips), run.seconds, run.megabytes, *sizes)
+
+
+def _worst_relative_rotation(entries: list[Entry], workspace: Path) -> float:
+    """The largest error, in degrees, of the rotation between two of the workspace's cameras, against the dataset's."""
+    cameras = read_cameras(Workspace(workspace), [Path(entry["file_path"]).stem for entry in entries])
+    # Each camera implies a rotation from our world to the dataset's. With no error, these would all agree.
+    alignments = []
+    for entry, camera in zip(entries, cameras, strict=True):
+        dataset_from_cam = np.array(entry["transform_matrix"])[:3, :3] * OPENGL_TO_OPENCV
+        alignments.append(dataset_from_cam @ camera.rotation)
+    angles = [Rotation.from_matrix(a @ b.T).magnitude() for a, b in itertools.combinations(alignments, 2)]
+    return np.degrees(max(angles))
