@@ -1,4 +1,9 @@
-"""Attentional pointcloud augmentation (EAP-GS; Dai and Xing, CVPR 2025): match again where points are scarce."""
+"""Attentional point cloud augmentation (APA) from EAP-GS (Dai and Xing, CVPR 2025).
+
+A photo's attention region is the part where triangulated points are scarce. There, APA accepts less certain points:
+features that only two photos see, and matches made without a feature detector. The paper takes the latter from a
+network, and here they come from PatchMatch stereo.
+"""
 
 import math
 
@@ -11,44 +16,72 @@ from sparsesplat.geometry.nearby import neighbours
 from sparsesplat.geometry.survey import Tracks
 from sparsesplat.stereo.dense import measure
 
-MIN_SAMPLES = 10  # DBSCAN's
-MAX_ERROR_PX = 1.0
-STRIDE = 3  # cells between the detector-free points
-
-
-def attention(camera: Camera, points: np.ndarray) -> np.ndarray:
-    """(height, width) bool: all but the discs round the members of DBSCAN's clusters of projected points.
-
-    The paper's radii are in pixels of its own photos. Here dense means denser than the photo's mean.
-    """
-    pixels, depths = camera.project(points)
-    pixels = np.unique(pixels[camera.contains(pixels, depths)].astype(int), axis=0)
-    free = np.ones((camera.height, camera.width), np.uint8)
-    if len(pixels) < MIN_SAMPLES:
-        return free > 0
-    eps = math.sqrt(MIN_SAMPLES * free.size / (math.pi * len(pixels)))
-    cores = pixels[neighbours(pixels, MIN_SAMPLES, of=pixels)[0][:, -1] <= eps]
-    x, y = pixels[neighbours(cores, 1, of=pixels)[0][:, 0] <= eps].T
-    free[y, x] = 0
-    return cv2.distanceTransform(free, cv2.DIST_L2, cv2.DIST_MASK_PRECISE) > 2 * eps / 3
+DBSCAN_MIN_SAMPLES = 10  # points within the radius of a core point, itself included, as in the paper's code
+MAX_ERROR_PX = 1.0  # the reprojection error of a two-view track, in each photo
+STEREO_STRIDE_CELLS = 3  # between the points taken from stereo
 
 
 def augment(views: list[View], coarse: Tracks, loose: Tracks, cells: float, rng: np.random.Generator) -> Cloud:
-    """The coarse points and, in the attention regions, two-view tracks from `loose` and detector-free matches."""
-    regions = [attention(view.camera, coarse.points) for view in views]
-    wanted = np.bincount(loose.point_idx, minlength=len(loose.points)) == 2
-    for number, (view, region) in enumerate(zip(views, regions, strict=True)):
-        ids, pixels = loose.point_idx[loose.view_idx == number], loose.pixels[loose.view_idx == number]
-        x, y = np.clip(pixels, 0, np.array(region.shape[::-1]) - 1).astype(int).T
-        fits = np.linalg.norm(view.camera.project(loose.points[ids])[0] - pixels, axis=1) < MAX_ERROR_PX
-        unused = neighbours(coarse.pixels[coarse.view_idx == number], 1, of=pixels)[0][:, 0] > 0
-        wanted[ids[~(region[y, x] & fits & unused)]] = False
-    tracks = coarse + loose.select(wanted)
-    points, colours = [tracks.points], [track_colours(tracks, views)]
-    for view, region, depth in zip(views, regions, measure(views, loose, cells, rng)[0], strict=True):
-        chosen = np.zeros_like(depth.trusted)
-        chosen[1::STRIDE, 1::STRIDE] = True
-        chosen &= depth.trusted & (depth.sample(region.astype(np.uint8)) > 0)
+    """All the points of `coarse` and, in the attention regions, two-view tracks and points from stereo.
+
+    `coarse` was triangulated strictly, and `loose` from the same features with two-view tracks allowed. Stereo's depth
+    maps have about `cells` cells.
+    """
+    regions = [attention_region(view.camera, coarse.points) for view in views]
+    tracks = coarse + loose.select(_new_two_view_tracks(views, regions, coarse, loose))
+    points = [tracks.points]
+    colours = [track_colours(tracks, views)]
+
+    maps, _ = measure(views, loose, cells, rng)
+    for view, region, depth in zip(views, regions, maps, strict=True):
+        first = STEREO_STRIDE_CELLS // 2
+        on_lattice = np.zeros_like(depth.trusted)
+        on_lattice[first::STEREO_STRIDE_CELLS, first::STEREO_STRIDE_CELLS] = True
+        in_region = depth.sample(region.astype(np.uint8)) > 0
+        chosen = on_lattice & depth.trusted & in_region
         points.append(depth.points()[chosen])
-        colours.append(depth.sample(view.pixels)[chosen][:, :3])
+        colours.append(depth.sample(view.pixels)[chosen, :3])
     return Cloud.of(np.concatenate(points), np.concatenate(colours))
+
+
+def attention_region(camera: Camera, points: np.ndarray) -> np.ndarray:
+    """(height, width) bool: the pixels that are far from every dense cluster of the projected world `points` (N, 3).
+
+    The clusters are DBSCAN's (Ester et al., KDD 1996). The paper fixes their radius in pixels of its own photos. Here
+    it is that of a disc which holds DBSCAN_MIN_SAMPLES points at the photo's mean density.
+    """
+    pixels, depths = camera.project(points)
+    pixels = np.unique(pixels[camera.contains(pixels, depths)].astype(int), axis=0)
+    if len(pixels) < DBSCAN_MIN_SAMPLES:
+        return np.ones((camera.height, camera.width), bool)
+    radius_px = math.sqrt(DBSCAN_MIN_SAMPLES * camera.width * camera.height / (math.pi * len(pixels)))
+
+    distances, _ = neighbours(pixels, DBSCAN_MIN_SAMPLES, of=pixels)
+    cores = pixels[distances.max(axis=1) <= radius_px]
+    x, y = pixels[_distances_to_nearest(cores, pixels) <= radius_px].T
+    unclustered = np.ones((camera.height, camera.width), np.uint8)
+    unclustered[y, x] = 0
+    blanked_radius_px = 2 * radius_px / 3  # the ratio of the two radii in the paper's code
+    return cv2.distanceTransform(unclustered, cv2.DIST_L2, cv2.DIST_MASK_PRECISE) > blanked_radius_px
+
+
+def _new_two_view_tracks(views: list[View], regions: list[np.ndarray], coarse: Tracks, loose: Tracks) -> np.ndarray:
+    """(points of `loose`,) bool: those with two observations, each accurate, new and in its attention region."""
+    accepted = np.bincount(loose.point_idx, minlength=len(loose.points)) == 2
+    for number, (view, region) in enumerate(zip(views, regions, strict=True)):
+        observed_here = loose.view_idx == number
+        point_idx = loose.point_idx[observed_here]
+        pixels = loose.pixels[observed_here]
+
+        x, y = np.clip(pixels, 0, (view.camera.width - 1, view.camera.height - 1)).astype(int).T
+        projected, _ = view.camera.project(loose.points[point_idx])
+        accurate = np.linalg.norm(projected - pixels, axis=1) < MAX_ERROR_PX
+        is_new = _distances_to_nearest(coarse.pixels[coarse.view_idx == number], pixels) > 0
+        accepted[point_idx[~(region[y, x] & accurate & is_new)]] = False
+    return accepted
+
+
+def _distances_to_nearest(targets: np.ndarray, pixels: np.ndarray) -> np.ndarray:
+    """(N,): the distance from each of `pixels` (N, 2) to the nearest of `targets` (M, 2)."""
+    distances, _ = neighbours(targets, 1, of=pixels)
+    return distances.ravel()

@@ -1,5 +1,10 @@
-"""Depth maps for posed views: PatchMatch from coarse to fine, then a check of each map against the others."""
+"""Depth maps for posed views: PatchMatch from coarse to fine, then a check of each map against the others.
 
+As in ACMM (Xu and Tao, CVPR 2019), each level of a pyramid starts from the planes of the coarser one, where a window
+spans more of a blank surface, and the views' depth maps are made to agree at every level. Level 0 is the coarsest.
+"""
+
+from collections.abc import Iterator
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -7,134 +12,259 @@ import cv2
 import numpy as np
 
 from sparsesplat.compute.threads import each, share
-from sparsesplat.geometry.camera import Camera, View
+from sparsesplat.geometry.camera import Camera, View, is_opaque
 from sparsesplat.progress import advance
-from sparsesplat.stereo.maps import DepthMap, mapping, parallax
+from sparsesplat.stereo.maps import DepthMap, disparity_scale, source_from_reference
+from sparsesplat.stereo.packing import pack_views, publish_depths
 from sparsesplat.stereo.pairs import Search
-from sparsesplat.stereo.patchmatch import DEPTH_STEPS, Costs, Pictures, sweep
+from sparsesplat.stereo.patchmatch import (
+    INVERSE_DEPTH,
+    SLOPE_X,
+    SLOPE_Y,
+    Costs,
+    Grid,
+    PackedViews,
+    Problem,
+    SweepPlan,
+    sweep,
+)
 
-COARSEST = 48  # cells along the longer side, at least
-SPECK = 12  # cells
+MIN_COARSEST_CELLS = 48  # along the longer side of the coarsest grid
+PIXELS_PER_CELL = 2  # along a cell's side, in the reduced photos that a level matches
+COARSE_ROUNDS = 4  # sets of candidate planes for each cell in a sweep
+FINEST_ROUNDS = 2  # by then, floors and walls have been found
+RANDOM_TABLE_SIZE = 4099
+
+# A view's depths enter the other views' consistency costs only once they have settled.
+UNPUBLISHED_FIRST_SWEEPS = 3  # at the coarsest level, which starts from noise
+PUBLISHED_LAST_SWEEPS = 2  # at the other levels
+
+# The window is dense at its centre, where samples locate edges, and sparse further out.
+# Each ring has a radius in cells, a number of samples, and a rotation as a fraction of the angle between them.
+WINDOW_RINGS = ((0.35, 4, 0.5), (0.8, 4, 0), (1.3, 8, 0.5), (2.1, 8, 0))
+
+MAX_SPECKLE_CELLS = 12  # a connected patch of depth that is no larger is probably a chance match
+SPECKLE_STEPS_PER_LOG = 1000  # OpenCV's speckle filter takes integers, so log depth is counted in steps of 0.1%
+SPECKLE_MAX_STEPS = 25  # adjacent cells are connected if their depths are within 2.5%
 
 
 class Tuning(NamedTuple):
+    """How long to search, and which of the results to trust."""
+
     costs: Costs = Costs()
-    sweeps: tuple[int, int, int] = 8, 5, 4  # at the coarsest level, the middle ones and the finest
-    max_cost: float = 0.55  # of a window that is trusted
-    min_variance: float = 1.0
-    agree_cells: float = 0.75  # of disparity, between maps that confirm each other
+    coarsest_sweeps: int = 8
+    middle_sweeps: int = 5  # at each level between the coarsest and the finest
+    finest_sweeps: int = 4
+    max_photo_cost: float = 0.55  # of a trusted cell, in its best source
+    min_variance: float = 1.0  # of a trusted cell's window, in grey levels squared
+    max_disparity_cells: float = 0.75  # between two depth maps that confirm each other
 
 
+# For the points that training starts from.
 START = Tuning()
-# For cells of one pixel, where noise counts for more and a splat is there to catch the gross errors.
-SURFACE = Tuning(Costs(likeness=20.0, smoothness=0.012), (6, 4, 3), 0.7, 0.3, 1.5)
+# For meshing, with cells of one pixel. Noise counts for more there, and the trained splat catches the gross errors.
+SURFACE = Tuning(
+    costs=Costs(window_colour_scale=20.0, smoothness_weight=0.012),
+    coarsest_sweeps=6,
+    middle_sweeps=4,
+    finest_sweeps=3,
+    max_photo_cost=0.7,
+    min_variance=0.3,
+    max_disparity_cells=1.5,
+)
 
 
-def _window() -> np.ndarray:
-    """24 samples: dense at the centre, where they locate edges, and sparse further out."""
-    rings = [(0.35, 4, 0.5), (0.8, 4, 0), (1.3, 8, 0.5), (2.1, 8, 0)]
-    samples = np.concatenate([radius * np.exp(2j * np.pi * (np.arange(n) + turn) / n) for radius, n, turn in rings])
-    return np.array([samples.real, samples.imag], np.float32)
+class _Level(NamedTuple):
+    """One level of the pyramid."""
+
+    cell_px: float  # a cell's side, in the pixels of the full photos
+    sweeps: int
+    rounds: int
+    first_published_sweep: int
+    sweep_work: int  # the time that a sweep takes, relative to the coarsest level's
 
 
 def estimate_depths(
-    views: list[View], searches: list[Search], cell: float, rng: np.random.Generator, tuning: Tuning = START
+    views: list[View], searches: list[Search], cell_px: float, rng: np.random.Generator, tuning: Tuning = START
 ) -> list[DepthMap]:
-    """One depth for every `cell` x `cell` pixels."""
-    sources, limits = [search.sources for search in searches], [search.limits for search in searches]
-    levels = max(1, int(np.log2(max(views[0].pixels.shape) / cell / COARSEST)) + 1)
-    schedule = [tuning.sweeps[0], *[tuning.sweeps[1]] * (levels - 2), tuning.sweeps[2]][:levels]
-    work, done = len(views) * sum(n * 4**level for level, n in enumerate(schedule)), 0
+    """A depth map for each view, with one cell for every `cell_px` x `cell_px` pixels. `searches` has one per view.
+
+    A cell is trusted if it is opaque and textured, matches a source well, and a source's own depth map confirms it.
+    """
+    levels = _pyramid(views[0].camera, cell_px, tuning)
+    total_work = len(views) * sum(level.sweeps * level.sweep_work for level in levels)
+    work_done = 0
     maps: list[DepthMap] = []
-    window = _window()
-    for level, sweeps in enumerate(schedule):
-        side = cell * 2 ** (levels - 1 - level)
-        grids = [_reduced(v.camera, side) for v in views]
-        cameras = [_reduced(v.camera, max(side / 2, 1)) for v in views]
-        maps = [_enlarged(maps[n], grid) if level else _random(grid, limits[n], rng) for n, grid in enumerate(grids)]
-        pictures, scores = _pack(views, cameras, limits), [np.ones((*m.trusted.shape, 2), np.float32) for m in maps]
-        for depth, search in zip(maps, searches, strict=True):
-            _plant(depth, search.points)
-        for turn in range(sweeps):
-            for n, depth in enumerate(maps):
-                if sources[n]:
-                    mappings = np.array([mapping(cameras[s], grids[n]) for s in sources[n]], np.float32)
-                    shift = float(np.mean([parallax(cameras[n], cameras[s]) for s in sources[n]]))
-                    dice = rng.uniform(-1, 1, 4099).astype(np.float32)
-                    space = np.array(sources[n]), mappings, shift, limits[n], window, tuning.costs, dice
-                    order = 1 - turn % 2 * 2, 2 if level == levels - 1 else 4
-                    share(sweep, pictures, n, *space, *order, depth.planes.copy(), depth.planes, scores[n])
-                    if turn >= (sweeps - 2 if level else 3):
-                        _publish(pictures, n, depth, scores[n][..., 0] < tuning.max_cost)
-                done += 4**level
-                advance("Matching pixels", done, work)
-    good = [(score[..., 0] < tuning.max_cost) & (score[..., 1] > tuning.min_variance) for score in scores]
-    maps = [replace(maps[n], trusted=good[n] & (maps[n].sample(view.alpha) > 127)) for n, view in enumerate(views)]
-    return list(
-        each(lambda n: _cross_checked(maps[n], [maps[s] for s in sources[n]], tuning.agree_cells), range(len(maps)))
-    )
+    for level in levels:
+        maps = _starting_maps(views, searches, level.cell_px, maps, rng)
+        grids = [_new_grid(depth) for depth in maps]
+        for _ in _sweep_level(views, searches, maps, grids, level, tuning, rng):
+            work_done += level.sweep_work
+            advance("Matching pixels", work_done, total_work)
+
+    matched = []
+    for view, depth, grid in zip(views, maps, grids, strict=True):
+        matches_well = grid.photo_costs < tuning.max_photo_cost
+        textured = grid.variances > tuning.min_variance
+        matched.append(replace(depth, trusted=matches_well & textured & is_opaque(depth.sample(view.alpha))))
+
+    def cross_check(view: int) -> DepthMap:
+        source_maps = [matched[source] for source in searches[view].sources]
+        return _without_speckles(_confirmed(matched[view], source_maps, tuning.max_disparity_cells))
+
+    return list(each(cross_check, range(len(views))))
+
+
+def window_offsets() -> tuple[np.ndarray, np.ndarray]:
+    """The x and y of the matching window's samples, each (24,) float32, in cells from its centre."""
+    rings = []
+    for radius, count, rotation in WINDOW_RINGS:
+        rings.append(radius * np.exp(2j * np.pi * (np.arange(count) + rotation) / count))
+    offsets = np.concatenate(rings)
+    return offsets.real.astype(np.float32), offsets.imag.astype(np.float32)
+
+
+def _pyramid(camera: Camera, finest_cell_px: float, tuning: Tuning) -> list[_Level]:
+    """The levels from the coarsest to the finest. Each halves the side of the cells."""
+    finest_cells = max(camera.width, camera.height) / finest_cell_px
+    finest = max(0, int(np.log2(finest_cells / MIN_COARSEST_CELLS)))
+    levels = []
+    for number in range(finest + 1):
+        if number == 0:
+            sweeps = tuning.coarsest_sweeps
+            first_published_sweep = UNPUBLISHED_FIRST_SWEEPS
+        else:
+            sweeps = tuning.finest_sweeps if number == finest else tuning.middle_sweeps
+            first_published_sweep = sweeps - PUBLISHED_LAST_SWEEPS
+        cell_px = finest_cell_px * 2 ** (finest - number)
+        rounds = FINEST_ROUNDS if number == finest else COARSE_ROUNDS
+        levels.append(_Level(cell_px, sweeps, rounds, first_published_sweep, sweep_work=4**number))
+    return levels
 
 
 def _reduced(camera: Camera, factor: float) -> Camera:
+    """The camera with `factor` times fewer pixels along each side, but at least two."""
     return camera.resized(max(2, round(camera.width / factor)), max(2, round(camera.height / factor)))
 
 
-def _random(grid: Camera, limits: tuple[float, float], rng: np.random.Generator) -> DepthMap:
-    planes = np.zeros((grid.height, grid.width, 3), np.float32)
-    planes[..., 0] = rng.uniform(*limits, planes.shape[:2])
-    return DepthMap(grid, planes, np.zeros(planes.shape[:2], bool))
+def _starting_maps(
+    views: list[View], searches: list[Search], cell_px: float, coarser: list[DepthMap], rng: np.random.Generator
+) -> list[DepthMap]:
+    """The maps that a level starts from: the `coarser` level's, or noise if that is empty, and the sparse points."""
+    maps = []
+    for number, (view, search) in enumerate(zip(views, searches, strict=True)):
+        camera = _reduced(view.camera, cell_px)
+        if coarser:
+            planes = _upsampled_planes(coarser[number], camera)
+        else:
+            planes = np.zeros((camera.height, camera.width, 3), np.float32)
+            planes[..., INVERSE_DEPTH] = rng.uniform(*search.inverse_depth_range, (camera.height, camera.width))
+        pixels, depths = camera.project(search.points)
+        in_view = camera.contains(pixels, depths)
+        columns, rows = pixels[in_view].astype(int).T
+        planes[rows, columns, INVERSE_DEPTH] = 1 / depths[in_view]
+        maps.append(DepthMap(camera, planes, trusted=np.zeros((camera.height, camera.width), bool)))
+    return maps
 
 
-def _enlarged(depth: DepthMap, grid: Camera) -> DepthMap:
-    """The same planes on a finer grid."""
-    zoom = np.array([depth.camera.width / grid.width, depth.camera.height / grid.height], np.float32)
-    x, y = (np.arange(grid.width) + 0.5) * zoom[0], (np.arange(grid.height) + 0.5) * zoom[1]
-    planes = depth.planes[y.astype(int)][:, x.astype(int)]
-    planes[..., 0] += planes[..., 1] * (x % 1 - 0.5) + planes[..., 2] * (y % 1 - 0.5)[:, None]
-    planes[..., 0] = planes[..., 0].clip(depth.inverse.min(), depth.inverse.max())
-    planes[..., 1:] = planes[..., 1:] * zoom
-    return DepthMap(grid, np.ascontiguousarray(planes), np.zeros(planes.shape[:2], bool))
+def _upsampled_planes(coarse: DepthMap, fine: Camera) -> np.ndarray:
+    """(height, width, 3): for each cell of the camera `fine`, the plane of the coarse cell that contains its centre."""
+    scale_x = np.float32(coarse.camera.width / fine.width)
+    scale_y = np.float32(coarse.camera.height / fine.height)
+    x = (np.arange(fine.width) + 0.5) * scale_x  # the fine cells' centres, in coarse cells
+    y = (np.arange(fine.height) + 0.5) * scale_y
+    planes = coarse.planes[y.astype(int)][:, x.astype(int)]
+
+    dx, dy = x % 1 - 0.5, y % 1 - 0.5
+    planes[..., INVERSE_DEPTH] += planes[..., SLOPE_X] * dx + planes[..., SLOPE_Y] * dy[:, None]
+    planes[..., INVERSE_DEPTH] = planes[..., INVERSE_DEPTH].clip(coarse.inverse.min(), coarse.inverse.max())
+    planes[..., SLOPE_X] *= scale_x
+    planes[..., SLOPE_Y] *= scale_y
+    return np.ascontiguousarray(planes)
 
 
-def _plant(depth: DepthMap, points: np.ndarray) -> None:
-    pixels, depths = depth.camera.project(points)
-    inside = depth.camera.contains(pixels, depths)
-    x, y = pixels[inside].astype(int).T
-    depth.planes[y, x, 0] = 1 / depths[inside]
+def _new_grid(depth: DepthMap) -> Grid:
+    """The arrays that sweeps write to, with the map's own planes. Until it is swept, no cell counts as matched."""
+    return Grid(
+        planes=depth.planes,
+        photo_costs=np.ones(depth.trusted.shape, np.float32),
+        variances=np.ones(depth.trusted.shape, np.float32),
+    )
 
 
-def _words(channels: np.ndarray) -> np.ndarray:
-    return np.ascontiguousarray(channels).view(np.uint32).ravel()
+def _sweep_level(
+    views: list[View],
+    searches: list[Search],
+    maps: list[DepthMap],
+    grids: list[Grid],
+    level: _Level,
+    tuning: Tuning,
+    rng: np.random.Generator,
+) -> Iterator[None]:
+    """Run a level's sweeps, which update `grids` and so the planes of `maps`. Yields after each view of each sweep.
+
+    The views take turns, so that each is checked against the others' latest depths.
+    """
+    reduction = max(level.cell_px / PIXELS_PER_CELL, 1)
+    cameras = [_reduced(view.camera, reduction) for view in views]
+    packed = pack_views(views, cameras, [max(search.inverse_depth_range) for search in searches])
+    problems = {
+        view: matching_problem(packed, cameras, view, maps[view].camera, search, tuning.costs)
+        for view, search in enumerate(searches)
+        if search.sources
+    }
+    for sweep_number in range(level.sweeps):
+        for view, grid in enumerate(grids):
+            if view in problems:
+                random_numbers = rng.uniform(-1, 1, RANDOM_TABLE_SIZE).astype(np.float32)
+                plan = SweepPlan(forward=sweep_number % 2 == 0, rounds=level.rounds, random_numbers=random_numbers)
+                share(sweep, problems[view], plan, grid, grid.planes.copy())
+                if sweep_number >= level.first_published_sweep:
+                    publish_depths(packed, view, maps[view].inverse, known=grid.photo_costs < tuning.max_photo_cost)
+            yield
 
 
-def _pack(views: list[View], cameras: list[Camera], limits: list[tuple[float, float]]) -> Pictures:
-    quads, colours = [], []
-    for view, camera in zip(views, cameras, strict=True):
-        pixels = cv2.resize(view.pixels[..., :3], (camera.width, camera.height), interpolation=cv2.INTER_AREA)
-        grey = np.pad(cv2.cvtColor(pixels, cv2.COLOR_RGB2GRAY), (0, 1), mode="edge")
-        quads.append(_words(np.dstack([grey[:-1, :-1], grey[:-1, 1:], grey[1:, :-1], grey[1:, 1:]])))
-        colours.append(_words(cv2.cvtColor(cv2.GaussianBlur(pixels, (3, 3), 0.7), cv2.COLOR_RGB2RGBA)))
-    starts = np.cumsum([0, *map(len, quads)])
-    layout = np.array([(start, camera.width, camera.height) for start, camera in zip(starts, cameras, strict=False)])
-    units = np.array([nearest / DEPTH_STEPS for _, nearest in limits], np.float32)
-    return Pictures(np.concatenate(quads), np.concatenate(colours), np.zeros(starts[-1], np.uint32), layout, units)
+def matching_problem(
+    packed: PackedViews, cameras: list[Camera], view: int, grid_camera: Camera, search: Search, costs: Costs
+) -> Problem:
+    """The kernel's description of one view's search, which must have a source.
+
+    `cameras` are at the size of the packed views. `grid_camera` is that of `view`, with one pixel for each cell.
+    """
+    source_cameras = [cameras[source] for source in search.sources]
+    source_from_cell = [source_from_reference(camera, grid_camera) for camera in source_cameras]
+    disparity_scales = [disparity_scale(cameras[view], camera) for camera in source_cameras]
+    min_inverse_depth, max_inverse_depth = search.inverse_depth_range
+    window_x, window_y = window_offsets()
+    return Problem(
+        views=packed,
+        reference=view,
+        sources=np.array(search.sources),
+        source_from_cell=np.array(source_from_cell, np.float32),
+        disparity_scale=float(np.mean(disparity_scales)),
+        min_inverse_depth=min_inverse_depth,
+        max_inverse_depth=max_inverse_depth,
+        window_x=window_x,
+        window_y=window_y,
+        costs=costs,
+    )
 
 
-def _publish(pictures: Pictures, view: int, depth: DepthMap, known: np.ndarray) -> None:
-    """Let the other views' searches see this one's depths."""
-    start, width, height = pictures.layout[view]
-    steps = np.clip(depth.inverse / pictures.depth_units[view], 0, DEPTH_STEPS).astype(np.int32)
-    words = cv2.resize(steps | known.astype(np.int32) << 24, (width, height), interpolation=cv2.INTER_NEAREST_EXACT)
-    pictures.depths[start : start + width * height] = words.ravel()
-
-
-def _cross_checked(depth: DepthMap, others: list[DepthMap], agree_cells: float) -> DepthMap:
-    """Trust only what another map confirms, in patches too large to be chance."""
-    points, confirmed = depth.points(), np.zeros_like(depth.trusted)
+def _confirmed(depth: DepthMap, others: list[DepthMap], max_disparity_cells: float) -> DepthMap:
+    """The map, trusted only where a trusted cell of one of the `others` has the same surface."""
+    points = depth.points()
+    confirmed = np.zeros_like(depth.trusted)
     for other in others:
-        behind, at, _ = other.look_up(points)
-        confirmed |= other.trusted.take(at) & (
-            np.abs(behind) * depth.inverse * parallax(depth.camera, other.camera) < agree_cells
-        )
-    levels = np.where(depth.trusted & confirmed, 1000 * np.log(depth.inverse / depth.inverse.min()), -1)
-    return replace(depth, trusted=cv2.filterSpeckles(levels.astype(np.int16), -1, SPECK, 25)[0] >= 0)
+        lookup = other.look_up(points)
+        disparity_cells = np.abs(lookup.behind) * depth.inverse * disparity_scale(depth.camera, other.camera)
+        confirmed |= other.trusted.take(lookup.cells) & (disparity_cells < max_disparity_cells)
+    return replace(depth, trusted=depth.trusted & confirmed)
+
+
+def _without_speckles(depth: DepthMap) -> DepthMap:
+    """The map, no longer trusted in small isolated patches."""
+    untrusted = -1
+    steps = SPECKLE_STEPS_PER_LOG * np.log(depth.inverse / depth.inverse.min())
+    steps = np.where(depth.trusted, steps, untrusted).astype(np.int16)
+    filtered, _ = cv2.filterSpeckles(steps, untrusted, MAX_SPECKLE_CELLS, SPECKLE_MAX_STEPS)
+    return replace(depth, trusted=filtered >= 0)

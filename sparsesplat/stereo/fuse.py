@@ -1,6 +1,8 @@
-"""Depth maps to one cloud."""
+"""Fuses the views' filled depth maps into one cloud.
 
-from typing import NamedTuple
+A cell is dropped if other views see through it, or if enough of them have given points for its surface already. Even
+blocks of the remaining cells are merged into single points, and a guessed backdrop is added around them.
+"""
 
 import cv2
 import numpy as np
@@ -8,83 +10,131 @@ import numpy as np
 from sparsesplat.compute.threads import each
 from sparsesplat.geometry.cloud import FILLED, MEASURED, Cloud
 from sparsesplat.stereo.backdrop import backdrop
-from sparsesplat.stereo.maps import DepthMap
+from sparsesplat.stereo.maps import FilledView
 
-AGREE, CARVE, HIDDEN = 0.02, 0.1, 0.1  # shares of depth: on a surface, clearly before it, clearly behind it
-COPIES = 3  # views that may each add their own points for one surface; their errors average out
-FLAT = 12.0  # a block's least allowance of colour spread, times its side, if it is to be one point
-ROOM = 0.5  # guesses stay this share of a camera's near depth away from it
+# A point against another view's surface, as fractions of that surface's depth.
+SAME_SURFACE_TOLERANCE = 0.02
+SEEN_THROUGH_MARGIN = 0.1  # this far in front, the other view sees through the point
+HIDDEN_MARGIN = 0.1  # this far behind, the point is hidden from the other view
+
+MAX_COPIES = 3  # views that may each add their own points for one surface; their errors average out
+MAX_COPY_COARSENESS = 1.5  # another view's point is a copy only if its cell is less than this many times as wide
+
+BLOCK_SIDES = (4, 2, 1)  # in cells; larger blocks are tried first
+COLOUR_TOLERANCE = 12.0  # a block is even if its colour's standard deviation, in levels, times its side is below this
+COLOUR_LEVELS_PER_RELATIVE_DEPTH = 1200  # so a tolerance of 12 levels also lets the block's depth deviate by 1%
+TOLERANCE_GROWTH = 1.4  # while the cloud is over budget, the tolerance grows by this factor
+MAX_MERGE_ATTEMPTS = 7
+WHOLE_BLOCK_FRACTION = 0.99  # all of a block's cells, allowing for rounding
+
+NEAR_PERCENTILE = 90  # of a view's trusted inverse depths: its near depth
+CLEARANCE_FRACTION = 0.5  # guessed points stay this fraction of a camera's near depth away from that camera
+CLEARANCE_SPACINGS = 4  # plus this many times their own spacing, since they are drawn that wide
 
 
-class Sheet(NamedTuple):
-    """One view at its depth map's size."""
+def fuse(views: list[FilledView], budget: int, cut_out: bool) -> Cloud:
+    """One cloud from all the views. Merging aims at `budget` points, but may leave more.
 
-    depth: DepthMap
-    picture: np.ndarray
-    shown: np.ndarray  # false where it is transparent
-    neighbours: list[int]
+    `cut_out` says that transparent pixels are empty space around an object, which then gets no backdrop.
+    """
+    kept_cells: list[np.ndarray] = []
+    for view in views:
+        kept_cells.append(_cells_to_keep(view, views, kept_cells, cut_out))
+    backdrops = [] if cut_out else list(each(lambda view: _unseen_backdrop(view, views), views))
 
-
-def fuse(sheets: list[Sheet], budget: int, cut_out: bool) -> Cloud:
-    kept: list[DepthMap] = []
-    for _ in sheets:
-        kept.append(_survivors(sheets, kept, cut_out))
-    beyond = [] if cut_out else list(each(lambda sheet: _unseen_backdrop(sheet, sheets), sheets))
-    for flat in FLAT * 1.4 ** np.arange(7):
-        cloud = Cloud.join(
-            [*(_merged(sheet, keep.trusted, flat) for sheet, keep in zip(sheets, kept, strict=True)), *beyond]
-        )
+    for tolerance in COLOUR_TOLERANCE * TOLERANCE_GROWTH ** np.arange(MAX_MERGE_ATTEMPTS):
+        surfaces = [_merged_points(view, kept, tolerance) for view, kept in zip(views, kept_cells, strict=True)]
+        cloud = Cloud.join(surfaces + backdrops)
         if len(cloud) <= budget:
             break
-    clear = np.ones(len(cloud), bool)
-    for depth in (sheet.depth for sheet in sheets if sheet.depth.trusted.any()):  # a guess there veils nearby views
-        room = ROOM / np.percentile(depth.inverse[depth.trusted], 90)
-        clear &= np.linalg.norm(cloud.points - depth.camera.centre, axis=1) > room + 4 * cloud.spacings
-    return cloud[clear | (cloud.kinds == MEASURED)]
+    return _without_guesses_near_cameras(cloud, views)
 
 
-def _survivors(sheets: list[Sheet], kept: list[DepthMap], cut_out: bool) -> DepthMap:
-    """The next view's cells that others neither see through nor have covered already, marked as trusted."""
-    depth, _, keep, neighbours = sheets[len(kept)]
-    points, size = depth.points(), 1 / (depth.inverse * depth.camera.fx)
-    against, copies = np.zeros(size.shape), np.zeros(size.shape)
-    for n in neighbours:
-        other = sheets[n].depth
-        behind, at, depths = other.look_up(points)
-        same, trusted = np.abs(behind) < AGREE, other.trusted.take(at)
-        against += trusted * (1 * (behind < -CARVE) - same)
+def _cells_to_keep(
+    view: FilledView, views: list[FilledView], kept_earlier: list[np.ndarray], cut_out: bool
+) -> np.ndarray:
+    """(height, width) bool: the opaque cells of `view` that its neighbours neither contradict nor have covered already.
+
+    `kept_earlier` has this function's results for the views that come before it in `views`.
+    """
+    depth = view.depth
+    points = depth.points()
+    cell_widths = 1 / (depth.inverse * depth.camera.fx)  # in world units
+    keep = view.opaque.copy()
+    votes_against = np.zeros(keep.shape, int)
+    copies = np.zeros(keep.shape, int)
+    for number in view.neighbours:
+        other = views[number]
+        lookup = other.depth.look_up(points)
+        same_surface = np.abs(lookup.behind) < SAME_SURFACE_TOLERANCE
+        seen_through = lookup.behind < -SEEN_THROUGH_MARGIN
+        trusted_there = other.depth.trusted.take(lookup.cells)
+        votes_against += trusted_there & seen_through
+        votes_against -= trusted_there & same_surface
         if cut_out:
-            keep = keep & (np.isnan(behind) | cv2.dilate(sheets[n].shown.astype(np.uint8), None).take(at).astype(bool))
-        if n < len(kept):
-            copies += same & kept[n].trusted.take(at) & (depths / other.camera.fx < 1.5 * size)
-    return DepthMap(depth.camera, depth.planes, keep & (against < 1 + depth.trusted) & (copies < COPIES))
+            silhouette = cv2.dilate(other.opaque.astype(np.uint8), None).astype(bool)
+            out_of_view = np.isnan(lookup.behind)
+            keep &= out_of_view | silhouette.take(lookup.cells)
+        if number < len(kept_earlier):
+            fine_enough = lookup.depths / other.depth.camera.fx < MAX_COPY_COARSENESS * cell_widths
+            copies += same_surface & kept_earlier[number].take(lookup.cells) & fine_enough
+    votes_against -= depth.trusted  # a measured cell also votes for itself
+    return keep & (votes_against <= 0) & (copies < MAX_COPIES)
 
 
-def _unseen_backdrop(sheet: Sheet, sheets: list[Sheet]) -> Cloud:
-    cloud = backdrop(sheet.depth, sheet.picture, sheet.shown)
-    for n in sheet.neighbours:
-        cloud = cloud[~(sheets[n].depth.look_up(cloud.points)[0] < HIDDEN)]
+def _unseen_backdrop(view: FilledView, views: list[FilledView]) -> Cloud:
+    """The part of a view's backdrop that each of its neighbours has either out of view or hidden behind a surface."""
+    cloud = backdrop(view.depth, view.colours, view.opaque)
+    for number in view.neighbours:
+        visible = views[number].depth.look_up(cloud.points).behind < HIDDEN_MARGIN  # false for NaN, out of view
+        cloud = cloud[~visible]
     return cloud
 
 
-def _merged(sheet: Sheet, keep: np.ndarray, flat: float) -> Cloud:
-    """A point for each kept cell, or one for a whole block of cells where colour and depth are even."""
-    depth, parts, left = sheet.depth, [], keep.copy()
-    values = np.dstack([sheet.picture, depth.inverse]).astype(np.float32)
-    for side in (4, 2, 1):
+def _merged_points(view: FilledView, kept: np.ndarray, tolerance: float) -> Cloud:
+    """A point for each `kept` cell, or one for a whole block of them where colour and depth are even.
+
+    `tolerance` is in colour levels, like COLOUR_TOLERANCE.
+    """
+    values = np.dstack([view.colours, view.depth.inverse]).astype(np.float32)
+    colour, inverse_depth = np.s_[..., :3], np.s_[..., 3]  # the channels of `values`
+    remaining = kept.copy()
+    parts = []
+    for side in BLOCK_SIDES:
         means = _block_means(values, side)
-        spread = np.sqrt(np.maximum(_block_means(values**2, side) - means**2, 0))
-        even = (spread[..., :3].max(2) < flat / side) & (spread[..., 3] < flat / 1200 * means[..., 3])
-        chosen = (_block_means(left, side) > 0.99) & (even | (side == 1))
-        left[: len(chosen) * side, : chosen.shape[1] * side] &= ~chosen.repeat(side, 0).repeat(side, 1)
-        pixels = (np.argwhere(chosen)[:, ::-1] + 0.5) * side
-        kinds = np.where(_block_means(depth.trusted, side) > 0.5, MEASURED, FILLED)
-        parts.append(Cloud.seen(depth.camera, pixels, 1 / means[chosen, 3], side, means[chosen, :3], kinds[chosen]))
+        chosen = _block_means(remaining, side) > WHOLE_BLOCK_FRACTION
+        if side > 1:
+            deviations = np.sqrt(np.maximum(_block_means(values**2, side) - means**2, 0))
+            chosen &= deviations[colour].max(axis=2) < tolerance / side
+            chosen &= deviations[inverse_depth] < tolerance / COLOUR_LEVELS_PER_RELATIVE_DEPTH * means[inverse_depth]
+
+        covered = chosen.repeat(side, axis=0).repeat(side, axis=1)
+        height, width = covered.shape
+        remaining[:height, :width] &= ~covered
+
+        rows, columns = np.nonzero(chosen)
+        centres = (np.column_stack([columns, rows]) + 0.5) * side
+        blocks = means[chosen]
+        mostly_trusted = _block_means(view.depth.trusted, side)[chosen] > 0.5
+        kinds = np.where(mostly_trusted, MEASURED, FILLED)
+        parts.append(Cloud.seen(view.depth.camera, centres, 1 / blocks[inverse_depth], side, blocks[colour], kinds))
     return Cloud.join(parts)
 
 
 def _block_means(image: np.ndarray, side: int) -> np.ndarray:
+    """The float32 mean of each whole `side` x `side` block of an image. Leftover rows and columns are ignored."""
     rows, columns = image.shape[0] // side, image.shape[1] // side
-    return cv2.resize(
-        image[: rows * side, : columns * side].astype(np.float32), (columns, rows), interpolation=cv2.INTER_AREA
-    )
+    whole_blocks = image[: rows * side, : columns * side].astype(np.float32)
+    return cv2.resize(whole_blocks, (columns, rows), interpolation=cv2.INTER_AREA)
+
+
+def _without_guesses_near_cameras(cloud: Cloud, views: list[FilledView]) -> Cloud:
+    """Drop the points that were not measured and lie close to a camera, where they would veil the views around it."""
+    clear = np.ones(len(cloud), bool)
+    for view in views:
+        depth = view.depth
+        if depth.trusted.any():
+            clearance = CLEARANCE_FRACTION / np.percentile(depth.inverse[depth.trusted], NEAR_PERCENTILE)
+            distances = np.linalg.norm(cloud.points - depth.camera.centre, axis=1)
+            clear &= distances > clearance + CLEARANCE_SPACINGS * cloud.spacings
+    return cloud[clear | (cloud.kinds == MEASURED)]

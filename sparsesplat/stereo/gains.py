@@ -3,6 +3,11 @@
 Sheen changes a surface's colour with the direction it is seen from, and the model should learn that. It differs from
 a change of exposure in that it is uneven. So photos are left alone unless their EXIF tags, or nearly all of the area
 that they share, show a change. Gains multiply the stored values, and are handled here as natural logarithms.
+
+Three estimates of the gains recur. The predicted ones follow from the EXIF tags. The proven ones use only as much of
+each difference as nearly all of its overlap shows, and decide whether to act. The best ones fit most of the area, and
+are the ones applied. In the helpers, `tags` (photos,) are log EXIF exposures, NaN where unknown, and `settings`
+(photos,) numbers the camera settings from 0: photos with the same number get the same gain.
 """
 
 from collections.abc import Sequence
@@ -16,24 +21,25 @@ from scipy.sparse.linalg import spsolve
 
 from sparsesplat.stereo.overlap import Overlap
 
-SLIVER = 0.75  # of a photo's largest overlap; a smaller one may hold only the bright or the dull side of a sheen
-DISSENT = 0.1  # the share of an overlap that may contradict a change
-NOTICEABLE = 0.03  # the proven gain that is acted on; sheen and vignetting pass for up to about half of it
-LEAST_SPREAD = 0.005  # about one level of 255
+MIN_RELATIVE_OVERLAP = 0.75  # of a photo's largest overlap; a smaller one may hold only one side of a sheen
+OUTLIER_FRACTION = 0.1  # the fraction of an overlap that may contradict a change
+MIN_GAIN = 0.03  # the least proven gain that is acted on; sheen and vignetting reach about half of it
+MIN_SPREAD = 0.005  # added to an overlap's spread of log ratios; about one level of 255
 PRIOR_SIGMA = 0.5  # of a gain; it holds photos that overlap nothing, and centres the gains on 1
-OUTLIER = 0.05  # the misfit that halves a pair's weight
-REWEIGHTINGS = 5
+MISFIT_SCALE = 0.05  # the misfit that halves a pair's weight
+REWEIGHTINGS = 5  # rounds of iteratively reweighted least squares
+TAG_DECIMALS = 3  # log exposures that agree to this many decimals are one camera setting
 # A stored value grows as about the 0.45th power of the light, or faster on a contrasty tone curve. Far below that, a
 # phone's tone mapping or an editor has undone what the tags record.
-LEAST_RESPONSE = 0.2
-MOST_RESPONSE = 1.0
+MIN_RESPONSE = 0.2
+MAX_RESPONSE = 1.0
 TAG_ERROR = 0.05  # of a gain, from rounding the tags to a third of a stop
 
 
 class _Pairs(NamedTuple):
-    """How much more gain the first photo of each overlap needs than the second, in one quantity."""
+    """How much more gain the first photo of each overlap needs than the second, in brightness or in one tint."""
 
-    photos: np.ndarray  # (pairs, 2)
+    photos: np.ndarray  # (pairs, 2): the indices of the first and the second
     weights: np.ndarray  # (pairs,): inverse variances
     best: np.ndarray  # (pairs,): the difference that explains most of the area
     least: np.ndarray  # (pairs,): nearly all of the area calls for this much or more
@@ -45,6 +51,7 @@ class _Pairs(NamedTuple):
         return self._replace(best=self.best - applied, least=self.least - applied, most=self.most - applied)
 
     def differences(self, values: np.ndarray) -> np.ndarray:
+        """(pairs,): the first photo's value less the second's, from `values` (photos,)."""
         first, second = self.photos.T
         return values[first] - values[second]
 
@@ -57,42 +64,44 @@ def exposure_gains(overlaps: list[Overlap], exposures: Sequence[float | None]) -
     """
     if not overlaps:
         return np.ones((len(exposures), 3))
-    overlaps = _without_slivers(overlaps, len(exposures))
-    tags = np.log([exposure or np.nan for exposure in exposures]).round(3)
+    overlaps = _without_small_overlaps(overlaps, len(exposures))
+    tags = np.log([exposure or np.nan for exposure in exposures]).round(TAG_DECIMALS)
     tile_brightness = [overlap.log_ratios.mean(axis=1) for overlap in overlaps]
     brightness = _brightness_gains(_summarised(overlaps, tile_brightness), tags)
 
+    # A tint is one channel's log ratio less the brightness. Every photo may have its own.
     photos = np.arange(len(exposures))
     channels = []
     for channel in range(3):
         tints = [overlap.log_ratios[:, channel] - mean for overlap, mean in zip(overlaps, tile_brightness, strict=True)]
         channels.append(_summarised(overlaps, tints))
     # A camera that chose its own exposure most likely chose its own white balance too.
-    if not brightness.any() and all(np.abs(_proven_gains(pairs, photos)).max() < NOTICEABLE for pairs in channels):
+    if not brightness.any() and all(np.abs(_proven_gains(pairs, photos)).max() < MIN_GAIN for pairs in channels):
         return np.ones((len(exposures), 3))
     tint = np.column_stack([_best_gains(pairs, photos) for pairs in channels])
     return np.exp(brightness[:, None] + tint - tint.mean(axis=1, keepdims=True))
 
 
-def _without_slivers(overlaps: list[Overlap], photo_count: int) -> list[Overlap]:
+def _without_small_overlaps(overlaps: list[Overlap], photo_count: int) -> list[Overlap]:
     """Each photo's largest overlaps, and any others that are needed to link groups of photos."""
     first = np.array([overlap.first for overlap in overlaps])
     second = np.array([overlap.second for overlap in overlaps])
-    shares = np.array([overlap.share for overlap in overlaps])
+    fractions = np.array([overlap.share for overlap in overlaps])
     largest = np.zeros(photo_count)
-    np.maximum.at(largest, first, shares)
-    tree = minimum_spanning_tree(sparse.csr_array((1 / shares, (first, second)), shape=(photo_count, photo_count)))
-    kept = (shares >= SLIVER * largest[first]) | ((tree + tree.T)[first, second] > 0)
-    return list(compress(overlaps, kept))
+    np.maximum.at(largest, first, fractions)
+    tree = minimum_spanning_tree(sparse.csr_array((1 / fractions, (first, second)), shape=(photo_count, photo_count)))
+    is_large = fractions >= MIN_RELATIVE_OVERLAP * largest[first]
+    in_tree = (tree + tree.T)[first, second] > 0
+    return list(compress(overlaps, is_large | in_tree))
 
 
 def _summarised(overlaps: list[Overlap], samples: list[np.ndarray]) -> _Pairs:
-    """From each overlap's log ratios (tiles,) of one quantity."""
+    """Robust statistics of `samples`, which has each overlap's log ratios (tiles,) of brightness or of one tint."""
     photos = np.array([(overlap.first, overlap.second) for overlap in overlaps])
-    shares = np.array([overlap.share for overlap in overlaps])
+    fractions = np.array([overlap.share for overlap in overlaps])
     best, spreads = np.transpose([_shortest_half(values) for values in samples])
-    least, most = np.transpose([np.quantile(values, [DISSENT, 1 - DISSENT]) for values in samples])
-    return _Pairs(photos, shares / (spreads + LEAST_SPREAD) ** 2, best, least, most)
+    least, most = np.transpose([np.quantile(values, [OUTLIER_FRACTION, 1 - OUTLIER_FRACTION]) for values in samples])
+    return _Pairs(photos, fractions / (spreads + MIN_SPREAD) ** 2, best, least, most)
 
 
 def _shortest_half(values: np.ndarray) -> tuple[float, float]:
@@ -105,14 +114,14 @@ def _shortest_half(values: np.ndarray) -> tuple[float, float]:
 
 
 def _brightness_gains(pairs: _Pairs, tags: np.ndarray) -> np.ndarray:
-    """(photos,) from the logarithms of their EXIF exposures, which are NaN where unknown."""
+    """(photos,): the gains that the tags predict, plus whatever further change the overlaps prove."""
     # Photos with equal tags share one unknown. Each photo without a tag has its own.
-    settings = np.unique(tags, return_inverse=True, equal_nan=False)[1]
+    _, settings = np.unique(tags, return_inverse=True, equal_nan=False)
     predicted = _predicted_gains(pairs, tags)
     if predicted.any():
         predicted = _without_overshoot(pairs, predicted, settings)
     unexplained = pairs.after(predicted)
-    if np.abs(_proven_gains(unexplained, settings)).max() < NOTICEABLE:
+    if np.abs(_proven_gains(unexplained, settings)).max() < MIN_GAIN:
         return predicted
     return predicted + _best_gains(unexplained, settings)
 
@@ -123,8 +132,8 @@ def _predicted_gains(pairs: _Pairs, tags: np.ndarray) -> np.ndarray:
     if not steps.any():
         return np.zeros(len(tags))
     response = np.sum(pairs.weights * steps * pairs.best) / np.sum(pairs.weights * steps**2)
-    gains = min(response, MOST_RESPONSE) * np.nan_to_num(np.nanmean(tags) - tags)
-    if response < LEAST_RESPONSE or np.abs(gains).max() < NOTICEABLE:
+    gains = min(response, MAX_RESPONSE) * np.nan_to_num(np.nanmean(tags) - tags)
+    if response < MIN_RESPONSE or np.abs(gains).max() < MIN_GAIN:
         return np.zeros(len(tags))
     return gains
 
@@ -135,6 +144,7 @@ def _without_overshoot(pairs: _Pairs, predicted: np.ndarray, settings: np.ndarra
     Flare or tone mapping can undo what one photo's tags record.
     """
     system, misfits = _normal_equations(pairs, pairs.after(predicted).best, pairs.weights, settings)
+    # The gain that would match each setting to its partners, if they kept their predicted gains.
     matching = predicted + (misfits / system.diagonal())[settings]
     allowed = np.maximum(np.abs(matching), TAG_ERROR)
     gains = np.clip(predicted, matching - allowed, matching + allowed)
@@ -154,12 +164,13 @@ def _best_gains(pairs: _Pairs, settings: np.ndarray) -> np.ndarray:
     gains = _solve(pairs, pairs.best, pairs.weights, settings)
     for _ in range(REWEIGHTINGS):
         misfits = pairs.after(gains).best
-        gains = _solve(pairs, pairs.best, pairs.weights / (1 + (misfits / OUTLIER) ** 2), settings)
+        gains = _solve(pairs, pairs.best, pairs.weights / (1 + (misfits / MISFIT_SCALE) ** 2), settings)
 
-    # Sheen biases neighbouring pairs alike, so their errors add up. No photo takes more on trust than one pair's doubt.
+    # Sheen biases neighbouring pairs alike, so their errors add up.
+    # So a gain may differ from the proven one by no more than a typical pair's uncertainty.
     proven = _proven_gains(pairs, settings)
-    doubt = np.median(pairs.most - pairs.least) / 2
-    gains = np.clip(gains, proven - doubt, proven + doubt)
+    uncertainty = np.median(pairs.most - pairs.least) / 2
+    gains = np.clip(gains, proven - uncertainty, proven + uncertainty)
     return gains - gains.mean()
 
 
@@ -171,7 +182,10 @@ def _solve(pairs: _Pairs, differences: np.ndarray, weights: np.ndarray, settings
 def _normal_equations(
     pairs: _Pairs, differences: np.ndarray, weights: np.ndarray, settings: np.ndarray
 ) -> tuple[sparse.csc_array, np.ndarray]:
-    """The matrix and right-hand side, with one unknown gain for each setting."""
+    """The matrix and right-hand side, with one unknown gain for each setting.
+
+    Each pair asks that its photos' gains differ by its value in `differences`, and a weak prior pulls every gain to 0.
+    """
     sizes = np.bincount(settings)
     rows = np.arange(len(weights)).repeat(2)
     signs = np.tile([1.0, -1.0], len(weights))
