@@ -1,9 +1,10 @@
-"""Where a step's time goes, and how far it is from the processor's arithmetic limit."""
+"""Where a training step's time goes, and how far the step is from the processor's arithmetic limit."""
 
 import sys
 import time
 from collections import Counter
-from contextlib import ExitStack
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from unittest.mock import patch
 
@@ -15,44 +16,87 @@ from sparsesplat.compute import threads
 from sparsesplat.compute.jit import kernel
 from sparsesplat.compute.lanes import WIDE, total, vectors_of
 from sparsesplat.progress import listening
+from sparsesplat.raster.blend import blend
+from sparsesplat.raster.blocks import BLOCK_PIXELS
+from sparsesplat.raster.layout import TileLists
 
-# Floating-point operations, counted roughly in the source, forward and back.
-FOR_A_BLOCK, FOR_A_GAUSSIAN, FOR_A_PIXEL = 16 * 80, 1000, 400
-_, ramp, _ = vectors_of(WIDE)
+# Floating-point operations, counted roughly in the source, for the forward and backward passes together.
+FLOPS_PER_BLOCK = 80 * BLOCK_PIXELS  # for one splat in one block
+FLOPS_PER_GAUSSIAN = 1000
+FLOPS_PER_PIXEL = 400
 
+PEAK_ITERATIONS = 10**8
+PEAK_FLOPS_PER_ITERATION = 10 * 2 * WIDE  # ten vectors, each multiplied and added
 
-@kernel
-def _multiply_add(_: np.ndarray, count: int) -> float:
-    k = ramp() / 64
-    a, b, c, d, e, f, g, h, i, j = k, k + 1, k + 2, k + 3, k + 4, k + 5, k + 6, k + 7, k + 8, k + 9
-    for _turn in range(count):
-        a, b, c, d, e = a * k + k, b * k + k, c * k + k, d * k + k, e * k + k
-        f, g, h, i, j = f * k + k, g * k + k, h * k + k, i * k + k, j * k + k
-    return total(a + b + c + d + e + f + g + h + i + j)
+lane_indices = vectors_of(WIDE).lane_indices
 
 
 def profile(data: Path, work: Path) -> None:
+    """Train on three photos of fern. Print each kernel's fraction of the time, and the rate of arithmetic."""
     blind_copy(data / "scenes" / "fern", 3, work / "in")
-    api.run(work / "in", workspace=work / "w", steps=1)
-    seconds, operations, ends, share = Counter(), [], [], threads.share
+    api.run(work / "in", workspace=work / "w", steps=1)  # runs the earlier stages, and compiles the kernels
 
-    def watched(function, *args):
-        start = time.perf_counter()
-        share(function, *args)
-        seconds[function.__name__] += time.perf_counter() - start
-        if function.__name__ == "blend":
-            splats, blocks, pixels = len(args[0]), int(np.bitwise_count(args[4]).sum()), args[-1][0].size
-            operations.append(FOR_A_GAUSSIAN * splats + FOR_A_BLOCK * blocks + FOR_A_PIXEL * pixels)
+    seconds = Counter()
+    step_flops = []
+    step_ends = []
 
-    with ExitStack() as stack, listening(lambda *_: ends.append(time.perf_counter())):
-        for module in [module for module in sys.modules.values() if vars(module).get("share") is share]:
-            stack.enter_context(patch.object(module, "share", watched))
+    def record(function, args, elapsed):
+        seconds[function.__name__] += elapsed
+        if function is blend:
+            tile_lists, _, _, picture = args
+            step_flops.append(_count_flops(tile_lists, picture))
+
+    with _timing_kernels(record), listening(lambda *_: step_ends.append(time.perf_counter())):
         api.train(workspace=work / "w")
-    step = (ends[-1] - ends[0]) / (len(ends) - 1)
-    for name, spent in (seconds | Counter(Python=step * len(ends) - seconds.total())).most_common():
-        row(name, "share", spent / (step * len(ends)))
-    share(_multiply_add, 1)
+
+    step_seconds = (step_ends[-1] - step_ends[0]) / (len(step_ends) - 1)
+    training_seconds = step_seconds * len(step_ends)
+    seconds["Python"] = training_seconds - seconds.total()
+    for name, spent in seconds.most_common():
+        row(name, "fraction", spent / training_seconds)
+    gigaflops = np.mean(step_flops) / 1e9
+    row("GFLOP a step", gigaflops, "GFLOP/s", gigaflops / step_seconds, "limit", _peak_flops_per_second() / 1e9)
+
+
+@contextmanager
+def _timing_kernels(record: Callable[..., None]) -> Iterator[None]:
+    """Inside the block, call `record(kernel, args, seconds)` after each kernel that runs on the thread pool."""
+    original = threads.share
+    name = original.__name__
+
+    def timed(function, *args):
+        start = time.perf_counter()
+        original(function, *args)
+        record(function, args, time.perf_counter() - start)
+
+    importers = [module for module in sys.modules.values() if vars(module).get(name) is original]
+    with ExitStack() as patches:
+        for module in importers:
+            patches.enter_context(patch.object(module, name, timed))
+        yield
+
+
+def _count_flops(tile_lists: TileLists, picture: np.ndarray) -> int:
+    """The arithmetic of the training step that drew this picture."""
+    blocks = int(np.bitwise_count(tile_lists.drawn_blocks).sum())
+    _, height, width = picture.shape
+    return FLOPS_PER_GAUSSIAN * len(tile_lists.splats) + FLOPS_PER_BLOCK * blocks + FLOPS_PER_PIXEL * height * width
+
+
+def _peak_flops_per_second() -> float:
+    """The rate of a loop of nothing but multiply-adds, on all threads."""
+    threads.share(_multiply_add, 1)  # compiles it
     start = time.perf_counter()
-    share(_multiply_add, count := 10**8)
-    limit = 20 * WIDE * count * threads.count() / (time.perf_counter() - start)
-    row("GFLOP a step", np.mean(operations) / 1e9, "GFLOP/s", np.mean(operations) / step / 1e9, "limit", limit / 1e9)
+    threads.share(_multiply_add, PEAK_ITERATIONS)
+    return PEAK_FLOPS_PER_ITERATION * PEAK_ITERATIONS * threads.count() / (time.perf_counter() - start)
+
+
+@kernel
+def _multiply_add(_queue: np.ndarray, iterations: int) -> float:
+    """Ten independent chains of multiply-adds in registers: enough that none waits for its previous result."""
+    k = lane_indices() / 64  # under 1, so the chains converge
+    a, b, c, d, e, f, g, h, i, j = k, k + 1, k + 2, k + 3, k + 4, k + 5, k + 6, k + 7, k + 8, k + 9
+    for _ in range(iterations):
+        a, b, c, d, e = a * k + k, b * k + k, c * k + k, d * k + k, e * k + k
+        f, g, h, i, j = f * k + k, g * k + k, h * k + k, i * k + k, j * k + k
+    return total(a + b + c + d + e + f + g + h + i + j)

@@ -3,6 +3,13 @@
 import torch
 from gsplat.cuda import _torch_impl as plain
 
+# Stated here and not imported, so that a wrong value in the rasteriser shows.
+MAX_ALPHA = 0.999
+MIN_ALPHA = 1 / 255
+MIN_TRANSMITTANCE = 1e-4
+BLOCK = 4  # pixels along a side
+TILE = 32
+
 
 def rasterization(
     means,
@@ -28,23 +35,32 @@ def rasterization(
     _, means2d, depths, conics, _ = plain._fully_fused_projection(
         means, covariances, viewmats, Ks, width, height, eps2d
     )
-    centre = -viewmats[0, :3, :3].T @ viewmats[0, :3, 3]
-    features = (plain._spherical_harmonics(sh_degree, means - centre, colors) + 0.5).clamp_min(0)
+    camera_centre = -viewmats[0, :3, :3].T @ viewmats[0, :3, 3]
+    features = (plain._spherical_harmonics(sh_degree, means - camera_centre, colors) + 0.5).clamp_min(0)
     if render_mode == "RGB+D":
         features = torch.cat([features, depths.T], 1)
 
     order = depths[0].argsort()
     order = order[depths[0, order] > near_plane]
+    centres = means2d[0, order]
+    conics = conics[0, order]
+    opacities = opacities[order]
+
+    # Every splat at every pixel, in arrays (height, width, N) that run from front to back.
     y, x = torch.meshgrid(torch.arange(height) + 0.5, torch.arange(width) + 0.5, indexing="ij")
-    dx, dy = x[..., None] - means2d[0, order, 0], y[..., None] - means2d[0, order, 1]
-    a, b, c = conics[0, order].T
-    alpha = (opacities[order] * torch.exp(-0.5 * (a * dx * dx + c * dy * dy) - b * dx * dy)).clamp_max(0.999)
-    alpha = alpha * (alpha >= 1 / 255)
+    dx, dy = x[..., None] - centres[:, 0], y[..., None] - centres[:, 1]
+    a, b, c = conics.T
+    alpha = (opacities * torch.exp(-0.5 * (a * dx * dx + c * dy * dy) - b * dx * dy)).clamp_max(MAX_ALPHA)
+    alpha = torch.where(alpha >= MIN_ALPHA, alpha, 0)
     if cutoff_sigmas:
-        alpha = alpha * within_cutoff(x, y, means2d[0, order], conics[0, order], opacities[order], cutoff_sigmas)
-    light_after = torch.cumprod(1 - alpha, -1)
-    weights = alpha * light_after / (1 - alpha) * (light_after > 1e-4)
-    return (weights @ features[order])[None], weights.sum(-1)[None, ..., None], {"means2d": means2d}
+        alpha = torch.where(within_cutoff(x, y, centres, conics, opacities, cutoff_sigmas), alpha, 0)
+    transmittance_after = torch.cumprod(1 - alpha, -1)
+    transmittance_before = transmittance_after / (1 - alpha)
+    weights = torch.where(transmittance_after > MIN_TRANSMITTANCE, alpha * transmittance_before, 0)
+
+    picture = weights @ features[order]
+    picture_alpha = weights.sum(-1, keepdim=True)
+    return picture[None], picture_alpha[None], {"means2d": means2d}
 
 
 @torch.no_grad()
@@ -56,16 +72,17 @@ def within_cutoff(x, y, centres, conics, opacities, sigmas):
     """
     a, b, c = conics.T
     covariances = torch.stack([a, b, b, c], 1).view(-1, 2, 2).inverse()
-    squared_sigmas = (2 * torch.log(255 * opacities)).clamp(0, sigmas**2)
+    squared_sigmas = (2 * torch.log(opacities / MIN_ALPHA)).clamp(0, sigmas**2)
     ellipses = squared_sigmas[:, None, None] * covariances
     pixels = torch.stack([x, y], -1)[:, :, None]
 
-    offsets = pixels // 4 * 4 + 2 - centres
-    grown = ellipses + 8 * torch.eye(2)
+    block_centres = pixels // BLOCK * BLOCK + BLOCK / 2
+    offsets = block_centres - centres
+    grown = ellipses + BLOCK**2 / 2 * torch.eye(2)
     in_block = torch.einsum("hwni,nij,hwnj->hwn", offsets, grown.inverse(), offsets) < 1
 
     half_sides = ellipses.diagonal(dim1=1, dim2=2).sqrt()
     first = (centres - half_sides).round().clamp(min=0)
     last = torch.minimum((centres + half_sides).round() - 1, pixels[-1, -1].floor())
-    in_tile = (first <= last) & (first // 32 <= pixels // 32) & (pixels // 32 <= last // 32)
+    in_tile = (first <= last) & (first // TILE <= pixels // TILE) & (pixels // TILE <= last // TILE)
     return in_block & in_tile.all(-1)

@@ -23,7 +23,7 @@ from sparsesplat.geometry import gaussians as rows
 from sparsesplat.geometry.camera import Camera
 from sparsesplat.quality.scores import psnr
 from sparsesplat.raster import cpu, cuda, render
-from sparsesplat.raster.layout import CHUNK
+from sparsesplat.raster.chunks import CHUNK
 from sparsesplat.raster.options import Options
 from sparsesplat.raster.tiles import pair_up
 from sparsesplat.scene_models.few_view import EARLY_CUTOFF_SIGMAS
@@ -41,19 +41,23 @@ def random_table(seed, count, degree, size=0.08, logit=0):
     return torch.tensor(table, dtype=torch.float32)
 
 
-def picture_and_gradients(rasterise, table, keep, reach=np.inf):
+def picture_and_gradients(rasterise, table, keep, cutoff=np.inf):
+    """The picture, and a random linear loss's gradients to each row of the table, the pose and the splats' centres."""
     table = table.clone().requires_grad_()
-    pose, screen = table.new_tensor(CAMERA.cam_from_world, requires_grad=True), []
-    planes = rasterise(
-        table,
-        pose,
-        CAMERA,
-        Options(rows.sh_degree(table), (0.2, 0.5, 0.9), keep, True, reach, on_screen_gradient=screen.append),
+    pose = table.new_tensor(CAMERA.cam_from_world, requires_grad=True)
+    screen_gradients = []
+    options = Options(
+        sh_degree=rows.sh_degree(table),
+        background=(0.2, 0.5, 0.9),
+        keep=keep,
+        with_depth=True,
+        reach=cutoff,
+        on_screen_gradient=screen_gradients.append,
     )
-    picture = torch.cat(planes)
+    picture = torch.cat(rasterise(table, pose, CAMERA, options))
     weights = torch.randn(picture.shape, generator=torch.Generator().manual_seed(1))
     (picture * weights.to(picture)).sum().backward()
-    return [x.detach().cpu().double() for x in (picture, *table.grad, pose.grad[:3], screen[0])]
+    return [x.detach().cpu().double() for x in (picture, *table.grad, pose.grad[:3], screen_gradients[0])]
 
 
 def assert_close(found, expected):
@@ -68,7 +72,8 @@ def assert_close(found, expected):
 )
 def test_values_and_gradients_match_the_reference(monkeypatch, count, degree, size, logit):
     monkeypatch.setattr(gsplat, "rasterization", reference.rasterization)
-    table, keep = random_table(count, count, degree, size, logit), torch.arange(count) % 5 != 3
+    table = random_table(count, count, degree, size, logit)
+    keep = torch.arange(count) % 5 != 3
     expected = picture_and_gradients(cuda.rasterise, table.double(), keep)
     assert_close(picture_and_gradients(cpu.rasterise, table, keep), expected)
 
@@ -84,7 +89,7 @@ def test_the_early_cutoff_matches_the_reference(monkeypatch, degree, size, logit
 
 
 def test_the_early_cutoff_stays_near_the_whole_picture_and_its_gradient(monkeypatch):
-    """On a scene like the default start: a sheet of half-opaque splats, each about a pixel in deviation."""
+    """On a scene like the default start: a layer of half-opaque splats, each with a sigma of about a pixel."""
     rng = np.random.default_rng(0)
     pixels = STRAIGHT.pixel_grid()[::2, ::2].reshape(-1, 2)
     count = len(pixels)
@@ -93,9 +98,9 @@ def test_the_early_cutoff_stays_near_the_whole_picture_and_its_gradient(monkeypa
     start = rows.make_table(means, scales, rng.normal(size=(count, 4)), np.full(count, 0.45), rng.random((count, 3)))
     photo = torch.from_numpy(rng.random((3, STRAIGHT.height, STRAIGHT.width)))
 
-    def result(rasterise, reach):
+    def result(rasterise, cutoff):
         table = torch.tensor(start, requires_grad=True)
-        colour, _ = rasterise(table, None, STRAIGHT, Options(sh_degree=0, reach=reach))
+        colour, _ = rasterise(table, None, STRAIGHT, Options(sh_degree=0, reach=cutoff))
         (colour - photo).square().sum().backward()
         return colour.detach(), table.grad
 
@@ -128,13 +133,15 @@ def test_one_gaussian_has_the_closed_form():
 
 @pytest.mark.parametrize("count", [CHUNK - 3, CHUNK, CHUNK + 1])
 def test_the_last_gaussians_of_a_chunk_get_their_gradients(count):
-    tables = random_table(0, count, 0).requires_grad_(), random_table(0, count, 0).flip(1).requires_grad_()
+    """They must be those that the same Gaussians get when they come first in the table."""
+    table = random_table(0, count, 0).requires_grad_()
+    reversed_table = random_table(0, count, 0).flip(1).requires_grad_()
     with threads.limit(1):
-        for table in tables:
-            render(table, CAMERA).colour.square().sum().backward()
-    last = tables[1].grad.flip(1)[:, -16:]
-    assert last.any()
-    assert_close([tables[0].grad[:, -16:]], [last])
+        render(table, CAMERA).colour.square().sum().backward()
+        render(reversed_table, CAMERA).colour.square().sum().backward()
+    expected = reversed_table.grad.flip(1)[:, -16:]
+    assert expected.any()
+    assert_close([table.grad[:, -16:]], [expected])
 
 
 def test_unused_depth_and_alpha_change_no_gradient():
@@ -168,14 +175,14 @@ def test_no_gaussians_give_the_background():
 
 @pytest.mark.skipif(WIDE == LANES, reason="this CPU has only one width of vector")
 def test_narrow_vectors_give_the_same_result(tmp_path):
-    code = f"import torch, test_raster as t; torch.save(t.rough_result(), {str(tmp_path / 'result')!r})"
-    narrow = {"NUMBA_CPU_NAME": "haswell", "NUMBA_CPU_FEATURES": "+avx2,+fma,+bmi,+bmi2,+f16c"}
-    subprocess.run([sys.executable, "-c", code], cwd=Path(__file__).parent, env=os.environ | narrow, check=True)
-    for ours, theirs in zip(rough_result(), torch.load(tmp_path / "result"), strict=True):
-        assert (ours - theirs).norm() <= 1e-4 * ours.norm()
+    code = f"import torch, test_raster as t; torch.save(t.cut_off_result(), {str(tmp_path / 'result')!r})"
+    avx2_only = {"NUMBA_CPU_NAME": "haswell", "NUMBA_CPU_FEATURES": "+avx2,+fma,+bmi,+bmi2,+f16c"}
+    subprocess.run([sys.executable, "-c", code], cwd=Path(__file__).parent, env=os.environ | avx2_only, check=True)
+    for wide, narrow in zip(cut_off_result(), torch.load(tmp_path / "result"), strict=True):
+        assert (wide - narrow).norm() <= 1e-4 * wide.norm()
 
 
-def rough_result():
+def cut_off_result():
     table = random_table(0, 2500, 1, 0.05).requires_grad_()
     colour = render(table, CAMERA, reach=2.0).colour
     colour.square().sum().backward()
@@ -184,10 +191,15 @@ def rough_result():
 
 @pytest.mark.parametrize("side", [8, 32])
 def test_each_tile_lists_the_boxes_over_it_in_order(side):
-    rng, (width, height) = np.random.default_rng(side), (100, 70)
-    (left, right), (top, bottom) = (np.sort(rng.integers(0, n, (2, 5000)), 0) + np.c_[[0, 1]] for n in (width, height))
-    right[::3] = 0
-    pairs = pair_up(np.array([left, right, top, bottom], np.float32), width, height, side)
+    rng = np.random.default_rng(side)
+    width, height = 100, 70
+    left, last_column = np.sort(rng.integers(0, width, (2, 5000)), axis=0)
+    top, last_row = np.sort(rng.integers(0, height, (2, 5000)), axis=0)
+    right, bottom = last_column + 1, last_row + 1
+    right[::3] = 0  # not drawn
+
+    pair_splats, tile_starts, _ = pair_up(np.array([left, right, top, bottom], np.float32), width, height, side)
     corners = itertools.product(range(0, height, side), range(0, width, side))
-    for (y, x), owners in zip(corners, np.split(pairs.owners, pairs.tiles[1:-1]), strict=True):
-        assert np.array_equal(owners, np.flatnonzero((left < x + side) & (right > x) & (top < y + side) & (bottom > y)))
+    for (y, x), listed in zip(corners, np.split(pair_splats, tile_starts[1:-1]), strict=True):
+        overlaps = (left < x + side) & (right > x) & (top < y + side) & (bottom > y)
+        assert np.array_equal(listed, np.flatnonzero(overlaps))

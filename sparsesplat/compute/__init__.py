@@ -1,1 +1,1 @@
-"""What the CPU kernels are made of: vectors, a compiler front end and a thread pool."""
+"""Tools for fast numerical code: SIMD vectors, Numba decorators, a thread pool, and helpers for torch's devices."""

@@ -1,297 +1,265 @@
-"""Explicit SIMD for Numba: vectors of 4, 8 or 16 floats that kernels use in ordinary arithmetic.
+"""Explicit SIMD for Numba: vectors of 4, 8 or 16 float32 values, which kernels use in ordinary arithmetic.
 
-LLVM splits those that are wider than a register. Scalars in an expression are broadcast.
-Comparisons give a mask, which `&`, `where`, `some` and `bits` take. Loads and stores are not bounds-checked.
+Each value of a vector is a lane, and an operation acts on all lanes at once. Vectors take `+`, `-`, `*` and `/`, and a
+number in such an expression is broadcast to every lane. `<` and `>` give a mask with a boolean for each lane, and masks
+combine with `&`. This loop sets the negative values of an array to zero:
+
+    for start in range(0, len(values), LANES):
+        x = load(values, start)
+        store(values, start, where(x > 0, x, 0))
+
+Loads and stores are not bounds-checked, so arrays must be padded to whole vectors.
+
+The functions here run while a kernel is compiled, and emit LLVM instructions through their `builder`. Kernels call them
+without that first argument. `compute/vector_type.py` explains the mechanism.
 """
 
-import operator
-from collections.abc import Callable
-from functools import partial, reduce
-from typing import Any, TypeAlias
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 from llvmlite import ir
-from llvmlite.binding import get_host_cpu_features
-from numba import config, types
+from numba import types
 from numba.core import cgutils
-from numba.core.typing.templates import AbstractTemplate, infer_global
-from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
+from numba.core.base import BaseContext
+from numba.core.typing import Context, Signature
+from numba.extending import intrinsic
 
 from sparsesplat.compute.jit import kernel
+from sparsesplat.compute.vector_type import (
+    FAST_MATH,
+    FLOAT_BYTES,
+    INT32,
+    Intrinsic,
+    Values,
+    VectorType,
+    float_vector,
+    is_float_array,
+    vector_function,
+    vector_pointer,
+)
+from sparsesplat.compute.vector_type import LANES as LANES
+from sparsesplat.compute.vector_type import WIDE as WIDE
 
-Lanes: TypeAlias = Any  # exists only in compiled code
-LANES = 8
-_FEATURES = get_host_cpu_features().flatten() if config.CPU_FEATURES is None else config.CPU_FEATURES
-# For kernels whose result does not depend on the width.
-WIDE = 16 if "+avx512f" in _FEATURES else LANES
-_I32 = ir.IntType(32)
-_FLAGS = ("contract", "nsz")
+Lanes: TypeAlias = Any  # a vector or a mask, in annotations. The real type exists only in compiled code
 
+CACHE_LINE_BYTES = 64
+CACHE_LINE_FLOATS = CACHE_LINE_BYTES // FLOAT_BYTES
 
-class _Vector(types.Type):
-    def __init__(self, width: int, is_mask: bool = False) -> None:
-        super().__init__(f"{'mask' if is_mask else 'lanes'}{width}")
-        self.width, self.is_mask = width, is_mask
-
-
-@register_model(_Vector)
-class _VectorModel(models.PrimitiveModel):
-    def __init__(self, manager: Any, kind: _Vector) -> None:
-        super().__init__(manager, kind, ir.VectorType(ir.IntType(1) if kind.is_mask else ir.FloatType(), kind.width))
-
-
-def _floats(width: int) -> Any:
-    return ir.VectorType(ir.FloatType(), width)
-
-
-def _width(kinds: Any, usual: int = LANES) -> int:
-    return next((kind.width for kind in kinds if isinstance(kind, _Vector)), usual)
+_MANTISSA_BITS = 23  # of a float32; its exponent lies above them
+_ROUNDING_OFFSET = 1.5 * 2**_MANTISSA_BITS  # floats of this size are whole numbers, so adding it rounds
+_SQRT_HALF_BITS = 0x3F3504F3  # the float32 nearest to sqrt(1/2), read as an integer
+# Polynomials, with the highest power first.
+_EXP2_COEFFICIENTS = (0.009582853, 0.055906425, 0.240240986, 0.693124193, 1.0)  # 2**x for x from -1/2 to 1/2
+_LOG2_COEFFICIENTS = (0.41219858, 0.57707802, 0.96179669, 2.88539008)  # 2 / (n ln 2) for n = 7, 5, 3, 1
 
 
-def _widen(context: Any, builder: Any, value: Any, kind: Any, width: int) -> Any:
-    if isinstance(kind, _Vector):
-        return value
-    first = builder.insert_element(
-        _floats(width)(ir.Undefined), context.cast(builder, value, kind, types.float32), _I32(0)
-    )
-    return builder.shuffle_vector(first, first, ir.VectorType(_I32, width)([0] * width))
+class VectorMakers(NamedTuple):
+    """The functions that have no vector argument to take their width from."""
+
+    broadcast: Callable[..., Lanes]  # broadcast(x) has the number x in every lane
+    lane_indices: Callable[[], Lanes]  # lane_indices() is 0, 1, 2 and so on
+    load: Callable[..., Lanes]  # load(array, index) is the run of floats that starts at array[index]
 
 
-def _lowering(emit: Callable[..., Any]) -> Callable[..., Any]:
-    def lower(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        width = _width([*signature.args, signature.return_type])
-        return emit(
-            builder, *(_widen(context, builder, *pair, width) for pair in zip(args, signature.args, strict=True))
-        )
+def vectors_of(width: int) -> VectorMakers:
+    """The functions that make vectors of `width` lanes."""
 
-    return lower
+    @vector_function(default_width=width)
+    def broadcast(builder: ir.IRBuilder, x: ir.Value) -> ir.Value:
+        return x  # the decorator has broadcast it already
 
+    @vector_function(default_width=width)
+    def lane_indices(builder: ir.IRBuilder) -> ir.Value:
+        return float_vector(width)([float(lane) for lane in range(width)])
 
-def _llvm(builder: Any, name: str, result: Any, *args: Any, **flags: Any) -> Any:
-    kind = ir.FunctionType(result, [arg.type for arg in args])
-    return builder.call(cgutils.get_or_insert_function(builder.module, kind, f"llvm.{name}"), args, **flags)
+    @intrinsic
+    def load(_: Context, array_type: types.Array, index_type: types.Type) -> Intrinsic:
+        def emit(context: BaseContext, builder: ir.IRBuilder, signature: Signature, args: Values) -> ir.Value:
+            pointer = vector_pointer(context, builder, signature.args, args, width)
+            return builder.load(pointer, align=FLOAT_BYTES, typ=float_vector(width))
 
+        if not is_float_array(array_type):
+            return None
+        return VectorType(width)(array_type, index_type), emit
 
-def _binary(functions: tuple[Any, ...], emit: Callable[..., Any], is_mask: bool = False) -> None:
-    """Teach Python's own operators about vectors. They are lowered directly: overloads compile far slower."""
-
-    class Template(AbstractTemplate):
-        def generic(self, args: Any, keywords: Any) -> Any:
-            known = len(args) == 2 and all(isinstance(arg, _Vector | types.Number) for arg in args)
-            return (
-                _Vector(_width(args), is_mask)(*args)
-                if known and any(isinstance(arg, _Vector) for arg in args)
-                else None
-            )
-
-    for function in functions:
-        infer_global(function)(Template)
-        for pair in ((_Vector, _Vector), (_Vector, types.Number), (types.Number, _Vector)):
-            lower_builtin(function, *pair)(_lowering(emit))
-
-
-_binary((operator.add, operator.iadd), lambda b, x, y: b.fadd(x, y, flags=_FLAGS))
-_binary((operator.sub, operator.isub), lambda b, x, y: b.fsub(x, y, flags=_FLAGS))
-_binary((operator.mul, operator.imul), lambda b, x, y: b.fmul(x, y, flags=_FLAGS))
-_binary((operator.truediv,), lambda b, x, y: b.fdiv(x, y))
-_binary((operator.lt,), lambda b, x, y: b.fcmp_ordered("<", x, y), is_mask=True)
-_binary((operator.gt,), lambda b, x, y: b.fcmp_ordered(">", x, y), is_mask=True)
-_binary((operator.and_,), lambda b, x, y: b.and_(x, y), is_mask=True)
-
-
-def _function(emit: Callable[..., Any], arity: int = 1, result: Any = None, usual: int = LANES) -> Any:
-    """A new function of vectors, or of scalars, which it broadcasts to the `usual` width."""
-
-    def stub(*args: Any) -> Any:
-        raise NotImplementedError("only for compiled code")
-
-    def typed(*kinds: Any) -> Any:
-        return result or _Vector(_width(kinds, usual))
-
-    typers = (lambda: typed(), lambda x: typed(x), lambda x, y: typed(x, y), lambda x, y, z: typed(x, y, z))
-    type_callable(stub)(lambda context: typers[arity])
-    lower_builtin(stub, *[types.Any] * arity)(_lowering(emit))
-    return stub
-
-
-def _like(x: Any, value: float) -> Any:
-    return x.type([value] * x.type.count)
-
-
-def _bits(builder: Any, x: Any) -> Any:
-    return builder.bitcast(x, ir.VectorType(_I32, x.type.count))
-
-
-def _polynomial(builder: Any, x: Any, terms: tuple[float, ...]) -> Any:
-    total = _like(x, terms[0])
-    for term in terms[1:]:
-        total = builder.fadd(builder.fmul(total, x, flags=_FLAGS), _like(x, term), flags=_FLAGS)
-    return total
-
-
-def _exp2(builder: Any, x: Any) -> Any:
-    # Adding 1.5 * 2**23 rounds x and leaves the integer in the low bits, ready to shift into the exponent.
-    shifted = builder.fadd(x, _like(x, 12582912.0))
-    fraction = builder.fsub(x, builder.fsub(shifted, _like(x, 12582912.0)))
-    power = _bits(builder, _polynomial(builder, fraction, (0.009582853, 0.055906425, 0.240240986, 0.693124193, 1.0)))
-    return builder.bitcast(builder.add(power, builder.shl(_bits(builder, shifted), _like(power, 23))), x.type)
-
-
-def _log2(builder: Any, x: Any) -> Any:
-    bits = _bits(builder, x)
-    exponent = builder.ashr(builder.sub(bits, _like(bits, 0x3F3504F3)), _like(bits, 23))
-    rest = builder.bitcast(builder.sub(bits, builder.shl(exponent, _like(bits, 23))), x.type)  # 0.71 to 1.41
-    ratio = builder.fdiv(builder.fsub(rest, _like(x, 1.0)), builder.fadd(rest, _like(x, 1.0)))
-    series = _polynomial(builder, builder.fmul(ratio, ratio), (0.41219858, 0.57707802, 0.96179669, 2.88539008))
-    return builder.fadd(builder.sitofp(exponent, x.type), builder.fmul(ratio, series))
-
-
-def _total(builder: Any, x: Any) -> Any:
-    name = f"vector.reduce.fadd.v{x.type.count}f32"
-    return _llvm(builder, name, ir.FloatType(), ir.FloatType()(-0.0), x, fastmath=("reassoc",))
-
-
-def _elementwise(name: str) -> Any:
-    return _function(lambda b, x: _llvm(b, f"{name}.v{x.type.count}f32", x.type, x))
-
-
-where = _function(lambda b, mask, x, y: b.select(mask, x, y), 3)
-lesser = _function(lambda b, x, y: b.select(b.fcmp_ordered("<", x, y), x, y), 2)  # y if x is NaN
-greater = _function(lambda b, x, y: b.select(b.fcmp_ordered(">", x, y), x, y), 2)  # y if x is NaN
-neg = _function(lambda b, x: b.fneg(x))
-magnitude, floor, sqrt = map(_elementwise, ("fabs", "floor", "sqrt"))
-exp2 = _function(_exp2)  # for -125 < x < 127, to 3e-6
-log2 = _function(_log2)  # for x > 0
-total = _function(_total, result=types.float32)
-some = _function(lambda b, x: _llvm(b, f"vector.reduce.or.v{x.type.count}i1", ir.IntType(1), x), result=types.boolean)
-bits = _function(lambda b, x: b.zext(b.bitcast(x, ir.IntType(x.type.count)), ir.IntType(64)), result=types.uint64)
-
-
-def _address(context: Any, builder: Any, signature: Any, args: Any, width: int) -> Any:
-    kind, index = signature.args[:2]
-    pairs = zip(cgutils.unpack_tuple(builder, args[1]), index, strict=True) if kind.ndim > 1 else [(args[1], index)]
-    indices = [context.cast(builder, value, integer, types.intp) for value, integer in pairs]
-    first = cgutils.get_item_pointer(
-        context, builder, kind, context.make_array(kind)(context, builder, args[0]), indices
-    )
-    return builder.bitcast(first, _floats(width).as_pointer())
-
-
-def _holds_floats(array: Any) -> bool:
-    return array.dtype == types.float32 and array.layout == "C"
-
-
-def vectors_of(width: int) -> tuple[Any, Any, Any]:
-    """The functions that make vectors: `spread(x)`, `ramp()` for 0, 1, 2 and so on, and `load(array, index)`."""
-
-    def load(_: Any, array: Any, index: Any) -> Any:
-        def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-            return builder.load(_address(context, builder, signature, args, width), align=4, typ=_floats(width))
-
-        if _holds_floats(array):
-            return _Vector(width)(array, index), emit
-
-    ramp = _function(lambda b: _floats(width)([float(i) for i in range(width)]), 0, usual=width)
-    return _function(lambda b, x: x, usual=width), ramp, intrinsic(load)
+    return VectorMakers(broadcast, lane_indices, load)
 
 
 spread, ramp, load = vectors_of(LANES)
 
 
 @intrinsic
-def store(_: Any, array: Any, index: Any, value: Any) -> Any:
-    def emit(context: Any, builder: Any, signature: Any, args: Any) -> None:
-        builder.store(args[2], _address(context, builder, signature, args, value.width), align=4)
+def store(_: Context, array_type: types.Array, index_type: types.Type, vector_type: types.Type) -> Intrinsic:
+    """`store(array, index, vector)` writes the vector's lanes to the run of floats that starts at `array[index]`."""
 
-    if _holds_floats(array) and isinstance(value, _Vector):
-        return types.void(array, index, value), emit
+    def emit(context: BaseContext, builder: ir.IRBuilder, signature: Signature, args: Values) -> None:
+        array, index, vector = args
+        pointer = vector_pointer(context, builder, (array_type, index_type), (array, index), vector_type.width)
+        builder.store(vector, pointer, align=FLOAT_BYTES)
+
+    if not (is_float_array(array_type) and isinstance(vector_type, VectorType)):
+        return None
+    return types.void(array_type, index_type, vector_type), emit
+
+
+@intrinsic
+def gather_bytes(_: Context, words_type: types.Array, start_type: types.Type, offsets_type: types.Type) -> Intrinsic:
+    """`gather_bytes(words, start, offsets)` reads, for each lane, the uint32 at the flat position `start + offset`.
+
+    `offsets` is a vector of LANES whole numbers. Returns four vectors of values from 0 to 255: the words' lowest bytes,
+    then their second bytes, and so on.
+    """
+
+    def emit(context: BaseContext, builder: ir.IRBuilder, signature: Signature, args: Values) -> ir.Value:
+        words, start, offsets = args
+        integer_vector = ir.VectorType(INT32, LANES)
+        data = context.make_array(words_type)(context, builder, words).data
+        first_word = builder.gep(data, [start])  # gep is LLVM's pointer arithmetic
+        integer_offsets = builder.fptosi(offsets, integer_vector)
+
+        gathered = integer_vector(ir.Undefined)
+        for lane in range(LANES):
+            offset = builder.extract_element(integer_offsets, INT32(lane))
+            word = builder.load(builder.gep(first_word, [offset]))
+            gathered = builder.insert_element(gathered, word, INT32(lane))
+
+        byte_vectors = []
+        for shift in (0, 8, 16, 24):
+            shifted = builder.lshr(gathered, _constant_like(gathered, shift))
+            byte = builder.and_(shifted, _constant_like(gathered, 0xFF))
+            byte_vectors.append(builder.sitofp(byte, float_vector(LANES)))
+        return context.make_tuple(builder, signature.return_type, byte_vectors)
+
+    if words_type.dtype != types.uint32 or words_type.layout != "C":
+        return None
+    result_type = types.UniTuple(VectorType(LANES), 4)
+    return result_type(words_type, types.intp, VectorType(LANES)), emit
 
 
 @kernel
 def empty(rows: int, columns: int) -> np.ndarray:
-    """Floats from the start of a cache line. A vector that straddles two is several times slower to store."""
-    floats = np.empty(rows * columns + 16, np.float32)
-    skipped = -np.int64(floats.ctypes.data) % 64 // 4
-    return floats[skipped : skipped + rows * columns].reshape(rows, columns)
+    """An uninitialised float32 array (rows, columns) that starts on a cache line. Both Python and kernels can call it.
+
+    A vector that straddles two cache lines is several times slower to store.
+    """
+    size = rows * columns
+    padded = np.empty(size + CACHE_LINE_FLOATS, np.float32)
+    bytes_to_next_line = -np.int64(padded.ctypes.data) % CACHE_LINE_BYTES
+    start = bytes_to_next_line // FLOAT_BYTES
+    return padded[start : start + size].reshape(rows, columns)
 
 
-def _pick(builder: Any, a: Any, b: Any, lanes: range) -> Any:
-    return builder.shuffle_vector(a, b, ir.VectorType(_I32, len(lanes))(list(lanes)))
+@vector_function()
+def where(builder: ir.IRBuilder, mask: ir.Value, x: ir.Value, y: ir.Value) -> ir.Value:
+    """`x` in the lanes where `mask` is true, and `y` in the others."""
+    return builder.select(mask, x, y)
 
 
-@intrinsic
-def folded(_: Any, vector: Any) -> Any:
-    """A vector of 16 with the same total in WIDE lanes, so that a running sum takes one register."""
-
-    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        parts = [_pick(builder, args[0], args[0], range(lane, lane + WIDE)) for lane in range(0, 16, WIDE)]
-        return reduce(partial(builder.fadd, flags=_FLAGS), parts)
-
-    return _Vector(WIDE)(vector), emit
+@vector_function()
+def lesser(builder: ir.IRBuilder, x: ir.Value, y: ir.Value) -> ir.Value:
+    """The minimum in each lane. It is `y` if either is NaN."""
+    return builder.select(builder.fcmp_ordered("<", x, y), x, y)
 
 
-@intrinsic
-def repeated(_: Any, vector: Any) -> Any:
-    """A vector of WIDE, as often as fills one of 16."""
-    return _Vector(16)(vector), lambda context, builder, signature, args: _pick(builder, args[0], args[0], range(16))
+@vector_function()
+def greater(builder: ir.IRBuilder, x: ir.Value, y: ir.Value) -> ir.Value:
+    """The maximum in each lane. It is `y` if either is NaN."""
+    return builder.select(builder.fcmp_ordered(">", x, y), x, y)
 
 
-def _unzip(builder: Any, vectors: list[Any]) -> list[list[Any]]:
-    """The even lanes of each two vectors, and the odd ones."""
-    pairs = list(zip(vectors[::2], [*vectors[1::2], vectors[-1]], strict=False))
-    return [[_pick(builder, a, b, range(odd, 2 * a.type.count, 2)) for a, b in pairs] for odd in (0, 1)]
+@vector_function()
+def magnitude(builder: ir.IRBuilder, x: ir.Value) -> ir.Value:
+    """The absolute value of each lane."""
+    return _call_llvm(builder, f"llvm.fabs.v{x.type.count}f32", x.type, [x])
 
 
-@intrinsic
-def store_totals(_: Any, array: Any, index: Any, vectors: Any) -> Any:
-    """Store the sums of up to 16 vectors side by side, far faster than one `total` each."""
-
-    def emit(context: Any, builder: Any, signature: Any, args: Any) -> None:
-        sums = cgutils.unpack_tuple(builder, args[2])
-        for _ in range(vectors.dtype.width.bit_length() - 1):
-            sums = list(map(builder.fadd, *_unzip(builder, sums)))
-        joined = _pick(builder, sums[0], sums[-1], range(len(vectors)))
-        builder.store(joined, _address(context, builder, signature, args, len(vectors)), align=4)
-
-    if _holds_floats(array):
-        return types.void(array, index, vectors), emit
+@vector_function()
+def floor(builder: ir.IRBuilder, x: ir.Value) -> ir.Value:
+    return _call_llvm(builder, f"llvm.floor.v{x.type.count}f32", x.type, [x])
 
 
-@intrinsic
-def transpose(_: Any, source: Any, corner: Any, target: Any, to: Any) -> Any:
-    """Copy a square of WIDE rows and columns between two matrices, turning its rows into columns."""
-
-    def emit(context: Any, builder: Any, signature: Any, args: Any) -> None:
-        def rows(kinds: Any, array: Any, index: Any) -> list[Any]:
-            first = _address(context, builder, types.void(*kinds), (array, index), WIDE)
-            pitch = builder.extract_value(context.make_array(kinds[0])(context, builder, array).strides, 0)
-            return [cgutils.pointer_add(builder, first, builder.mul(pitch, pitch.type(n))) for n in range(WIDE)]
-
-        square = [builder.load(row, align=4, typ=_floats(WIDE)) for row in rows(signature.args[:2], *args[:2])]
-        for _ in range(WIDE.bit_length() - 1):
-            evens, odds = _unzip(builder, square)
-            square = evens + odds
-        for value, row in zip(square, rows(signature.args[2:], *args[2:]), strict=True):
-            builder.store(value, row, align=4)
-
-    if _holds_floats(source) and _holds_floats(target):
-        return types.void(source, corner, target, to), emit
+@vector_function()
+def sqrt(builder: ir.IRBuilder, x: ir.Value) -> ir.Value:
+    return _call_llvm(builder, f"llvm.sqrt.v{x.type.count}f32", x.type, [x])
 
 
-@intrinsic
-def gather_bytes(_: Any, words: Any, start: Any, offsets: Any) -> Any:
-    """The four bytes of the uint32 at each flat position `start + offsets`, as four vectors, lowest first."""
+@vector_function()
+def exp2(builder: ir.IRBuilder, x: ir.Value) -> ir.Value:
+    """2**x for -125 < x < 127, with a relative error of about 3e-6.
 
-    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        ints = ir.VectorType(_I32, LANES)
-        data = builder.gep(context.make_array(words)(context, builder, args[0]).data, [args[1]])
-        positions, found = builder.fptosi(args[2], ints), ints(ir.Undefined)
-        for lane in map(_I32, range(LANES)):
-            word = builder.load(builder.gep(data, [builder.extract_element(positions, lane)]))
-            found = builder.insert_element(found, word, lane)
-        shifted = [builder.lshr(found, ints([8 * byte] * LANES)) for byte in range(4)]
-        parts = [builder.sitofp(builder.and_(part, ints([255] * LANES)), _floats(LANES)) for part in shifted]
-        return context.make_tuple(builder, signature.return_type, parts)
+    x is split into the nearest integer and a remainder. A polynomial gives 2**remainder, and the integer is added to
+    that float's exponent.
+    """
+    offset = _constant_like(x, _ROUNDING_OFFSET)
+    offset_integer = builder.fadd(x, offset)  # its lowest bits now hold the nearest integer
+    remainder = builder.fsub(x, builder.fsub(offset_integer, offset))
+    power_bits = _as_integers(builder, _polynomial(builder, remainder, _EXP2_COEFFICIENTS))
+    exponent_bits = builder.shl(_as_integers(builder, offset_integer), _constant_like(power_bits, _MANTISSA_BITS))
+    return builder.bitcast(builder.add(power_bits, exponent_bits), x.type)
 
-    if words.dtype == types.uint32 and words.layout == "C":
-        return types.UniTuple(_Vector(LANES), 4)(words, types.intp, _Vector(LANES)), emit
+
+@vector_function()
+def log2(builder: ir.IRBuilder, x: ir.Value) -> ir.Value:
+    """The logarithm to base 2, for x > 0.
+
+    x is split into 2**exponent times a mantissa m between sqrt(1/2) and sqrt(2). With r = (m - 1) / (m + 1), the series
+    ln(m) = 2 (r + r³/3 + r⁵/5 + ...) then converges in a few terms.
+    """
+    x_bits = _as_integers(builder, x)
+    shift = _constant_like(x_bits, _MANTISSA_BITS)
+    exponent = builder.ashr(builder.sub(x_bits, _constant_like(x_bits, _SQRT_HALF_BITS)), shift)
+    mantissa = builder.bitcast(builder.sub(x_bits, builder.shl(exponent, shift)), x.type)
+    one = _constant_like(x, 1.0)
+    ratio = builder.fdiv(builder.fsub(mantissa, one), builder.fadd(mantissa, one))
+    series = _polynomial(builder, builder.fmul(ratio, ratio), _LOG2_COEFFICIENTS)
+    return builder.fadd(builder.sitofp(exponent, x.type), builder.fmul(ratio, series))
+
+
+@vector_function(result_type=types.float32)
+def total(builder: ir.IRBuilder, x: ir.Value) -> ir.Value:
+    """The sum of the lanes, added in whichever order is fastest."""
+    initial = ir.FloatType()(-0.0)
+    name = f"llvm.vector.reduce.fadd.v{x.type.count}f32"
+    return _call_llvm(builder, name, ir.FloatType(), [initial, x], fast_math=("reassoc",))
+
+
+@vector_function(result_type=types.boolean)
+def some(builder: ir.IRBuilder, mask: ir.Value) -> ir.Value:
+    """Whether any lane of the mask is true."""
+    return _call_llvm(builder, f"llvm.vector.reduce.or.v{mask.type.count}i1", ir.IntType(1), [mask])
+
+
+@vector_function(result_type=types.uint64)
+def mask_bits(builder: ir.IRBuilder, mask: ir.Value) -> ir.Value:
+    """The mask as an integer, whose bit n is lane n."""
+    packed = builder.bitcast(mask, ir.IntType(mask.type.count))
+    return builder.zext(packed, ir.IntType(64))
+
+
+def _call_llvm(
+    builder: ir.IRBuilder, name: str, result_type: ir.Type, args: Values, fast_math: Sequence[str] = ()
+) -> ir.Value:
+    """Emit a call to one of LLVM's built-in functions. Their names end in the operand's type: v8f32 is 8 floats."""
+    function_type = ir.FunctionType(result_type, [arg.type for arg in args])
+    function = cgutils.get_or_insert_function(builder.module, function_type, name)
+    return builder.call(function, args, fastmath=fast_math)
+
+
+def _constant_like(vector: ir.Value, number: float) -> ir.Value:
+    """A constant of the vector's type, with `number` in every lane."""
+    return vector.type([number] * vector.type.count)
+
+
+def _as_integers(builder: ir.IRBuilder, floats: ir.Value) -> ir.Value:
+    """The same bits, read as a vector of int32."""
+    return builder.bitcast(floats, ir.VectorType(INT32, floats.type.count))
+
+
+def _polynomial(builder: ir.IRBuilder, x: ir.Value, coefficients: Sequence[float]) -> ir.Value:
+    """Emit a polynomial in `x` by Horner's rule. The highest power's coefficient comes first."""
+    value = _constant_like(x, coefficients[0])
+    for coefficient in coefficients[1:]:
+        product = builder.fmul(value, x, flags=FAST_MATH)
+        value = builder.fadd(product, _constant_like(x, coefficient), flags=FAST_MATH)
+    return value

@@ -1,4 +1,7 @@
-"""One differentiable rasteriser with two back ends: our own kernels on the CPU, and gsplat on CUDA."""
+"""A differentiable rasteriser for 3D Gaussians, with two back ends: our own kernels on the CPU, and gsplat on CUDA.
+
+To read the CPU's, start with `cpu.py`, which calls the stages in order, and `layout.py`, which describes their arrays.
+"""
 
 from dataclasses import dataclass
 from typing import Any
@@ -10,43 +13,56 @@ from torch import Tensor
 from sparsesplat.geometry import gaussians
 from sparsesplat.geometry.camera import Camera
 from sparsesplat.raster import cpu, cuda
+from sparsesplat.raster.harmonics import COLOUR_OFFSET, MAX_DEGREE
 from sparsesplat.raster.options import Options
 
 
 @dataclass(frozen=True)
 class Picture:
-    colour: Tensor  # (3, height, width), over the background; may exceed 1
-    extras: Tensor  # (2, height, width)
+    """What `render` draws: float32 tensors on the Gaussians' device, which carry gradients."""
+
+    colour: Tensor  # (3, height, width) RGB over the background, from 0 to 1, though it may exceed 1
+    extras: Tensor  # (2, height, width): depth and alpha
 
     @property
     def depth(self) -> Tensor:
-        """Depths along the optical axis, blended like colours: divide by alpha for the expected depth."""
+        """(height, width): depths along the optical axis, blended like colours. Divide by alpha for the mean depth."""
         return self.extras[0]
 
     @property
     def alpha(self) -> Tensor:
+        """(height, width): the accumulated opacity, from 0 where only the background shows to 1."""
         return self.extras[1]
 
     def pixels(self) -> np.ndarray:
-        """(height, width, 3) uint8."""
-        return (self.colour.detach().clamp(0, 1) * 255).round().byte().permute(1, 2, 0).contiguous().cpu().numpy()
+        """The colour as an array (height, width, 3) uint8."""
+        levels = (self.colour.detach().clamp(0, 1) * 255).round().byte()
+        return levels.permute(1, 2, 0).contiguous().cpu().numpy()
 
 
 def render(table: Tensor, camera: Camera, *, cam_from_world: Tensor | None = None, **choices: Any) -> Picture:
     """Draw a table of Gaussians (see `sparsesplat.geometry.gaussians`) on the device that holds it.
 
-    `cam_from_world` (4, 4) replaces the camera's pose and receives a gradient. `choices` are those of `Options`.
+    `cam_from_world` (4, 4) replaces the camera's pose and receives a gradient. `choices` are the fields of `Options`.
     """
-    most, options = gaussians.sh_degree(table), Options(**choices)
-    if table.dtype != torch.float32 or most not in range(4) or len(table) != gaussians.row_count(most):
+    options = Options(**choices)
+    table_degree = gaussians.sh_degree(table)
+    has_valid_rows = 0 <= table_degree <= MAX_DEGREE and len(table) == gaussians.row_count(table_degree)
+    if table.dtype != torch.float32 or not has_valid_rows:
         raise ValueError(f"not a float32 table of Gaussians: {table.dtype}, {tuple(table.shape)}")
     if options.keep is not None and options.keep.shape != table.shape[1:]:
         raise ValueError("keep must have one entry for each Gaussian")
-    pose = None if cam_from_world is None else cam_from_world.to(table)
-    back_end = cuda.rasterise if table.is_cuda else cpu.rasterise
-    return Picture(*back_end(table, pose, camera, options._replace(sh_degree=min(max(options.sh_degree, 0), most))))
+
+    options = options._replace(sh_degree=min(max(options.sh_degree, 0), table_degree))
+    if cam_from_world is not None:
+        cam_from_world = cam_from_world.to(table)
+    rasterise = cuda.rasterise if table.is_cuda else cpu.rasterise
+    colour, depth_and_alpha = rasterise(table, cam_from_world, camera, options)
+    return Picture(colour, depth_and_alpha)
 
 
 def render_values(table: Tensor, camera: Camera, values: Tensor, **choices: Any) -> Picture:
-    """Blend `values` (3, N), none negative, in place of the colours."""
-    return render(torch.cat([table[: gaussians.SH], (values - 0.5) / gaussians.SH_C0]), camera, **choices)
+    """Like `render`, but blend any `values` (3, N) in place of the Gaussians' colours. None may be negative."""
+    geometry = table[: gaussians.SH]
+    coefficients = (values - COLOUR_OFFSET) / gaussians.SH_C0  # the harmonics of degree 0 that give these values
+    return render(torch.cat([geometry, coefficients]), camera, **choices)

@@ -9,25 +9,38 @@ from sparsesplat.raster.layout import DILATION, NEAR
 
 
 def compensated(table: Tensor, camera: Camera) -> Tensor:
-    """The table with each opacity lowered by as much as the rasteriser's dilation widens its splat in this camera.
+    """A copy of the table of Gaussians that, drawn as usual in this camera, looks as in gsplat's "antialiased" mode.
 
-    Drawn as usual, it gives the picture of gsplat's "antialiased" mode.
+    The rasteriser adds DILATION to the diagonal of each splat's covariance, which enlarges it. Here each opacity is
+    lowered by the ratio of the two areas, sqrt(determinant / dilated determinant), so that its integral stays the same.
     """
-    cam_from_world = table.new_tensor(camera.cam_from_world)
-    rotation = cam_from_world[:3, :3]
-    x, y, z = rotation @ table[MEANS] + cam_from_world[:3, 3:]
-    z = z.clamp(min=NEAR)
-    wxyz = torch.nn.functional.normalize(table[WXYZS], dim=0)
+    extents_x, extents_y = _screen_extents(table, camera)
+    # The covariance is the matrix of the two extents' dot products. Its determinant follows by Lagrange's identity.
+    determinant = torch.linalg.cross(extents_x, extents_y, dim=0).square().sum(0)
+    trace = (extents_x.square() + extents_y.square()).sum(0)
+    dilated_determinant = determinant + DILATION * (trace + DILATION)
+    compensation = (determinant / dilated_determinant).nan_to_num(1).sqrt()
 
-    # The Gaussians' three axes (axis, xyz, N) in the camera's frame, and their extents (axis, N) in pixels.
-    units = torch.eye(3, device=table.device)[:, :, None]
-    axes = torch.stack([rotation @ turned(wxyz, unit) for unit in units]) * table[LOG_SCALES].exp()[:, None]
-    across = camera.fx / z * (axes[:, 0] - x / z * axes[:, 2])
-    down = camera.fy / z * (axes[:, 1] - y / z * axes[:, 2])
-
-    determinant = torch.linalg.cross(across, down, dim=0).square().sum(0)
-    trace = (across.square() + down.square()).sum(0)
-    compensation = (determinant / (determinant + DILATION * (trace + DILATION))).nan_to_num(1).sqrt()
     table = table.clone()
     table[LOGIT] = torch.logit(table[LOGIT].sigmoid() * compensation, eps=1e-7)
     return table
+
+
+def _screen_extents(table: Tensor, camera: Camera) -> tuple[Tensor, Tensor]:
+    """How many pixels each Gaussian's three scaled axes span along x, and along y. Each result is (3, N)."""
+    cam_from_world = table.new_tensor(camera.cam_from_world)
+    rotation = cam_from_world[:3, :3]
+    translation = cam_from_world[:3, 3:]
+    x, y, z = rotation @ table[MEANS] + translation
+    z = z.clamp(min=NEAR)
+
+    wxyz = torch.nn.functional.normalize(table[WXYZS], dim=0)
+    basis = torch.eye(3, device=table.device)[:, :, None]
+    unit_axes = torch.stack([rotation @ turned(wxyz, vector) for vector in basis])  # (axis, xyz, N), camera's frame
+    axes = unit_axes * table[LOG_SCALES].exp()[:, None]
+    axes_x, axes_y, axes_z = axes.unbind(1)
+
+    # Through the Jacobian of the perspective projection at the centre.
+    extents_x = camera.fx / z * (axes_x - x / z * axes_z)
+    extents_y = camera.fy / z * (axes_y - y / z * axes_z)
+    return extents_x, extents_y

@@ -1,237 +1,172 @@
-"""Alpha blending, splat by splat, in tiles small enough to stay in the first-level cache.
+"""The CPU rasteriser's last stage: sorting each tile's splats by depth, and alpha-blending them from front to back.
 
-Pictures have five planes: red, green, blue, weighted depth and alpha.
+A GPU goes pixel by pixel. This goes splat by splat, and visits only the blocks of 4 x 4 pixels under each one, while
+the tile's `state` stays in the first-level cache. `raster/blocks.py` describes that state and sets of blocks.
 """
-
-from typing import Any
 
 import numpy as np
 
 from sparsesplat.compute.jit import inline, kernel, tasks
-from sparsesplat.compute.lanes import (
-    WIDE,
-    Lanes,
-    empty,
-    exp2,
-    folded,
-    lesser,
-    magnitude,
-    neg,
-    repeated,
-    store,
-    store_totals,
-    vectors_of,
-    where,
-)
+from sparsesplat.compute.lanes import empty, magnitude, mask_bits, store
+from sparsesplat.raster import layout
 from sparsesplat.raster.blocks import (
-    AREA,
-    BLOCKS,
-    COLUMN,
-    LIGHT,
-    REST,
-    ROW,
-    SPARE,
-    STRIDE,
-    B,
-    G,
-    R,
-    Z,
-    covered,
-    light_up,
-    locate,
-    read_plane,
-    still_lit,
-    take_first,
-    write_plane,
-)
-from sparsesplat.raster.layout import (
+    BLOCK_PIXELS,
+    BLOCK_STRIDE,
+    BLOCKS_PER_SIDE,
+    BLOCKS_PER_TILE,
     BLUE,
-    CUTOFF,
     DEPTH,
     GREEN,
-    MAX_ALPHA,
-    MIN_LIGHT,
-    PEAK,
     RED,
-    SPLAT_FIELDS,
-    XX,
-    XY,
-    YY,
-    X,
-    Y,
+    STATE_SIZE,
+    TRANSMITTANCE,
+    Tile,
+    add_to_block,
+    copy_from_state,
+    load_block,
+    locate_tile,
+    pop_block,
+    reset_state,
+    unfinished_blocks,
 )
+from sparsesplat.raster.compositing import composite, gather_splats, read_splat
+from sparsesplat.raster.layout import BLOCK, COLOUR_PLANES, PICTURE_PLANES, SPLAT_FIELDS, TileLists
 
-_, _, load = vectors_of(AREA)
-spread, _, load_rows = vectors_of(WIDE)
-CHECK_EVERY = 64  # splats between looks at which blocks have gone dark
+SPLATS_PER_BATCH = 64  # splats between checks of which blocks are finished
 
+# The centres of a tile's blocks, in pixels from its top left corner.
+_block_rows, _block_columns = np.divmod(np.arange(BLOCKS_PER_TILE), BLOCKS_PER_SIDE)
+BLOCK_CENTRES_X = ((_block_columns + 0.5) * BLOCK).astype(np.float32)
+BLOCK_CENTRES_Y = ((_block_rows + 0.5) * BLOCK).astype(np.float32)
 
-@inline
-def sort_by_depth(words: np.ndarray, order: np.ndarray, keys: np.ndarray, counts: np.ndarray) -> None:
-    """A stable radix sort of the splats in `order`. Positive floats sort as their bits, the `words`, do."""
-    count, byte = len(order), np.uint64(255)
-    counts.fill(0)
-    for i in range(count):
-        key = np.uint64(words[order[i], DEPTH])
-        keys[0, i] = key << np.uint64(32) | np.uint64(order[i])
-        for digit in range(4):
-            counts[digit, key >> np.uint64(8 * digit) & byte] += 1
-    for digit in range(4):
-        running = 0
-        for bucket in range(256):
-            running, counts[digit, bucket] = running + counts[digit, bucket], running
-        for i in range(count):
-            key = keys[digit & 1, i]
-            at = key >> np.uint64(32 + 8 * digit) & byte
-            keys[~digit & 1, counts[digit, at]] = key
-            counts[digit, at] += 1
-    for i in range(count):
-        order[i] = keys[0, i]
-
-
-@inline
-def gather(splats: np.ndarray, owners: np.ndarray, own: np.ndarray) -> None:
-    for i in range(len(owners)):
-        store(own, (i, 0), load(splats, (owners[i], 0)))
-
-
-@inline
-def absorb(state: np.ndarray, at: int, splat: Any) -> Any:
-    """Pass a block's light through a splat. A pixel that it would black out is finished: its light turns negative."""
-    x, y, xx, xy, yy, peak = splat
-    dx = load_rows(state, at + COLUMN) - x  # all rows share it, so one register of them is enough
-    dy, light = load(state, at + ROW) - y, load(state, at + LIGHT)
-    power = repeated(peak + xx * dx * dx) + (repeated(xy * dx) + yy * dy) * dy
-    alpha = where(power > CUTOFF, lesser(exp2(power), MAX_ALPHA), 0)
-    left = light - alpha * light
-    lit = left > MIN_LIGHT
-    store(state, at + LIGHT, where(lit, left, neg(magnitude(light))))
-    return dx, dy, alpha, where(lit, alpha * light, 0), lit
-
-
-@inline
-def add(state: np.ndarray, at: int, change: Lanes) -> None:
-    store(state, at, load(state, at) + change)
-
-
-@inline
-def fetch(own: np.ndarray, i: int) -> Any:
-    splat = own[i, X], own[i, Y], own[i, XX], own[i, XY], own[i, YY], own[i, PEAK]
-    return splat, own[i, RED], own[i, GREEN], own[i, BLUE], own[i, DEPTH]
+# The radix sort takes the 32 bits of a depth as four digits.
+DEPTH_DIGITS = 4
+DIGIT_BITS = 8
+DIGIT_VALUES = 2**DIGIT_BITS
+INDEX_BITS = 32  # a sort key has the depth's bits above this many bits of the splat's index
 
 
 @kernel
-def blend(
-    queue: np.ndarray,
-    splats: np.ndarray,
-    owners: np.ndarray,
-    starts: np.ndarray,
-    order: np.ndarray,
-    drawn: np.ndarray,
-    with_depth: bool,
-    background: np.ndarray,
-    picture: np.ndarray,
-) -> None:
-    """Draw into `picture` (5, height, width). Tiles leave their depth order, and the blocks `drawn` in that order."""
-    most, state = np.diff(starts).max(), empty(1, BLOCKS * STRIDE)[0]
-    own, covers = empty(most, SPLAT_FIELDS), np.empty(most, np.uint64)
-    keys, counts, words = np.empty((2, most), np.uint64), np.empty((4, 256), np.uint32), own.view(np.uint32)
-    for tile in tasks(queue, len(starts) - 1):
-        first, last, place = starts[tile], starts[tile + 1], locate(tile, picture)
-        ranks, sets, count = order[first:last], drawn[first:last], np.uint64(0)
-        gather(splats, owners[first:last], own)
-        for i in range(last - first):
-            covers[i], ranks[count], sets[i] = covered(own, i, place), i, 0
-            count += np.uint64(covers[i] != 0)
-        ranks = ranks[:count]
-        sort_by_depth(words, ranks, keys, counts)
-        light_up(state, place)
-        for batch in range(0, len(ranks), CHECK_EVERY):
-            lit, end = still_lit(state), min(batch + CHECK_EVERY, len(ranks))
-            if not lit:
-                break
-            for n in range(np.uint64(batch), np.uint64(end)):
-                blocks = sets[n] = covers[ranks[n]] & lit
-                splat, red, green, blue, depth = fetch(own, ranks[n])
-                while blocks:
-                    at, blocks = take_first(blocks)
-                    weight = absorb(state, at, splat)[3]
-                    add(state, at + R, weight * red)
-                    add(state, at + G, weight * green)
-                    add(state, at + B, weight * blue)
-                    if with_depth:
-                        add(state, at + Z, weight * depth)
-        for at in range(0, len(state), STRIDE):
-            light = magnitude(load(state, at + LIGHT))
-            store(state, at + LIGHT, 1 - light)
-            for plane in range(3):
-                add(state, at + plane * AREA, light * background[plane])
-        for plane in range(5):
-            write_plane(picture[plane], place, state, plane * AREA)
+def blend(queue: np.ndarray, lists: TileLists, with_depth: bool, background: np.ndarray, picture: np.ndarray) -> None:
+    """Draw the splats over an RGB `background` (3,), into `picture` (PICTURE_PLANES, height, width).
 
-
-@inline
-def take_gradient(d_plane: np.ndarray, plane: np.ndarray, place: Any, state: np.ndarray, into: int, base: int) -> None:
-    read_plane(d_plane, place, state, into)
-    read_plane(plane, place, state, SPARE)
-    for at in range(0, len(state), STRIDE):
-        add(state, at + REST, load(state, at + into) * (load(state, at + SPARE) - base))
-
-
-@kernel
-def blend_backward(
-    queue: np.ndarray,
-    splats: np.ndarray,
-    owners: np.ndarray,
-    starts: np.ndarray,
-    order: np.ndarray,
-    drawn: np.ndarray,
-    with_depth: bool,
-    picture: np.ndarray,
-    d_colour: np.ndarray,
-    d_extras: np.ndarray | None,
-    d_pairs: np.ndarray,
-) -> None:
-    """Fill `d_pairs`, front to back. REST is the loss's gradient dotted with all that is still to be drawn.
-
-    `d_extras` is the gradient of the depth and alpha planes, or None: that case compiles to a leaner loop.
+    Each task is one tile. It also fills its part of `lists.depth_order` and `lists.drawn_blocks`.
     """
-    most, state = np.diff(starts).max(), empty(1, BLOCKS * STRIDE)[0]
-    own = empty(most, SPLAT_FIELDS)
-    for tile in tasks(queue, len(starts) - 1):
-        first, last, place = starts[tile], starts[tile + 1], locate(tile, picture)
-        ranks, sets, out = order[first:last], drawn[first:last], d_pairs[first:last]
-        gather(splats, owners[first:last], own)
-        light_up(state, place)
-        for plane in range(3):
-            take_gradient(d_colour[plane], picture[plane], place, state, plane * AREA, 0)
-        if d_extras is not None:
-            take_gradient(d_extras[1], picture[4], place, state, Z, 1)  # alpha is 1 - light, and only borrows Z
-            take_gradient(d_extras[0], picture[3], place, state, Z, 0)
-        out.fill(0)
-        for n in range(len(ranks)):
-            if not sets[n]:
-                continue
-            blocks, (splat, red, green, blue, depth) = sets[n], fetch(own, ranks[n])
-            d_red = d_green = d_blue = d_depth = m = mx = my = mxx = mxy = myy = spread(0)
+    splats, pair_splats, tile_starts, depth_order, drawn_blocks = lists
+    max_splats = np.diff(tile_starts).max()
+    state = empty(1, STATE_SIZE)[0]
+    tile_splats = empty(max_splats, SPLAT_FIELDS)
+    tile_splat_bits = tile_splats.view(np.uint32)
+    covered = np.empty(max_splats, np.uint64)  # the set of blocks under each of the tile's splats
+    sort_keys = np.empty((2, max_splats), np.uint64)
+    histograms = np.empty((DEPTH_DIGITS, DIGIT_VALUES), np.uint32)
+
+    for tile_index in tasks(queue, len(tile_starts) - 1):
+        tile = locate_tile(tile_index, picture)
+        start, end = tile_starts[tile_index], tile_starts[tile_index + 1]
+        order = depth_order[start:end]
+        drawn = drawn_blocks[start:end]
+        gather_splats(splats, pair_splats[start:end], tile_splats)
+
+        # A splat's box may overlap the tile although its ellipse does not. List the others, without a branch.
+        count = np.uint64(0)
+        for row in range(end - start):
+            covered[row] = _covered_blocks(tile_splats, row, tile)
+            drawn[row] = 0
+            order[count] = row
+            count += np.uint64(covered[row] != 0)
+        order = order[:count]
+
+        _sort_by_depth(tile_splat_bits, order, sort_keys, histograms)
+        reset_state(state, tile)
+        _draw_splats(state, tile_splats, order, covered, with_depth, drawn)
+        _finish_tile(state, background)
+        for plane in range(PICTURE_PLANES):
+            copy_from_state(picture[plane], tile, state, plane * BLOCK_PIXELS)
+
+
+@inline
+def _covered_blocks(splats: np.ndarray, row: int, tile: Tile) -> np.uint64:
+    """The set of the tile's blocks whose centres lie inside the bounding ellipse of the splat in `row`."""
+    centre_x = splats[row, layout.CENTRE_X] - np.float32(tile.left)
+    centre_y = splats[row, layout.CENTRE_Y] - np.float32(tile.top)
+    blocks = np.uint64(0)
+    for first_block in range(0, BLOCKS_PER_TILE, BLOCK_PIXELS):  # here each lane is a block
+        dx = load_block(BLOCK_CENTRES_X, first_block) - centre_x
+        dy = load_block(BLOCK_CENTRES_Y, first_block) - centre_y
+        terms_with_dx = (splats[row, layout.BOUND_XX] * dx + splats[row, layout.BOUND_XY] * dy) * dx
+        is_inside = terms_with_dx + splats[row, layout.BOUND_YY] * dy * dy < 1
+        blocks |= mask_bits(is_inside) << np.uint64(first_block)
+    return blocks
+
+
+@inline
+def _sort_by_depth(splat_bits: np.ndarray, order: np.ndarray, keys: np.ndarray, histograms: np.ndarray) -> None:
+    """Sort `order`, which lists rows of the splats, from front to back. Splats of equal depth keep their order.
+
+    This is a radix sort, from the lowest digit up. `splat_bits` is the splats read as uint32, since positive floats
+    sort as their bits do. The other arrays are scratch space: each pass moves the keys to the other row of `keys`.
+    """
+    digit_mask = np.uint64(DIGIT_VALUES - 1)
+    histograms.fill(0)
+    for position in range(len(order)):
+        depth_bits = np.uint64(splat_bits[order[position], layout.DEPTH])
+        keys[0, position] = (depth_bits << np.uint64(INDEX_BITS)) | np.uint64(order[position])
+        for digit in range(DEPTH_DIGITS):
+            digit_value = (depth_bits >> np.uint64(DIGIT_BITS * digit)) & digit_mask
+            histograms[digit, digit_value] += 1
+
+    for digit in range(DEPTH_DIGITS):
+        # Replace each count by the position at which the keys with that digit start.
+        keys_before = 0
+        for bucket in range(DIGIT_VALUES):
+            bucket_size = histograms[digit, bucket]
+            histograms[digit, bucket] = keys_before
+            keys_before += bucket_size
+        source = digit % 2
+        target = 1 - source
+        for position in range(len(order)):
+            key = keys[source, position]
+            digit_value = (key >> np.uint64(INDEX_BITS + DIGIT_BITS * digit)) & digit_mask
+            keys[target, histograms[digit, digit_value]] = key
+            histograms[digit, digit_value] += 1
+
+    for position in range(len(order)):
+        order[position] = np.uint32(keys[0, position])  # the key's lower half is the index
+
+
+@inline
+def _draw_splats(
+    state: np.ndarray, splats: np.ndarray, order: np.ndarray, covered: np.ndarray, with_depth: bool, drawn: np.ndarray
+) -> None:
+    """Blend the rows `order` of `splats` into the state, each in those of its `covered` blocks that are unfinished.
+
+    `drawn[n]` becomes the set of blocks in which the splat `order[n]` was drawn.
+    """
+    for batch_start in range(0, len(order), SPLATS_PER_BATCH):
+        unfinished = unfinished_blocks(state)
+        if not unfinished:
+            break
+        batch_end = min(batch_start + SPLATS_PER_BATCH, len(order))
+        for position in range(np.uint64(batch_start), np.uint64(batch_end)):
+            blocks = covered[order[position]] & unfinished
+            drawn[position] = blocks
+            splat = read_splat(splats, order[position])
             while blocks:
-                at, blocks = take_first(blocks)
-                dx, dy, alpha, weight, lit = absorb(state, at, splat)
-                r, g, b = load(state, at + R), load(state, at + G), load(state, at + B)
-                gain = r * red + g * green + b * blue
-                d_red, d_green, d_blue = (
-                    d_red + folded(weight * r),
-                    d_green + folded(weight * g),
-                    d_blue + folded(weight * b),
-                )
-                if d_extras is not None and with_depth:
-                    gain += load(state, at + Z) * depth
-                    d_depth += folded(weight * load(state, at + Z))
-                rest = load(state, at + REST) - weight * gain
-                store(state, at + REST, rest)
-                slope = where(lit & (alpha < MAX_ALPHA), weight * gain - rest * (alpha / (1 - alpha)), 0)
-                along_x, along_y = folded(slope) * dx, folded(slope * dy)
-                m, mx, my = m + folded(slope), mx + along_x, my + along_y
-                mxx, mxy, myy = mxx + along_x * dx, mxy + along_y * dx, myy + folded(slope * dy * dy)
-            d_colours = d_red * int(red > 0), d_green * int(green > 0), d_blue * int(blue > 0)  # 0 is a clamped value
-            store_totals(out, (ranks[n], 0), (mx, my, mxx, mxy, myy, m, *d_colours, d_depth))
+                block, blocks = pop_block(blocks)
+                weight = composite(state, block, splat).weight
+                add_to_block(state, block + RED, weight * splat.red)
+                add_to_block(state, block + GREEN, weight * splat.green)
+                add_to_block(state, block + BLUE, weight * splat.blue)
+                if with_depth:
+                    add_to_block(state, block + DEPTH, weight * splat.depth)
+
+
+@inline
+def _finish_tile(state: np.ndarray, background: np.ndarray) -> None:
+    """Add the background, and replace the transmittance by alpha. The state's first planes are then the picture's."""
+    for block in range(0, len(state), BLOCK_STRIDE):
+        transmittance = magnitude(load_block(state, block + TRANSMITTANCE))
+        store(state, block + TRANSMITTANCE, 1 - transmittance)
+        for channel in range(COLOUR_PLANES):
+            add_to_block(state, block + channel * BLOCK_PIXELS, transmittance * background[channel])

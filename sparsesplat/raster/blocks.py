@@ -1,88 +1,125 @@
-"""A tile's state while it is blended: one flat array that holds each block's pixels side by side, plane after plane.
+"""The *state*: the buffer that holds one tile's pixels while they are blended.
 
-A set of blocks is a word with a bit for each. A `place` is the tile's left, top, width and height.
+A tile has 8 x 8 blocks of 4 x 4 pixels, both in reading order. The state is a flat float32 array that holds one block
+after another. A block has several planes, such as its red or its transmittance, and each is one vector of 16 pixels. So
+`load_block(state, block + RED)` is a block's red, where `block` is the position at which the block starts.
+
+A set of blocks is a uint64 with a bit for each.
 """
 
-from typing import Any
+from typing import NamedTuple
 
 import numpy as np
 from numba.cpython.unsafe.numbers import trailing_zeros
 
 from sparsesplat.compute.jit import inline
-from sparsesplat.compute.lanes import bits, some, store, vectors_of, where
-from sparsesplat.raster.layout import BLOCK, HULL, TILE, X, Y
+from sparsesplat.compute.lanes import Lanes, some, store, vectors_of, where
+from sparsesplat.raster.layout import BLOCK, TILE
 
-_, short_ramp, load_row = vectors_of(BLOCK)
-AREA, BLOCKS = BLOCK**2, (TILE // BLOCK) ** 2
-# An odd number of planes, since blocks a power of two apart would fight over the same cache sets.
-R, G, B, Z, LIGHT, REST, COLUMN, ROW, SPARE, STRIDE = (plane * AREA for plane in range(10))
-_, _, load = vectors_of(AREA)
-CENTRES = (np.indices((TILE // BLOCK,) * 2)[::-1].reshape(2, -1).astype(np.float32) + 0.5) * BLOCK
+BLOCK_PIXELS = BLOCK**2
+BLOCKS_PER_SIDE = TILE // BLOCK
+BLOCKS_PER_TILE = BLOCKS_PER_SIDE**2
+
+# Where each plane starts within a block. The first five are in the order of a picture's planes. In the backward pass,
+# the first four hold the gradients of those planes.
+RED = 0 * BLOCK_PIXELS
+GREEN = 1 * BLOCK_PIXELS
+BLUE = 2 * BLOCK_PIXELS
+DEPTH = 3 * BLOCK_PIXELS
+TRANSMITTANCE = 4 * BLOCK_PIXELS  # the fraction of light that passes the splats so far; negated when finished
+REMAINING = 5 * BLOCK_PIXELS  # for the backward pass: see `raster/blend_backward.py`
+PIXEL_X = 6 * BLOCK_PIXELS  # the pixel's centre in the picture
+PIXEL_Y = 7 * BLOCK_PIXELS
+SCRATCH = 8 * BLOCK_PIXELS
+# An odd number of planes, since blocks a power of two apart would compete for the same cache sets.
+BLOCK_STRIDE = 9 * BLOCK_PIXELS
+STATE_SIZE = BLOCKS_PER_TILE * BLOCK_STRIDE
+
+load_block = vectors_of(BLOCK_PIXELS).load
+_broadcast_row, _columns_in_block, _load_row = vectors_of(BLOCK)  # for one row of a block
+
+
+class Tile(NamedTuple):
+    """A tile's rectangle in the picture, in pixels. At the right and bottom edges it may be smaller than TILE."""
+
+    left: int
+    top: int
+    width: int
+    height: int
 
 
 @inline
-def locate(tile: int, picture: np.ndarray) -> Any:
-    row, column = divmod(tile, -(-picture.shape[2] // TILE))
+def locate_tile(tile_index: int, picture: np.ndarray) -> Tile:
+    """The tile with this index, in reading order, of a `picture` (planes, height, width)."""
+    _, height, width = picture.shape
+    tiles_per_row = (width + TILE - 1) // TILE
+    row, column = divmod(tile_index, tiles_per_row)
     left, top = column * TILE, row * TILE
-    return left, top, min(TILE, picture.shape[2] - left), min(TILE, picture.shape[1] - top)
+    return Tile(left, top, min(TILE, width - left), min(TILE, height - top))
 
 
 @inline
-def pixel(x: int, y: int) -> int:
-    return (y // BLOCK * (TILE // BLOCK) + x // BLOCK) * STRIDE + y % BLOCK * BLOCK + x % BLOCK
+def _pixel_position(x: int, y: int) -> int:
+    """Where the tile's pixel (x, y) is in the state's first plane."""
+    block_index = y // BLOCK * BLOCKS_PER_SIDE + x // BLOCK
+    return block_index * BLOCK_STRIDE + y % BLOCK * BLOCK + x % BLOCK
 
 
 @inline
-def light_up(state: np.ndarray, place: Any) -> None:
-    """Start afresh. Pixels past the picture's edge get no light."""
-    left, top, width, height = place
+def reset_state(state: np.ndarray, tile: Tile) -> None:
+    """Prepare the state for a tile, with nothing drawn. Pixels past the picture's edge get no transmittance."""
     state.fill(0)
     for y in range(TILE):
+        row_width = tile.width if y < tile.height else 0
         for x in range(0, TILE, BLOCK):
-            store(state, pixel(x, y) + LIGHT, where(short_ramp() < (width - x) * (y < height), 1, 0))
-            store(state, pixel(x, y) + COLUMN, short_ramp() + (left + x + 0.5))
-            store(state, pixel(x, y) + ROW, 0 * short_ramp() + (top + y + 0.5))
+            position = _pixel_position(x, y)
+            is_in_picture = _columns_in_block() < row_width - x
+            store(state, position + TRANSMITTANCE, where(is_in_picture, 1, 0))
+            store(state, position + PIXEL_X, _columns_in_block() + (tile.left + x + 0.5))
+            store(state, position + PIXEL_Y, _broadcast_row(tile.top + y + 0.5))
 
 
 @inline
-def read_plane(plane: np.ndarray, place: Any, state: np.ndarray, offset: int) -> None:
-    left, top, width, height = place
+def copy_to_state(image: np.ndarray, tile: Tile, state: np.ndarray, plane: int) -> None:
+    """Copy the tile's part of `image` (height, width) to a plane of the state, such as RED."""
+    left, top, width, height = tile
     for y in range(height):
         for x in range(0, width - BLOCK + 1, BLOCK):
-            store(state, pixel(x, y) + offset, load_row(plane, (top + y, left + x)))
-        for x in range(width - width % BLOCK, width):
-            state[pixel(x, y) + offset] = plane[top + y, left + x]
+            store(state, _pixel_position(x, y) + plane, _load_row(image, (top + y, left + x)))
+        for x in range(width - width % BLOCK, width):  # a block that the picture's edge cuts
+            state[_pixel_position(x, y) + plane] = image[top + y, left + x]
 
 
 @inline
-def write_plane(plane: np.ndarray, place: Any, state: np.ndarray, offset: int) -> None:
-    left, top, width, height = place
+def copy_from_state(image: np.ndarray, tile: Tile, state: np.ndarray, plane: int) -> None:
+    """Copy a plane of the state, such as RED, to the tile's part of `image` (height, width)."""
+    left, top, width, height = tile
     for y in range(height):
         for x in range(0, width - BLOCK + 1, BLOCK):
-            store(plane, (top + y, left + x), load_row(state, pixel(x, y) + offset))
-        for x in range(width - width % BLOCK, width):
-            plane[top + y, left + x] = state[pixel(x, y) + offset]
+            store(image, (top + y, left + x), _load_row(state, _pixel_position(x, y) + plane))
+        for x in range(width - width % BLOCK, width):  # a block that the picture's edge cuts
+            image[top + y, left + x] = state[_pixel_position(x, y) + plane]
 
 
 @inline
-def covered(splats: np.ndarray, i: int, place: Any) -> np.uint64:
-    x, y, blocks = splats[i, X] - np.float32(place[0]), splats[i, Y] - np.float32(place[1]), np.uint64(0)
-    for first in range(0, BLOCKS, AREA):
-        dx, dy = load(CENTRES, (0, first)) - x, load(CENTRES, (1, first)) - y
-        inside = (splats[i, HULL] * dx + splats[i, HULL + 1] * dy) * dx + splats[i, HULL + 2] * dy * dy < 1
-        blocks |= bits(inside) << np.uint64(first)
-    return blocks
+def add_to_block(state: np.ndarray, position: int, change: Lanes) -> None:
+    """Add to one plane of one block."""
+    store(state, position, load_block(state, position) + change)
 
 
 @inline
-def still_lit(state: np.ndarray) -> np.uint64:
+def unfinished_blocks(state: np.ndarray) -> np.uint64:
+    """The set of blocks in which more splats could still show."""
     blocks = np.uint64(0)
-    for block in range(BLOCKS):
-        blocks |= np.uint64(some(load(state, block * STRIDE + LIGHT) > 0)) << np.uint64(block)
+    for block_index in range(BLOCKS_PER_TILE):
+        is_unfinished = some(load_block(state, block_index * BLOCK_STRIDE + TRANSMITTANCE) > 0)
+        blocks |= np.uint64(is_unfinished) << np.uint64(block_index)
     return blocks
 
 
 @inline
-def take_first(blocks: np.uint64) -> Any:
-    """Where the first block of a set starts in the state, and the rest of the set."""
-    return np.int64(trailing_zeros(blocks)) * STRIDE, blocks & blocks - np.uint64(1)
+def pop_block(blocks: np.uint64) -> tuple[np.int64, np.uint64]:
+    """Return where the first block of a set starts in the state, and the set without it."""
+    block_index = np.int64(trailing_zeros(blocks))
+    others = blocks & (blocks - np.uint64(1))  # clears the lowest bit that is set
+    return block_index * BLOCK_STRIDE, others

@@ -1,4 +1,4 @@
-"""The CUDA back end: gsplat."""
+"""The CUDA back end, which hands the table of Gaussians to gsplat."""
 
 import numpy as np
 import torch
@@ -7,24 +7,34 @@ from torch import Tensor
 from sparsesplat.compute.transfer import upload_like
 from sparsesplat.geometry.camera import Camera
 from sparsesplat.geometry.gaussians import LOG_SCALES, LOGIT, MEANS, SH, WXYZS
-from sparsesplat.raster.layout import DILATION, NEAR
+from sparsesplat.raster.layout import COLOUR_PLANES, DEPTH_PLANE, DILATION, NEAR
 from sparsesplat.raster.options import Options
 
 
-def rasterise(table: Tensor, pose: Tensor | None, camera: Camera, options: Options) -> tuple[Tensor, Tensor]:
-    """The colour (3, height, width), and the depth and alpha (2, height, width). `pose` replaces the camera's."""
+def rasterise(table: Tensor, cam_from_world: Tensor | None, camera: Camera, options: Options) -> tuple[Tensor, Tensor]:
+    """Draw a table of Gaussians. Returns the colour (3, height, width), and the depth and alpha (2, height, width).
+
+    `cam_from_world` (4, 4), if given, replaces the camera's pose. Both it and the table can receive a gradient.
+    """
     import gsplat
 
+    # One transfer to the GPU for all three.
     constants = np.concatenate([camera.cam_from_world, camera.matrix, options.background], axis=None)
-    own_pose, intrinsics, background = upload_like(constants, table).split([16, 9, 3])  # one transfer for all three
+    camera_pose, intrinsics, background = upload_like(constants, table).split([4 * 4, 3 * 3, 3])
+    if cam_from_world is None:
+        cam_from_world = camera_pose.view(4, 4)
     opacities = torch.sigmoid(table[LOGIT])
-    pictures, alphas, meta = gsplat.rasterization(
+    if options.keep is not None:
+        opacities = opacities * options.keep
+
+    # gsplat takes a row for each Gaussian, and a batch of cameras, of which we have one.
+    pictures, alphas, intermediates = gsplat.rasterization(
         means=table[MEANS].T,
         quats=table[WXYZS].T,
         scales=table[LOG_SCALES].T.exp(),
-        opacities=opacities if options.keep is None else opacities * options.keep,
-        colors=table[SH:].T.unflatten(1, (-1, 3)),
-        viewmats=own_pose.view(1, 4, 4) if pose is None else pose[None],
+        opacities=opacities,
+        colors=table[SH:].T.unflatten(1, (-1, 3)),  # (N, coefficients, 3)
+        viewmats=cam_from_world[None],
         Ks=intrinsics.view(1, 3, 3),
         width=camera.width,
         height=camera.height,
@@ -34,10 +44,12 @@ def rasterise(table: Tensor, pose: Tensor | None, camera: Camera, options: Optio
         packed=False,
         render_mode="RGB+D" if options.with_depth else "RGB",
     )
-    if on_screen_gradient := options.on_screen_gradient:
-        meta["means2d"].register_hook(lambda gradient: on_screen_gradient(gradient[0].T))
-    picture = pictures[0].permute(2, 0, 1)
+    on_screen_gradient = options.on_screen_gradient
+    if on_screen_gradient:
+        intermediates["means2d"].register_hook(lambda gradient: on_screen_gradient(gradient[0].T))
+
+    picture = pictures[0].permute(2, 0, 1)  # (planes, height, width)
     alpha = alphas[0, ..., 0]
-    colour = picture[:3] + (1 - alpha) * background[:, None, None]
-    depth = picture[3] if options.with_depth else torch.zeros_like(alpha)
+    colour = picture[:COLOUR_PLANES] + (1 - alpha) * background[:, None, None]
+    depth = picture[DEPTH_PLANE] if options.with_depth else torch.zeros_like(alpha)
     return colour, torch.stack([depth, alpha])

@@ -8,9 +8,12 @@ from torch import Tensor
 
 
 class Options(NamedTuple):
-    sh_degree: int = 3  # higher bands are left out
-    background: tuple[float, float, float] = (0, 0, 0)
+    """The keyword arguments of `raster.render`. N is the number of Gaussians."""
+
+    sh_degree: int = 3  # spherical harmonics of higher degrees are left out
+    background: tuple[float, float, float] = (0, 0, 0)  # RGB, from 0 to 1
     keep: Tensor | None = None  # (N,) bool: draw only these Gaussians
-    with_depth: bool = False  # without it, depth is zero
-    reach: float = math.inf  # the CPU may skip a splat's tails past this many deviations
-    on_screen_gradient: Callable[[Tensor], None] | None = None  # is given each centre's gradient (2, N), in pixels
+    with_depth: bool = False  # without it, the picture's depth is zero
+    reach: float = math.inf  # to save time, the CPU may skip a splat's tails past this many standard deviations
+    # Called in the backward pass with the screen-space gradient (2, N): that of each splat's centre, in pixels.
+    on_screen_gradient: Callable[[Tensor], None] | None = None
