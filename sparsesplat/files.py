@@ -54,15 +54,18 @@ def digest(content: Any) -> str:
     return hashlib.sha256(json.dumps(content, sort_keys=True).encode()).hexdigest()[:DIGEST_LENGTH]
 
 
+def digest_file(path: Path) -> str:
+    try:
+        with path.open("rb") as file:
+            return hashlib.file_digest(file, "sha256").hexdigest()
+    except OSError:
+        return "unreadable"  # whoever needs the file reports it
+
+
 def list_digests(paths: Iterable[Path], root: Path) -> Listing:
     """Names are taken from `root`, so that moving all the files changes nothing."""
     listing = []
     for path in paths:
-        try:
-            with path.open("rb") as file:
-                content = hashlib.file_digest(file, "sha256").hexdigest()
-        except OSError:
-            content = "unreadable"  # whoever needs the file reports it
         name = path.relative_to(root) if path.is_relative_to(root) else path
-        listing.append((name.as_posix(), content))
+        listing.append((name.as_posix(), digest_file(path)))
     return listing

@@ -6,6 +6,7 @@ been abandoned, and the next command that works in the same place removes it.
 
 import secrets
 import shutil
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -13,6 +14,7 @@ from pathlib import Path
 from sparsesplat.errors import SparsesplatError
 
 PREFIX = ".sparsesplat-scratch-"
+LONE_LOCK_SECONDS = 60  # a younger lock file with no folder may belong to a command that is about to make one
 FULL_DISK_BYTES = 1 << 20  # a disk with less free space than this is taken to be the cause of a failure
 
 
@@ -36,9 +38,15 @@ def scratch_folder(parent: Path) -> Iterator[Path]:
 
 def remove_abandoned(parent: Path) -> None:
     """Remove the scratch folders in `parent` that no running command owns."""
-    for folder in filter(Path.is_dir, parent.glob(f"{PREFIX}*")):
-        with suppress(OSError), _owning(folder):  # it is in use, or another user's
-            pass
+    for folder in {path.with_suffix("") for path in parent.glob(f"{PREFIX}*")}:
+        with suppress(OSError):  # it is in use, or another user's
+            if folder.is_dir() or time.time() - _lock_of(folder).stat().st_mtime > LONE_LOCK_SECONDS:
+                with _owning(folder):
+                    pass
+
+
+def _lock_of(folder: Path) -> Path:
+    return folder.with_suffix(".lock")
 
 
 @contextmanager
@@ -46,7 +54,7 @@ def _owning(folder: Path) -> Iterator[None]:
     """Hold a scratch folder's lock, and then remove both. Raises `TimeoutError` if another process holds it."""
     from filelock import FileLock  # late, since commands that are up to date write nothing
 
-    lock = folder.with_name(f"{folder.name}.lock")
+    lock = _lock_of(folder)
     try:
         with FileLock(lock, timeout=0):
             try:

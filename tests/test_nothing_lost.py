@@ -96,6 +96,31 @@ def test_no_output_replaces_an_input(shoot, views, tmp_path):
         assert api.render(workspace=space, output=data / "renders", split="train", depth=True)["frames"] == 5
 
 
+def test_inputs_stay_protected_after_a_move_and_after_other_settings(shoot, views, tmp_path):
+    data = Path(shutil.copytree(shoot, tmp_path / "project" / "data"))
+    shutil.copytree(data / "images", data / "images_4")
+    camera = views[2].camera
+    points = camera.unproject(camera.pixel_grid(), synthetic.depths(camera))[::9, ::9].reshape(-1, 3)
+    write_cloud(data / "scan.ply", PointFile(points))
+    api.run(data, points=data / "scan.ply", workspace=data.with_name("w"), **BRIEF)
+    with pytest.raises(UsageError, match="holds the scene's photos"):  # at a size that was not read
+        api.render(workspace=data.with_name("w"), output=data / "images_4")
+    api.run(data, method="none", workspace=data.with_name("w"), **BRIEF)
+    moved = data.parent.rename(tmp_path / "moved")
+    with pytest.raises(UsageError, match="is the input"):
+        api.export(workspace=moved / "w", output=moved / "data" / "scan.ply")
+    with pytest.raises(UsageError, match="is the input"):
+        api.render(workspace=moved / "w", output=moved / "data" / "images", split="train")
+
+
+def test_renders_are_kept_out_of_folders_that_are_searched_for_photos(workspace, shoot, tmp_path):
+    shutil.copytree(shoot / "images", tmp_path / "day 1")
+    point_at(workspace, "sfm", source=tmp_path)
+    with pytest.raises(UsageError, match="searched for them"):
+        api.render(workspace=workspace, output=tmp_path / "renders", split="test")
+    assert api.render(workspace=workspace, output=workspace / "renders", split="test")["frames"] == 2
+
+
 def test_a_video_is_not_rendered_over(workspace, views, tmp_path):
     write_video(video := tmp_path / "walk.mp4", [view.pixels for view in views], (240, 180), 30)
     point_at(workspace, "sfm", source=video)
@@ -120,11 +145,20 @@ def test_a_second_capture_keeps_the_first_and_inherits_nothing(own, dataset, oth
     assert "upsample" not in result and result["densify"]["test"] == [] and result["densify"]["method"] == "stereo"
     status = api.status(workspace=own)
     first = own / "earlier" / "dataset"
-    assert f"-w {first}" in notes.text and status["earlier"] == [{"workspace": str(first), "source": str(dataset)}]
+    assert f"-w {first}" in notes.text and [capture["workspace"] for capture in status["earlier"]] == [str(first)]
     assert len(status["models"]) == 1 and status["stages"]["eval"]["state"] == "missing"
     assert (own / "images" / "notes.txt").read_text() == "mine"
     assert exported(first, tmp_path) == model and len(api.status(workspace=first)["models"]) == models == 2
     assert api.evaluate(workspace=first, force=True)["psnr"] == psnr
+    assert api.status(workspace=first)["stages"]["train"]["state"] == "done"  # so `train` there cannot fetch the second
+
+
+def test_a_capture_is_kept_even_if_its_record_was_deleted(workspace, shoot, other_views, tmp_path):
+    model = exported(workspace, tmp_path)
+    (workspace / "sfm.json").unlink()
+    synthetic.write_dataset(tmp_path / "second", other_views)
+    api.sfm(tmp_path / "second", workspace=workspace)
+    assert exported(workspace / "earlier" / shoot.name, tmp_path) == model
 
 
 def test_a_second_capture_that_fails_changes_nothing(workspace, views, tmp_path):
@@ -152,8 +186,10 @@ def test_more_or_fewer_photos_are_the_same_capture(views, tmp_path, has_list):
     api.densify(workspace=space, method="none", holdout=3)
     if not has_list:
         (space / "sources.json").unlink()
+    write_png(tmp_path / "photos" / "002.png", views[2].pixels[..., [0, 1, 1]])
     write_png(tmp_path / "photos" / "003.png", views[3].pixels)
-    assert "added: 003.png" in api.status(workspace=space)["stages"]["sfm"]["reason"]
+    reason = api.status(workspace=space)["stages"]["sfm"]["reason"]
+    assert reason.endswith("has changed (added: 003.png; edited: 002.png)" if has_list else "has changed")
     assert api.densify(workspace=space, method="none")["test"] == ["000", "003"]
     moved = (tmp_path / "photos").rename(tmp_path / "moved")
     (moved / "000.png").unlink()
@@ -174,10 +210,9 @@ def test_a_finished_model_is_used_after_its_photos_change(own, dataset, views, t
 
 
 def test_an_emptied_folder_counts_as_gone_unless_it_is_asked_for(own, dataset):
-    shutil.rmtree(dataset)
-    dataset.mkdir()
+    shutil.rmtree(dataset / "images")
     assert api.train(workspace=own, **QUICK)["steps"] == 90
-    with pytest.raises(SparsesplatError, match="At least 2"):
+    with pytest.raises(SparsesplatError, match="None of the pictures"):
         api.run(dataset, workspace=own)
 
 
@@ -193,6 +228,8 @@ def test_a_finished_model_keeps_its_cameras_and_split_until_the_next_is_finished
     with listening(interrupt), pytest.raises(KeyboardInterrupt):
         api.train(workspace=workspace, holdout=0, **BRIEF)
     assert exported(workspace, tmp_path) == model and "an earlier stage has been run again" in notes.text
+    with pytest.raises(UsageError, match="workspace's own files"):
+        api.export(workspace=workspace, output=workspace / "last-finished" / "mine.ply")
     again = api.evaluate(workspace=workspace, force=True)
     assert (again["psnr"], again["split"]) == (scores["psnr"], scores["split"])
     api.train(workspace=workspace, **BRIEF)

@@ -11,9 +11,10 @@ from sparsesplat.progress import log
 from sparsesplat.scratch import scratch_folder
 from sparsesplat.settings import Compute, DensifySettings, SfmSettings, SplitOptions, StageSettings, TrainSettings
 from sparsesplat.workspace import MODELS, REPORT, Record, Workspace, keeping
-from sparsesplat.workspace.capture import is_another_capture, remember_sources
+from sparsesplat.workspace.capture import is_another_capture, remember_capture
 from sparsesplat.workspace.guard import check_not_replaced_by_stages
 from sparsesplat.workspace.inputs import Fingerprint, check_paths, effective, fingerprint
+from sparsesplat.workspace.ledger import Ledger
 from sparsesplat.workspace.staleness import (
     CHAIN,
     after,
@@ -48,7 +49,7 @@ def build(
         kept = {} if displaces else {stage: recorded(workspace, stage) for stage in CHAIN}
         chain = _Chain(workspace, _plan(asked, kept | {"sfm": sfm}, split), set(asked), compute, displaces)
         chain.ensure("sfm", source)
-        remember_sources(workspace, source.sources)
+        remember_capture(workspace, chain.records["sfm"], source.sources)
         for stage, settings in list(chain.plan.items())[1:]:
             chain.ensure(stage, fingerprint(workspace, stage, settings))
     return {stage: result_of(workspace, record) for stage, record in chain.records.items()}
@@ -58,7 +59,8 @@ def _plan(asked: Mapping[str, StageSettings], kept: dict[str, Any], split: Split
     """The settings of each stage, in order, up to the last that is asked for."""
     last_densify = kept.get("densify") or DensifySettings()
     settings: dict[str, Any] = kept | {"densify": last_densify} | dict(asked)
-    densify = settings["densify"].with_split(last_densify.split).with_split(split)
+    densify = settings["densify"].with_split(last_densify.split)  # the recorded split stays,
+    densify = densify.with_split(split)  # except where this command line changes it
     if isinstance(train := asked.get("train"), TrainSettings):
         densify = replace(densify, preset=train.preset)  # a preset chooses its starting points too
     settings["densify"] = densify
@@ -100,6 +102,7 @@ class _Chain:
             else:
                 log.info("Running %s, which is missing.", title)
             record = self._run(stage, name, inputs)
+        Ledger(workspace).add(found.contents())
         self._make_current(stage, record)
 
     def _run(self, stage: str, name: str, inputs: dict[str, Any]) -> Record:
@@ -116,8 +119,8 @@ class _Chain:
             start = time.perf_counter()
             result = work(job, effective(workspace, settings))
             result = {"seconds": round(time.perf_counter() - start, 3)} | result
-            if stage == "sfm" and self.displaces:
-                keeping.set_capture_aside(workspace)
+            if isinstance(settings, SfmSettings) and self.displaces:
+                keeping.set_capture_aside(workspace, settings.source)
             elif stage != "train":
                 keeping.keep_finished(workspace)
             record = workspace.commit(name, draft, settings.to_json(), inputs, result)
@@ -126,10 +129,12 @@ class _Chain:
         return record
 
     def _make_current(self, stage: str, record: Record) -> None:
+        """Write or touch the stage's own record. For `train`, that chooses among the models that are kept."""
         workspace = self.workspace
         last = workspace.record(stage)
-        if stage == "train" and after(last) != after(record):
-            (workspace.root / REPORT).unlink(missing_ok=True)  # it shows another model
+        has_new_result = last is None or (last.inputs, last.output) != (record.inputs, record.output)
+        if stage == "train" and has_new_result:
+            (workspace.root / REPORT).unlink(missing_ok=True)  # it shows the model before
         if record != last:
             workspace.write_record(stage, record)
         elif stage in self.asked:

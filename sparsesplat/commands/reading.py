@@ -14,6 +14,7 @@ from sparsesplat.settings import Compute, EvalSettings, SpzAxes
 from sparsesplat.workspace import REPORT, Record, Workspace
 from sparsesplat.workspace.inputs import fingerprint
 from sparsesplat.workspace.keeping import Trained, finished
+from sparsesplat.workspace.ledger import Ledger
 from sparsesplat.workspace.staleness import CHAIN, after, as_options, is_current, no_reconstruction, states_of
 
 if TYPE_CHECKING:
@@ -60,7 +61,8 @@ def _loaded(source: Trained | Path, compute: Compute, spz_axes: SpzAxes = "ply")
 def scored(workspace: Workspace, settings: EvalSettings, compute: Compute) -> EvalResult:
     """Score the model and write its report, unless both are up to date. Like a stage, `eval` keeps a record."""
     trained = _trained(workspace)
-    inputs = after(trained.record) | fingerprint(workspace, "eval", settings, is_asked=True).inputs
+    found = fingerprint(workspace, "eval", settings, is_asked=True)
+    inputs = after(trained.record) | found.inputs
     record = workspace.record("eval")
     has_report = is_current(workspace, workspace.record("report"), inputs)
     if record and is_current(workspace, record, inputs) and has_report and not compute.force:
@@ -73,6 +75,7 @@ def scored(workspace: Workspace, settings: EvalSettings, compute: Compute) -> Ev
 
         views, result = evaluate(scene, settings)
         write_report(workspace.root / REPORT, scene, views, dict(result))
+    Ledger(workspace).add(found.contents())
     workspace.write_record("report", Record({}, inputs, {}, [REPORT], digest(result)))
     workspace.write_record("eval", Record(settings.to_json(), inputs, dict(result), output=digest(result)))
     return result

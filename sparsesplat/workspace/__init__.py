@@ -24,6 +24,7 @@ DEPTHS = "depths"
 SPARSE = "sparse/0"
 TRACKS = "tracks.npz"
 SOURCES = "sources.json"
+LEDGER = "ledger.json"
 POINTS = "points.npz"
 UPSAMPLED = "upsampled.npz"
 MODELS = "models"
@@ -41,7 +42,7 @@ LIVE = "live.npz"
 RECORDS = "sfm", "densify", "upsample", "train", "eval", "report"
 # What the stages may replace or delete.
 OURS = (
-    *(CAMERAS, IMAGES, DEPTHS, "sparse", TRACKS, SOURCES, POINTS, UPSAMPLED, MODELS, REPORT, LAST_FINISHED),
+    *(CAMERAS, IMAGES, DEPTHS, "sparse", TRACKS, SOURCES, LEDGER, POINTS, UPSAMPLED, MODELS, REPORT, LAST_FINISHED),
     *(f"{name}.json" for name in RECORDS),
 )
 _LOCK = ".lock"

@@ -1,68 +1,81 @@
 """Whether a source holds the workspace's capture or another one, judged by the content of its pictures."""
 
+from dataclasses import asdict
 from pathlib import Path, PurePosixPath
 
 from sparsesplat.files import Listing, digest, write_json
-from sparsesplat.formats.discover import VIDEO_SUFFIXES
-from sparsesplat.formats.listing import PHOTO_SUFFIXES
 from sparsesplat.progress import listed
 from sparsesplat.workspace import CAMERAS, SOURCES, Record, Workspace
-from sparsesplat.workspace.inputs import Fingerprint
+from sparsesplat.workspace.inputs import Fingerprint, is_picture
 
 
-def remember_sources(workspace: Workspace, sources: Listing) -> None:
-    """Keep the digest of each file that `sfm` read, to compare a later source with."""
-    if sources and sources != _remembered(workspace):
-        write_json(workspace.root / SOURCES, {"files": sources})
+def remember_capture(workspace: Workspace, sfm: Record, sources: Listing) -> None:
+    """Keep the digest of each file that `sfm` read, and a copy of its record, to compare a later source with."""
+    content = {"files": [list(entry) for entry in sources], "record": asdict(sfm)}
+    if sources and content != workspace.read_json(SOURCES):
+        write_json(workspace.root / SOURCES, content)
 
 
-def _remembered(workspace: Workspace) -> Listing:
-    content = workspace.read_json(SOURCES) or {}
-    return [(name, content_digest) for name, content_digest in content.get("files", [])]
-
-
-def _sources_read(workspace: Workspace, sfm: Record, now: Listing) -> Listing:
-    """The files that `sfm` read, or nothing if that cannot be known.
-
-    A workspace may lack their list. If photos have only been added, it follows from the names of those it has.
-    """
-    names = {*(workspace.read_json(CAMERAS) or {}), *sfm.result.get("left_out", [])}
-    known = [entry for entry in now if not _is_picture(entry[0]) or PurePosixPath(entry[0]).stem in names]
-    for listing in (_remembered(workspace), known):
-        if digest(listing) == sfm.inputs["source"]:
-            return listing
-    return []
-
-
-def _is_picture(name: str) -> bool:
-    return PurePosixPath(name).suffix.lower() in PHOTO_SUFFIXES | VIDEO_SUFFIXES
+def capture_record(workspace: Workspace) -> Record | None:
+    """The record of `sfm`, even if the user has deleted its file to have the stage run again."""
+    copy = (workspace.read_json(SOURCES) or {}).get("record")
+    return workspace.record("sfm") or (Record(**copy) if copy else None)
 
 
 def is_another_capture(workspace: Workspace, source: Path, found: Fingerprint) -> bool:
-    """Whether the workspace holds a capture that shares too few pictures with `source` to be the same one.
+    """Whether the workspace holds a capture that has too few pictures in common with `source` to be the same one.
 
     In the same place, half of the smaller set is enough. From another place, it takes half of the larger.
     """
-    sfm = workspace.record("sfm")
+    sfm = capture_record(workspace)
     if sfm is None or sfm.inputs["source"] == found.inputs["source"]:
         return False
-    before = {content for name, content in _sources_read(workspace, sfm, found.sources) if _is_picture(name)}
-    now = {content for name, content in found.sources if _is_picture(name)}
     is_same_place = Path(sfm.settings["source"]).resolve() == source.resolve()
-    compared = min(len(before), len(now)) if is_same_place else max(len(before), len(now))
-    shared = len(before & now)
-    return shared == 0 or 2 * shared < compared
+    pictures_now = _pictures(found.sources)
+    if (remembered := _remembered_sources(workspace, sfm)) is not None:
+        pictures_before = _pictures(remembered)
+        count_before = len(pictures_before)
+        common = len(pictures_before & pictures_now)
+    else:
+        count_before = sfm.result.get("photos", 0)
+        common = _count_untouched_photos(workspace, found) if is_same_place else 0
+    smaller, larger = sorted([count_before, len(pictures_now)])
+    return common == 0 or 2 * common < (smaller if is_same_place else larger)
 
 
 def source_changes(workspace: Workspace, sfm: Record, sources: Listing) -> str:
-    """Which files have been added, removed or edited since `sfm` read them; empty if that cannot be known."""
-    before = dict(_sources_read(workspace, sfm, sources))
-    now = dict(sources)
-    if not before:
+    """Which files have been added, removed or edited since `sfm` read them; empty if that is not known."""
+    remembered = _remembered_sources(workspace, sfm)
+    if remembered is None:
         return ""
+    before = dict(remembered)
+    now = dict(sources)
     changes = {
         "added": sorted(now.keys() - before.keys()),
         "removed": sorted(before.keys() - now.keys()),
         "edited": sorted(name for name in now.keys() & before.keys() if now[name] != before[name]),
     }
     return "; ".join(f"{change}: {listed(names, 3)}" for change, names in changes.items() if names)
+
+
+def _remembered_sources(workspace: Workspace, sfm: Record) -> Listing | None:
+    """The files that `sfm` read, or None if the workspace has no list of them, as those of version 0.2.0 have not."""
+    files = (workspace.read_json(SOURCES) or {}).get("files", [])
+    listing = [(name, content) for name, content in files]
+    return listing if digest(listing) == sfm.inputs["source"] else None
+
+
+def _pictures(listing: Listing) -> set[str]:
+    """The digests of the pictures in a listing."""
+    return {content for name, content in listing if is_picture(PurePosixPath(name))}
+
+
+def _count_untouched_photos(workspace: Workspace, found: Fingerprint) -> int:
+    """How many of the source's pictures are named as the workspace's photos, and have lain there since `sfm` ran."""
+    entries = workspace.read_json(CAMERAS)
+    if not entries:
+        return 0
+    sfm_time = (workspace.root / CAMERAS).stat().st_mtime
+    namesakes = [path for path in found.files if is_picture(path) and path.stem in entries and path.is_file()]
+    # A file's change time, unlike its modification time, is also renewed when it is copied or moved into a folder.
+    return sum(path.stat().st_ctime <= sfm_time for path in namesakes)

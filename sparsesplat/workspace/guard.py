@@ -1,5 +1,6 @@
 """The one guard against writing over the user's inputs. Every command passes it before it writes anything."""
 
+import re
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
@@ -9,10 +10,12 @@ from sparsesplat.errors import SparsesplatError, UsageError
 from sparsesplat.formats.listing import PHOTO_SUFFIXES, WORKSPACE_MARKER
 from sparsesplat.settings import StageSettings
 from sparsesplat.workspace import IMAGES, LAST_FINISHED, OURS, REPORT, Workspace
-from sparsesplat.workspace.inputs import input_files
+from sparsesplat.workspace.inputs import InputFiles, input_files
+from sparsesplat.workspace.ledger import Ledger
 from sparsesplat.workspace.staleness import STAGES, recorded
 
 _MAP_SUFFIXES = PHOTO_SUFFIXES | {".npy"}  # of photos, masks and depth maps, which are read by the folder
+_SIZED_PHOTO_FOLDER = re.compile(r"images(_\d+)?")
 _Identity = tuple[int, int]
 
 
@@ -25,22 +28,26 @@ class Guard:
 
     def check(self, outputs: Iterable[Path], also: Iterable[Path] = ()) -> None:
         """Stop if an output would replace an input or one of `also`, or would later be read as an input."""
-        inputs = list(_recorded_inputs(self.workspace))
-        files = _identities([*inputs, *self.named, *also])
-        folders = _identities({path.parent for path in inputs if _is_map(path)})
+        recorded_inputs = list(_recorded_inputs(self.workspace))
+        read = [file for found in recorded_inputs for file in found.files]
+        files = _identities([*read, *self.named, *also])
+        folders = _identities(_picture_folders(recorded_inputs))
+        searched = {found.searched.resolve() for found in recorded_inputs if found.searched}
+        ledger = Ledger(self.workspace)
         for output in outputs:
-            if _is_map(output) and _identity(output.parent) in folders:
+            place = output.resolve()
+            if _is_map(output) and (_identity(output.parent) in folders or _would_be_found(place, searched)):
                 raise UsageError(
-                    f"{output.parent} holds the scene's photos, masks or depth maps, which the renders would replace "
-                    "or be mistaken for. Give -o another folder."
+                    f"{output.parent} holds the scene's photos, masks or depth maps, or is searched for them. The "
+                    "renders would replace them or be mistaken for them. Give -o another folder."
                 )
-            if _identity(output) in files:
+            if _identity(output) in files or ledger.holds(place):
                 raise UsageError(
                     f"{output} is the input of this command or an earlier one, and would be lost. "
                     "Give -o another name, or delete the file first if you mean to replace it."
                 )
-            if _belongs_to_a_workspace(output.resolve()):
-                raise UsageError(f"{output} is one of a workspace's own files. Give -o another name.")
+            if _belongs_to_a_workspace(place):
+                raise UsageError(f"{output} lies among a workspace's own files. Give -o another name.")
 
 
 def check_not_replaced_by_stages(workspace: Workspace, settings: StageSettings) -> None:
@@ -48,7 +55,7 @@ def check_not_replaced_by_stages(workspace: Workspace, settings: StageSettings) 
     if not workspace.exists:  # a folder that has anything there is never made a workspace
         return
     ours = {(workspace.root / name).resolve() for name in OURS}
-    for path in _files_read(settings):
+    for path in (file for found in input_files(settings).values() for file in found.files):
         place = path.resolve()
         if not ours.isdisjoint((place, *place.parents)):
             raise UsageError(
@@ -57,25 +64,39 @@ def check_not_replaced_by_stages(workspace: Workspace, settings: StageSettings) 
             )
 
 
-def _files_read(settings: StageSettings) -> list[Path]:
-    return [file for found in input_files(settings).values() for file in found.files]
-
-
-def _recorded_inputs(workspace: Workspace) -> Iterator[Path]:
+def _recorded_inputs(workspace: Workspace) -> Iterator[InputFiles]:
     """Those of every stage, for the workspace's capture and for the earlier ones that it keeps."""
     for each in (workspace, Workspace(workspace.root / LAST_FINISHED), *workspace.earlier()):
         for stage in STAGES:
             if settings := recorded(each, stage):
                 try:
-                    yield from _files_read(settings)
+                    yield from input_files(settings).values()
                 except SparsesplatError:  # a dataset that has been broken since: any of its files may be an input
                     yield from _all_files_under(settings)
 
 
-def _all_files_under(settings: StageSettings) -> Iterator[Path]:
+def _all_files_under(settings: StageSettings) -> Iterator[InputFiles]:
     for path in vars(settings).values():
         if isinstance(path, Path):
-            yield from path.rglob("*") if path.is_dir() else [path]
+            yield InputFiles(path, list(path.rglob("*")) if path.is_dir() else [path])
+
+
+def _picture_folders(inputs: list[InputFiles]) -> set[Path]:
+    """The folders of the pictures that were read, and those in which a dataset keeps them at other sizes."""
+    folders = {file.parent for found in inputs for file in found.files if _is_map(file)}
+    for found in inputs:
+        folders.update(path for path in found.root.glob("images*") if _SIZED_PHOTO_FOLDER.fullmatch(path.name))
+    return folders
+
+
+def _would_be_found(path: Path, searched: set[Path]) -> bool:
+    """Whether a search for pictures that starts in one of the `searched` folders would reach this place."""
+    for folder in path.parents:
+        if folder in searched:
+            return True
+        if folder.name.startswith(".") or (folder / WORKSPACE_MARKER).exists():
+            return False
+    return False
 
 
 def _is_map(path: Path) -> bool:
@@ -83,7 +104,9 @@ def _is_map(path: Path) -> bool:
 
 
 def _belongs_to_a_workspace(path: Path) -> bool:
-    """Only its photos and its report have names that an output can have."""
+    """Of a workspace's files, only its photos and its report have names that an output can have."""
+    if any(folder.name == LAST_FINISHED and (folder / WORKSPACE_MARKER).exists() for folder in path.parents):
+        return True  # that whole folder is deleted when the next model is finished
     if path.parent.name == IMAGES and _is_map(path):
         return (path.parent.parent / WORKSPACE_MARKER).exists()
     return path.name == REPORT and (path.parent / WORKSPACE_MARKER).exists()

@@ -1,19 +1,22 @@
 """The user's files that a stage reads, and their digests. Nothing heavy is imported."""
 
 from dataclasses import dataclass
-from pathlib import Path
+from pathlib import Path, PurePath
 from typing import Any, NamedTuple
 
 from sparsesplat.errors import SparsesplatError
 from sparsesplat.files import Listing, digest, list_digests
-from sparsesplat.formats.discover import discover
+from sparsesplat.formats.discover import VIDEO_SUFFIXES, discover
+from sparsesplat.formats.listing import PHOTO_SUFFIXES, pictures_in
 from sparsesplat.settings import DensifySettings, StageSettings
 from sparsesplat.workspace import Record, Workspace
+from sparsesplat.workspace.ledger import Content
 
 
 class InputFiles(NamedTuple):
     root: Path  # what their names are taken from
     files: list[Path]
+    searched: Path | None = None  # a folder whose subfolders are searched for them too
 
 
 @dataclass(frozen=True)
@@ -22,6 +25,14 @@ class Fingerprint:
 
     inputs: dict[str, Any]  # the settings, with each path replaced by a digest of its content
     sources: Listing  # of `sfm`'s source, file by file; empty for other stages, and if the originals have gone
+    files: dict[Path, str]  # every file that was read, with its digest
+
+    def contents(self) -> list[Content]:
+        return [Content(path.stat().st_size, content) for path, content in self.files.items() if path.is_file()]
+
+
+def is_picture(path: PurePath) -> bool:
+    return path.suffix.lower() in PHOTO_SUFFIXES | VIDEO_SUFFIXES
 
 
 def input_files(settings: StageSettings) -> dict[str, InputFiles]:
@@ -34,9 +45,10 @@ def input_files(settings: StageSettings) -> dict[str, InputFiles]:
             found[option] = InputFiles(path, [])
         elif option == "source":
             source = discover(path, vars(settings)["images"])
-            found[option] = InputFiles(source.root, source.files())
+            is_in_subfolders = source.kind == "photos" and not pictures_in(source.photo_folder)
+            found[option] = InputFiles(source.root, source.files(), source.photo_folder if is_in_subfolders else None)
         elif path.is_dir():
-            found[option] = InputFiles(path, sorted(filter(Path.is_file, path.rglob("[!.]*"))))
+            found[option] = InputFiles(path, sorted(filter(Path.is_file, path.rglob("[!.]*"))), searched=path)
         else:
             found[option] = InputFiles(path, [path])
     return found
@@ -64,19 +76,22 @@ def effective(workspace: Workspace, settings: StageSettings) -> StageSettings:
 def fingerprint(workspace: Workspace, stage: str, settings: StageSettings, is_asked: bool = False) -> Fingerprint:
     """A workspace stands alone: an input that has gone since the stage read it keeps its digest.
 
-    So does a folder that has been emptied, unless the stage `is_asked` for, with that folder, on this command line.
+    So does a folder that has been emptied of pictures, unless this command line names it (`is_asked`).
     """
     last = workspace.record(stage)
     check_paths(settings, last)
     inputs = effective(workspace, settings).result_inputs()
     listings = {}
-    for option, (root, files) in input_files(settings).items():
+    digests: dict[Path, str] = {}
+    for option, (root, files, _) in input_files(settings).items():
         path = inputs[option]
-        has_gone = not path.exists() or not (files or is_asked)
+        is_emptied = not any(map(is_picture, files)) if option == "source" else not files
+        has_gone = not path.exists() or (is_emptied and not is_asked)
         if last and has_gone and _was_read(option, path, last):
             inputs[option] = last.inputs[option]
         else:
             listings[option] = list_digests(files, root)
             inputs[option] = digest(listings[option])
+            digests |= {file: content for file, (_, content) in zip(files, listings[option], strict=True)}
     chosen = {name: value for name, value in inputs.items() if value is not None}
-    return Fingerprint(chosen, listings.get("source", []))
+    return Fingerprint(chosen, listings.get("source", []), digests)

@@ -4,6 +4,7 @@ import itertools
 import shlex
 import shutil
 from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
 
@@ -14,6 +15,7 @@ from sparsesplat.workspace import (
     CHECKPOINT,
     EARLIER,
     LAST_FINISHED,
+    LEDGER,
     LOSSES,
     MODEL,
     MODELS,
@@ -22,7 +24,10 @@ from sparsesplat.workspace import (
     Record,
     Workspace,
 )
+from sparsesplat.workspace.capture import capture_record
 from sparsesplat.workspace.staleness import CHAIN, has_finished_model
+
+REPLACED = "replaced-originals"
 
 
 class Trained(NamedTuple):
@@ -47,7 +52,7 @@ def finished(workspace: Workspace) -> Trained | None:
 def keep_finished(workspace: Workspace) -> None:
     """Call this before replacing a stage that the current model rests on."""
     if has_finished_model(workspace):
-        release_finished(workspace)
+        release_finished(workspace)  # an older copy that an interruption has left
         _copy(workspace, _stage_files(workspace, CHAIN), workspace.root / LAST_FINISHED)
 
 
@@ -59,14 +64,23 @@ def release_finished(workspace: Workspace) -> None:
             kept.root.rename(bin_ / LAST_FINISHED)
 
 
-def set_capture_aside(workspace: Workspace) -> None:
-    """Move all that the stages have made into a folder of `earlier/`, and say where. The user's own files stay."""
-    sfm = workspace.record("sfm")
+def set_capture_aside(workspace: Workspace, newcomer: Path) -> None:
+    """Make room for the capture at `newcomer`: move all that the stages have made into `earlier/`, and say where.
+
+    The user's own files stay.
+    """
+    sfm = capture_record(workspace)
     assert sfm
+    workspace.write_record("sfm", sfm)  # the user may have deleted it
     source = Path(sfm.settings["source"])
-    folder = _unused(workspace.root / EARLIER, source.resolve().stem)
+    name = source.resolve().name
+    folder = _unused(workspace.root / EARLIER, Path(name).stem)
     files = _capture_files(workspace)
     _copy(workspace, files, folder)
+    if source.resolve() == newcomer.resolve():
+        # The originals have been replaced. Pointing at a place with nothing in it makes the copy stand alone.
+        gone = (folder / REPLACED / name).absolute()
+        Workspace(folder).write_record("sfm", replace(sfm, settings=sfm.settings | {"source": str(gone)}))
     log.warning(
         "This is another capture, so the one from %s has moved to %s. To use it, give: -w %s",
         source,
@@ -112,7 +126,8 @@ def _copy(workspace: Workspace, files: list[Path], folder: Path) -> None:
     """Make `folder` a workspace with these files. It appears whole or not at all."""
     with scratch_folder(workspace.root) as scratch:
         draft = scratch / "workspace"
-        for file in (Path(WORKSPACE_MARKER), *files):
+        common = [Path(name) for name in (WORKSPACE_MARKER, LEDGER) if (workspace.root / name).exists()]
+        for file in (*common, *files):
             (draft / file).parent.mkdir(parents=True, exist_ok=True)
             try:
                 # A link takes no space, and is safe because the stages replace their files and never edit them.
