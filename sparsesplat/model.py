@@ -1,4 +1,4 @@
-"""A trained scene, and the one file that holds it. See docs/workspace.md."""
+"""A trained scene, and the one file that holds it. docs/workspace.md describes that file."""
 
 from dataclasses import dataclass
 from functools import cached_property
@@ -15,66 +15,89 @@ from sparsesplat.geometry.camera import Camera, Frame
 from sparsesplat.presets import Colour
 from sparsesplat.raster import Picture, render
 from sparsesplat.raster.antialiasing import compensated
-from sparsesplat.scene_models.gvkf.decoder import unpack
+from sparsesplat.scene_models import StoredKind, stored_kind
 from sparsesplat.surface.field import Field
 from sparsesplat.surface.maps import Sight
 
-FORMAT = 1
-STILL, MOVING = ("splat", "gvkf"), ("curves", "network")
+FORMAT = 1  # of the file
 
 
 @dataclass(frozen=True, eq=False)
 class Model:
-    arrays: dict[str, Any]  # "kind", and what that kind is made of, in the local frame
+    """A scene of any kind, as the commands that draw, score, mesh and export it see it."""
+
+    arrays: dict[str, Any]  # "kind", a string, and the arrays that this kind is made of, in the local frame
     frame: Frame
     background: Colour
     device: torch.device = torch.device("cpu")  # noqa: RUF009
-    antialiased: bool = False  # as another program's file may be; our own models never are
-
-    @cached_property
-    def _tensors(self) -> dict[str, Tensor]:
-        tensors = {name: torch.as_tensor(x, device=self.device) for name, x in self.arrays.items() if name != "kind"}
-        return {"table": unpack(tensors)} if self.arrays["kind"] == "gvkf" else tensors
+    antialiased: bool = False  # whether the Gaussians were trained with antialiasing, as other programs' may be
 
     @property
     def moves(self) -> bool:
-        return self.arrays["kind"] in MOVING
+        """Whether the Gaussians depend on the time."""
+        return self._kind.moves
 
     def table(self, time: float | None = None) -> Tensor:
-        """The Gaussians, in the local frame. A clip runs from time 0 to 1."""
-        if not self.moves:
-            return self._tensors["table"]
-        from sparsesplat.scene_models.deformable.motion import curves_at, network_at
+        """The table (rows, N) of the Gaussians, in the local frame and on the model's device.
 
-        return (curves_at if self.arrays["kind"] == "curves" else network_at)(self._tensors, time or 0)
+        In a clip, `time` runs from 0 to 1, and None is 0. A still scene ignores it.
+        """
+        if self.moves:
+            return self._kind.table_at(self._tensors, time or 0)
+        return self._still_table
 
     def render(self, camera: Camera, **choices: Any) -> Picture:
-        """`camera` is in the world, and gives the time."""
+        """The picture from a camera in the world, at that camera's time. `choices` are for `raster.render`."""
         table = self.table(camera.time)
-        local = self.frame.local_camera(camera)
+        local_camera = self.frame.local_camera(camera)
         if self.antialiased:
-            table = compensated(table, local)
-        return render(table, local, background=self.background, **choices)
+            table = compensated(table, local_camera)
+        return render(table, local_camera, background=self.background, **choices)
 
     def sight(self, camera: Camera) -> Sight:
-        """The surface that a camera in the world sees, in the local frame."""
-        local = self.frame.local_camera(camera)
-        return Sight(local, Field(self.table(camera.time).cpu().numpy(), local).median_depth())
+        """The depth map of the surface that a camera in the world sees. The result is in the local frame."""
+        local_camera = self.frame.local_camera(camera)
+        table = self.table(camera.time).cpu().numpy()
+        return Sight(local_camera, Field(table, local_camera).median_depth())
 
     def depths(self, camera: Camera) -> np.ndarray:
-        """(height, width) along the optical axis, in the world's units; NaN where there is little to see."""
+        """Depths (height, width) along the optical axis, in the world's units. NaN is where there is no surface."""
         return self.sight(camera).depth * np.float32(self.frame.scale)
 
     def save(self, path: Path) -> None:
-        write = np.savez_compressed if self.arrays["kind"] == "gvkf" else np.savez
+        """Write the model as an .npz file."""
+        write = np.savez_compressed if self._kind.is_compressed else np.savez
         write(path, format=FORMAT, background=self.background, **vars(self.frame), **self.arrays)
 
     @classmethod
     def load(cls, path: Path, device: torch.device) -> Self:
+        """Read what `save` wrote. Its tables will be on `device`."""
         arrays = read_arrays(path)
-        if arrays.pop("format", None) != FORMAT or arrays.get("kind") not in (*STILL, *MOVING):
+        kind = str(arrays.get("kind"))
+        if arrays.pop("format", None) != FORMAT or stored_kind(kind) is None:
             raise SparsesplatError(
                 f"{path} is not a model of format {FORMAT}. If a newer sparsesplat wrote it, upgrade."
             )
-        frame, background = Frame(arrays.pop("origin"), float(arrays.pop("scale"))), arrays.pop("background")
-        return cls(arrays | {"kind": str(arrays["kind"])}, frame, tuple(background.tolist()), device)
+        local_frame = Frame(arrays.pop("origin"), float(arrays.pop("scale")))
+        background = tuple(arrays.pop("background").tolist())
+        return cls(arrays | {"kind": kind}, local_frame, background, device)
+
+    @cached_property
+    def _kind(self) -> StoredKind:
+        kind = stored_kind(self.arrays["kind"])
+        if kind is None:
+            raise ValueError(f"no scene model stores the kind {self.arrays['kind']!r}")
+        return kind
+
+    @cached_property
+    def _tensors(self) -> dict[str, Tensor]:
+        """A moving scene keeps its arrays on the device, since each time needs them again."""
+        return self._arrays_on_device()
+
+    @cached_property
+    def _still_table(self) -> Tensor:
+        return self._kind.table_at(self._arrays_on_device(), 0)
+
+    def _arrays_on_device(self) -> dict[str, Tensor]:
+        names = [name for name in self.arrays if name != "kind"]
+        return {name: torch.as_tensor(self.arrays[name], device=self.device) for name in names}

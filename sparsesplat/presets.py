@@ -1,51 +1,73 @@
-"""How much effort each preset spends, or which paper it follows."""
+"""The presets: how much effort each spends, or which paper it follows."""
 
 import math
 from dataclasses import dataclass, replace
-from typing import Any, Literal
+from typing import Literal
+
+from sparsesplat.model_kinds import ModelKind
 
 DensifyMethod = Literal["stereo", "apa", "depth", "none"]
-ModelKind = Literal["splat", "gvkf", "deformable"]
 PresetName = Literal["fast", "default", "best", "eap-gs", "gvkf", "surgical-gaussian"]
-Colour = tuple[float, float, float]
+Colour = tuple[float, float, float]  # red, green and blue, from 0 to 1
 
+# A preset's numbers are for this many photos, of this many pixels each. Its methods scale them to other inputs.
+USUAL_PHOTOS = 3
 USUAL_PIXELS = 504 * 378
+GAUSSIANS_EXPONENT = 0.4  # the budget of Gaussians grows with this power of the photos' total pixels
 
 
 @dataclass(frozen=True)
 class Preset:
-    model: ModelKind | None = None  # set where the preset follows that model's paper in losses and schedule
-    method: DensifyMethod = "stereo"
+    """The choices for `densify` and `train` that have no option of their own, and the defaults of some that do."""
+
+    model: ModelKind | None = None  # the default of --model; None leaves it to the input
+    as_published: bool = False  # whether that model follows its paper. Another one, chosen by --model, does not
+
+    # For densify.
+    method: DensifyMethod = "stereo"  # the default of --method
     features: str = "usual"  # the effort of feature matching
-    evens_exposure: bool = True
-    cells: int = 48_000  # depths that stereo finds in each photo of the usual size
-    copies: tuple[float, ...] = (1,)  # runs of stereo, each with this many times the cells. Their errors average out
-    gaussians: int = 120_000  # the budget for three such photos
-    steps: int = 650  # for three photos
+    evens_exposure: bool = True  # whether differences in exposure between the photos are corrected
+    cells: int = 48_000  # how many depths stereo estimates in each photo of the usual size
+    # Stereo runs once for each entry, with that many times the cells. Several runs train an ensemble of splats.
+    copies: tuple[float, ...] = (1,)
+    gaussians: int = 120_000  # the budget, for the usual number and size of photos
+
+    # For train.
+    steps: int = 650  # for the usual number of photos
     steps_per_photo: int = 55  # for each further one
-    steps_per_frame: int = 24  # of a clip; 0 where the steps do not depend on its length
-    dropout: float = 0.2
-    background: Colour | None = None
+    steps_per_frame: int = 24  # for a clip, in place of the two above; 0 if its length is not to matter
+    dropout: float = 0.2  # the fraction of the Gaussians that each step leaves out
+    background: Colour | None = None  # the default of --background; None takes it from the photos
 
     def follows_paper_of(self, model: ModelKind) -> bool:
         """Whether `model` is to have the starting points, losses and schedule of its paper, in place of ours."""
-        return self.model == model
+        return self.as_published and self.model == model
 
-    def start(self) -> tuple[Any, ...]:
-        """All that shapes the starting points, beside the method."""
-        return self.features, self.evens_exposure, self.cells, self.copies, self.gaussians, self.model == "deformable"
+    def start(self) -> tuple[object, ...]:
+        """All that shapes the starting points, beside the method. Presets that agree in this can use one cloud."""
+        has_published_tissue = self.follows_paper_of("deformable")
+        return self.features, self.evens_exposure, self.cells, self.copies, self.gaussians, has_published_tissue
 
     def steps_for(self, photos: int, is_clip: bool) -> int:
-        return (is_clip and self.steps_per_frame * photos) or self.steps + self.steps_per_photo * max(photos - 3, 0)
+        """The number of steps for this many training photos, or training frames of a clip."""
+        if is_clip and self.steps_per_frame:
+            return self.steps_per_frame * photos
+        further_photos = max(photos - USUAL_PHOTOS, 0)
+        return self.steps + self.steps_per_photo * further_photos
 
     def cells_for(self, pixels: int) -> float:
+        """How many depths stereo estimates in a photo of this many pixels."""
         return self.cells * math.sqrt(pixels / USUAL_PIXELS)
 
     def gaussians_for(self, photos: int, pixels: int) -> int:
-        return round(self.gaussians * (photos / 3 * pixels / USUAL_PIXELS) ** 0.4)
+        """The budget of Gaussians for this many photos, of this many pixels each."""
+        relative_size = photos / USUAL_PHOTOS * pixels / USUAL_PIXELS
+        return round(self.gaussians * relative_size**GAUSSIANS_EXPONENT)
 
 
-_PAPER = Preset(steps_per_photo=0, steps_per_frame=0, dropout=0)
+# The papers train for a fixed number of steps, with no dropout.
+_PAPER = Preset(as_published=True, steps_per_photo=0, steps_per_frame=0, dropout=0)
+
 PRESETS: dict[PresetName, Preset] = {
     "fast": Preset(cells=24_000, gaussians=40_000, steps=60, steps_per_photo=15, steps_per_frame=6, dropout=0),
     "default": Preset(),

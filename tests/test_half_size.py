@@ -12,7 +12,7 @@ from sparsesplat.geometry.cloud import MEASURED, Cloud
 from sparsesplat.presets import PRESETS
 from sparsesplat.quality.scores import psnr
 from sparsesplat.raster import render
-from sparsesplat.scene_models.few_view import Splats
+from sparsesplat.scene_models.splat.splats import Splats
 from sparsesplat.training.plan import Plan
 from sparsesplat.training.targets import halved
 from sparsesplat.training.trainer import Trainer

@@ -81,7 +81,7 @@ def test_lpips_matches_torchmetrics(monkeypatch):
 def test_adam_matches_torch(monkeypatch, update):
     monkeypatch.setattr(adam, "_with_kernel", update)
     torch.manual_seed(0)
-    start, reach = torch.randn(2, adam.SPAN + 5), torch.rand(adam.SPAN + 5)
+    start, reach = torch.randn(2, adam.COLUMNS_PER_TASK + 5), torch.rand(adam.COLUMNS_PER_TASK + 5)
     ours, plain = adam.Adam(start.clone()), torch.zeros_like(start, requires_grad=True)
     optimiser = torch.optim.Adam([plain], lr=1, eps=1e-15)
     for _ in range(5):

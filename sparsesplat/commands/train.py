@@ -1,10 +1,10 @@
-"""Optimising the scene, with checkpoints from which the same command carries on."""
+"""The `train` stage: it optimises the scene, and writes checkpoints from which the same command carries on."""
 
 import time
 from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -13,119 +13,117 @@ from sparsesplat.device import using
 from sparsesplat.device.workload import training_workload
 from sparsesplat.errors import SparsesplatError
 from sparsesplat.files import replacing
-from sparsesplat.formats.arrays import read_arrays
 from sparsesplat.geometry.gaussians import drawable
 from sparsesplat.model import Model
 from sparsesplat.presets import PRESETS
 from sparsesplat.progress import advance, log
-from sparsesplat.scene_models.few_view import Splats
-from sparsesplat.scene_models.splat.eap_gs import PaperSplats
-from sparsesplat.scene_models.splat.ensemble import Ensemble
+from sparsesplat.scene_models import choose_model
 from sparsesplat.settings import TrainSettings, parse_colour
-from sparsesplat.training.checkpoint import uninterrupted
+from sparsesplat.training.background import natural_background
+from sparsesplat.training.checkpoint import CheckpointMismatchError, State, read_checkpoint, write_checkpoint
 from sparsesplat.training.plan import Plan
-from sparsesplat.training.trainer import SceneModel, Trainer, natural_background
-from sparsesplat.version import VERSION
+from sparsesplat.training.signals import uninterrupted
+from sparsesplat.training.trainer import Trainer
 from sparsesplat.workspace import CHECKPOINT, LIVE, LOSSES, MODEL, MODELS
-from sparsesplat.workspace.start import Start, read_start, training_views
+from sparsesplat.workspace.start import read_start, training_views
 
-CHECKPOINT_SECONDS, CHECKPOINT_SHARE = 4.0, 0.02  # the least time between two, and the most that they may take of it
+CHECKPOINT_SECONDS = 4.0  # the least time between two checkpoints
+MAX_CHECKPOINT_FRACTION = 0.02  # of the time spent training; checkpoints that are slow to write come less often
 
 
 def build(job: Job, settings: TrainSettings) -> dict[str, Any]:
-    folder = f"{MODELS}/{job.key}"
+    """Train a model, write it and its losses into the job's draft, and return the stage's result."""
+    folder = f"{MODELS}/{job.key}"  # each set of settings has its own
+    working_folder = job.workspace.root / folder
     try:
-        return _train(job, settings, folder)
+        trained = _train(job, settings, working_folder)
+        gaussians = int(drawable(trained.model.table().numpy()).sum())
+        if gaussians == 0:
+            raise SparsesplatError("Training left no Gaussians. Check that the masks are white where the scene is.")
+        (job.draft / folder).mkdir(parents=True)
+        trained.model.save(job.draft / folder / MODEL)
+        np.save(job.draft / folder / LOSSES, trained.losses)
     except BaseException:
         with suppress(OSError):  # the viewer takes a snapshot to mean that training is going on
-            (job.workspace.root / folder / LIVE).unlink()
+            (working_folder / LIVE).unlink()
         raise
+    job.scratch.extend([working_folder / CHECKPOINT, working_folder / LIVE])
+    steps = len(trained.losses)
+    return {"gaussians": gaussians, "steps": steps, "device": trained.device, "model": f"{folder}/{MODEL}"}
 
 
-def _train(job: Job, settings: TrainSettings, folder: str) -> dict[str, Any]:
+class _Trained(NamedTuple):
+    model: Model
+    losses: np.ndarray  # (steps,): the photometric loss of each step
+    device: str  # "cpu" or "cuda"
+
+
+def _train(job: Job, settings: TrainSettings, folder: Path) -> _Trained:
+    """Choose the scene model and the device, and train from the starting points or from the checkpoint in `folder`."""
     preset = PRESETS[settings.preset]
     start = read_start(job.workspace, upsampled=bool(job.workspace.record("upsample")))
+    is_clip = start.is_clip
+    definition = choose_model(settings.model, preset, is_clip)
     views = training_views(job.workspace, start)
-    steps = preset.steps_for(len(views), start.is_clip) if settings.steps is None else settings.steps
+    steps = preset.steps_for(len(views), is_clip) if settings.steps is None else settings.steps
     background = parse_colour(settings.background) or preset.background or natural_background(views)
-    checkpoint = _read_checkpoint(job.workspace.root / folder)
-    steps_left = steps - int(checkpoint["done"]) if checkpoint else steps
-    with using(job.compute.device, training_workload(start.cloud, views, preset, steps_left)) as device:
-        plan = Plan(views, preset, steps, device, np.random.default_rng(settings.seed))
-        scene = _scene_model(settings.model or preset.model, start, plan)
-        trainer = Trainer(scene, plan, background)
+
+    checkpoint = read_checkpoint(folder / CHECKPOINT)
+    steps_done = int(checkpoint.get("done", 0)) if checkpoint else 0
+    workload = training_workload(start.cloud, views, preset, steps - steps_done)
+    with using(job.compute.device, workload) as device:
+        plan = Plan(views, preset, steps, device, np.random.default_rng(settings.seed), start.paths)
+        trainer = Trainer(definition.create(start.cloud, plan), plan, background)
         if checkpoint:
-            trainer.restore(checkpoint)
-            checkpoint.clear()  # or its arrays would stay in memory to the end
-            log.info("Carrying on from step %d of %d.", trainer.done, steps)
+            _resume(trainer, checkpoint)
+        del checkpoint  # or its arrays would stay in memory to the end
 
-        def model() -> Model:
-            return Model(scene.arrays(), start.frame, background)
+        def current_model() -> Model:
+            return Model(trainer.scene.arrays(), start.frame, background)
 
-        _fit(trainer, job.workspace.root / folder, model)
-        finished = model()
-        losses = trainer.losses.cpu().numpy()
-    if not (count := int(drawable(finished.table().numpy()).sum())):
-        raise SparsesplatError("Training left no Gaussians. Check that the masks are white where the scene is.")
-    (job.draft / folder).mkdir(parents=True)
-    finished.save(job.draft / folder / MODEL)
-    np.save(job.draft / folder / LOSSES, losses)
-    job.scratch.extend(job.workspace.root / folder / name for name in (CHECKPOINT, LIVE))
-    return {"gaussians": count, "steps": steps, "device": device.type, "model": f"{folder}/{MODEL}"}
+        _run_with_checkpoints(trainer, folder, current_model)
+        return _Trained(current_model(), trainer.losses.cpu().numpy(), device.type)
 
 
-def _scene_model(kind: str | None, start: Start, plan: Plan) -> SceneModel:
-    if kind == "deformable" or (kind is None and start.is_clip):
-        from sparsesplat.scene_models.deformable.curves import CurvedTissue
-        from sparsesplat.scene_models.deformable.network import NetworkTissue
-
-        if not start.is_clip:
-            raise SparsesplatError(
-                "The deformable model needs a clip: one pose repeated, with tool masks, as in EndoNeRF's layout."
-            )
-        return (
-            NetworkTissue(start.cloud, plan)
-            if plan.preset.model == "deformable"
-            else CurvedTissue(start.cloud, start.paths, plan)
-        )
-    if kind == "gvkf":
-        from sparsesplat.scene_models.gvkf.voxels import PaperVoxels, Voxels
-
-        return (PaperVoxels if plan.preset.model == "gvkf" else Voxels)(start.cloud, plan)
-    if plan.preset.model == "splat" and not start.is_clip:
-        return PaperSplats(start.cloud, plan)
-    return (Ensemble if start.cloud.copies.any() else Splats)(start.cloud, plan)
-
-
-def _read_checkpoint(folder: Path) -> dict[str, np.ndarray] | None:
-    """None if there is no usable one. Training then starts afresh."""
+def _resume(trainer: Trainer, checkpoint: State) -> None:
+    """Put the trainer where the checkpoint left off. If that does not fit, the trainer stays at its start."""
     try:
-        state = read_arrays(folder / CHECKPOINT)
-    except (FileNotFoundError, SparsesplatError):
-        return None
-    return state if state["version"] == VERSION else None
+        trainer.restore(checkpoint)
+    except CheckpointMismatchError:
+        log.info("The checkpoint does not fit this version of sparsesplat, so training starts afresh.")
+    else:
+        log.info("Carrying on from step %d of %d.", trainer.done, trainer.steps)
 
 
-def _fit(trainer: Trainer, folder: Path, model: Callable[[], Model]) -> None:
-    steps = len(trainer.losses)
+def _run_with_checkpoints(trainer: Trainer, folder: Path, current_model: Callable[[], Model]) -> None:
+    """Take all the remaining steps. Now and then, write a checkpoint into `folder`, and a snapshot for the viewer.
 
-    def save() -> None:
-        with uninterrupted(), replacing(folder / CHECKPOINT) as draft:
-            np.savez(draft, version=VERSION, **trainer.state())
+    Ctrl-C and SIGTERM write a last checkpoint before they end the command.
+    """
 
-    due = time.monotonic() + CHECKPOINT_SECONDS
+    def save_checkpoint() -> None:
+        with uninterrupted():
+            write_checkpoint(folder / CHECKPOINT, trainer.state())
+
     try:
-        while trainer.done < steps:
-            with uninterrupted() as signals:
-                while trainer.done < steps and not signals and time.monotonic() <= due:
-                    trainer.step()
-                    advance("Training", trainer.done, steps)
-            if (now := time.monotonic()) > due and trainer.done < steps:
-                save()
-                with replacing(folder / LIVE) as draft:
-                    model().save(draft)
-                due = time.monotonic() + max(CHECKPOINT_SECONDS, (time.monotonic() - now) / CHECKPOINT_SHARE)
+        _run_for(trainer, CHECKPOINT_SECONDS)
+        while trainer.done < trainer.steps:
+            began_saving = time.monotonic()
+            save_checkpoint()
+            with replacing(folder / LIVE) as draft:
+                current_model().save(draft)
+            seconds_saving = time.monotonic() - began_saving
+            _run_for(trainer, max(CHECKPOINT_SECONDS, seconds_saving / MAX_CHECKPOINT_FRACTION))
     except (KeyboardInterrupt, SystemExit):
-        save()
-        log.warning("Stopped at step %d of %d. The same command carries on from there.", trainer.done, steps)
+        save_checkpoint()
+        log.warning("Stopped at step %d of %d. The same command carries on from there.", trainer.done, trainer.steps)
         raise
+
+
+def _run_for(trainer: Trainer, seconds: float) -> None:
+    """Take steps until the time is up or none is left. A signal is raised only once its step is complete."""
+    deadline = time.monotonic() + seconds
+    with uninterrupted() as signals:
+        while trainer.done < trainer.steps and not signals and time.monotonic() <= deadline:
+            trainer.step()
+            advance("Training", trainer.done, trainer.steps)

@@ -20,6 +20,7 @@ def using(wanted: Device, workload: Workload = SMALL_JOB) -> AbstractContextMana
 
 
 def choose_device(wanted: Device, workload: Workload) -> str:
+    """Either "cpu" or "cuda". If "cuda" is wanted and cannot be used, raise `SparsesplatError` with the reason."""
     if wanted == "cuda":
         _require_gpu()
         return "cuda"
@@ -29,6 +30,7 @@ def choose_device(wanted: Device, workload: Workload) -> str:
 
 
 def _require_gpu() -> None:
+    """Start the GPU, even if it failed last time, or raise `SparsesplatError`."""
     if not torch.cuda.is_available():
         raise SparsesplatError(
             "CUDA cannot be used: torch finds no CUDA GPU. "
@@ -41,10 +43,11 @@ def _require_gpu() -> None:
 
 
 def _try_gpu(workload: Workload) -> bool:
-    """Whether the GPU is worth starting, and then works."""
+    """Start the GPU if that is worth the time, and return whether it is to be used. The user is told why."""
     try:
         extension = Extension()
-        if failure := extension.past_failure():
+        failure = extension.past_failure()
+        if failure:
             log.warning("Using the CPU. When the GPU was last tried, %s. --device cuda tries again.", failure)
             return False
         if not workload.gains_from_gpu(extension.compile_seconds()):
@@ -62,6 +65,7 @@ def _try_gpu(workload: Workload) -> bool:
 
 
 def _start(extension: Extension) -> None:
+    """Load gsplat, compiling it if need be, and check its results. Any failure is a `GpuError`."""
     extension.require_compiler()  # quick to find out and easy to put right, so its lack is not remembered
     with extension.remembering_failure():
         extension.load()

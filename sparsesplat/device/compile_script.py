@@ -12,6 +12,7 @@ from torch.utils.cpp_extension import load
 
 
 def main() -> None:
+    """Build the extension and load it once. Any failure ends this interpreter with a status other than 0."""
     arguments = json.loads(sys.argv[1])
     folder = Path(arguments["build_directory"])
     # torch's lock is a plain file, which outlives a killed build. The system's lock ends with its holder.

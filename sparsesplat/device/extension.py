@@ -1,7 +1,8 @@
 """gsplat's CUDA extension: compiled once, and kept in the user's cache folder with the record of any failure.
 
-gsplat would compile it on first use. But it prints to stdout, needs ninja on the path, gives MSVC a flag that only GCC
-takes, and can report a missing library in place of the fault. So it is handed the module, as if its wheel held one.
+gsplat would compile it on first use. But its build prints to stdout, needs ninja on the path, gives MSVC a flag that
+only GCC takes, and can report a missing library in place of the real fault. So we compile the module here, and hand it
+to gsplat as `gsplat.csrc`, which is where a prebuilt wheel has it.
 """
 
 import importlib.util
@@ -54,22 +55,29 @@ class Extension:
             capability = torch.cuda.get_device_capability()
         versions = sys.implementation.cache_tag, torch.__version__, torch.version.cuda, version("gsplat"), capability
         self._toolkit = Path(CUDA_HOME).resolve() if CUDA_HOME else None
-        self._folder = user_cache_path("sparsesplat") / f"gsplat-{digest(versions)}"
-        with suppress(OSError):
-            self._folder.mkdir(parents=True, exist_ok=True)
-        if not os.access(self._folder, os.W_OK):
-            self._scratch = tempfile.TemporaryDirectory(prefix="sparsesplat-", ignore_cleanup_errors=True)
-            self._folder = Path(self._scratch.name)
+        self._folder = self._writable_folder(user_cache_path("sparsesplat") / f"gsplat-{digest(versions)}")
         self._library = self._folder / f"{MODULE}{LIB_EXT}"
-        self._complete = self._folder / "complete"  # a killed linker leaves part of a library
-        self._failure = self._folder / f"failure-{digest([str(self._toolkit), VERSION])}.txt"
+        self._complete_marker = self._folder / "complete"  # a killed linker leaves a partial library
+        self._failure_record = self._folder / f"failure-{digest([str(self._toolkit), VERSION])}.txt"
+
+    def _writable_folder(self, preferred: Path) -> Path:
+        """`preferred` if it can be written to, and otherwise a temporary folder that lasts as long as this object."""
+        with suppress(OSError):
+            preferred.mkdir(parents=True, exist_ok=True)
+        if os.access(preferred, os.W_OK):
+            return preferred
+        self._scratch = tempfile.TemporaryDirectory(prefix="sparsesplat-", ignore_cleanup_errors=True)
+        return Path(self._scratch.name)
 
     def compile_seconds(self) -> float:
         """About how long `load` will take."""
         return 0.0 if self._is_compiled() else COMPILE_SECONDS / _compile_jobs()
 
     def require_compiler(self) -> None:
-        if not self._is_compiled() and not (self._toolkit and any(self._toolkit.glob("bin/nvcc*"))):
+        """Raise `GpuError` if the extension has yet to be compiled, and there is nothing to compile it with."""
+        if self._is_compiled():
+            return
+        if not self._toolkit or not any(self._toolkit.glob("bin/nvcc*")):
             raise GpuError("gsplat needs the CUDA toolkit, and its compiler nvcc is not on PATH or in CUDA_HOME")
 
     def load(self) -> None:
@@ -93,30 +101,34 @@ class Extension:
     def past_failure(self) -> str | None:
         """What went wrong in the last try with these versions and this toolkit, if anything did."""
         try:
-            return self._failure.read_text("utf-8")
+            return self._failure_record.read_text("utf-8")
         except FileNotFoundError:
             return None
 
     @contextmanager
     def remembering_failure(self) -> Iterator[None]:
-        """Record how the block ends. An interruption or a lack of memory says nothing about the next try."""
+        """Raise the block's errors as `GpuError`, and record them for `past_failure`. Success clears the record.
+
+        An interruption or a lack of memory says nothing about the next try, so it passes through unrecorded.
+        """
         try:
             with _as_gpu_errors(self._folder / "error.log"):
                 yield
         except GpuError as error:
             with suppress(OSError):
-                self._failure.write_text(str(error), "utf-8")
+                self._failure_record.write_text(str(error), "utf-8")
             raise
-        self._failure.unlink(missing_ok=True)
+        self._failure_record.unlink(missing_ok=True)
 
     def _is_compiled(self) -> bool:
-        return self._is_supplied or (self._complete.exists() and self._library.exists())
+        return self._is_supplied or (self._complete_marker.exists() and self._library.exists())
 
     def _compile(self, recipe: dict[str, Any]) -> None:
+        """Build the library from a `build_recipe`, in a child interpreter. A failure is a `GpuError`."""
         import ninja
 
         log.info("Compiling gsplat for this GPU. This takes minutes, once; --device cpu skips it.")
-        self._complete.unlink(missing_ok=True)
+        self._complete_marker.unlink(missing_ok=True)
         search_path = os.pathsep.join(filter(None, [ninja.BIN_DIR, os.environ.get("PATH")]))
         environment = {"MAX_JOBS": str(_compile_jobs()), **os.environ, "PATH": search_path}
         arguments = recipe | {"name": MODULE, "build_directory": str(self._folder)}
@@ -125,7 +137,7 @@ class Extension:
             build_log = self._folder / "build.log"
             build_log.write_text(output, "utf-8")
             raise GpuError(f"gsplat did not compile ({_cause(output)}). The whole log is in {build_log}")
-        self._complete.touch()
+        self._complete_marker.touch()
 
 
 def build_recipe(source: Path, is_msvc: bool) -> dict[str, Any]:
@@ -171,7 +183,7 @@ def _run(command: list[str], environment: dict[str, str]) -> tuple[int, str]:
 
 
 def _cause(output: str) -> str:
-    """The line of a failed build's output that says most."""
+    """The first line of a failed build's output that reports a fault, or else its last line."""
     lines = [line.strip() for line in output.splitlines() if line.strip()]
     complaints = [line for line in lines if COMPILER_COMPLAINT.search(line)]
     if complaints:
@@ -181,14 +193,17 @@ def _cause(output: str) -> str:
 
 @contextmanager
 def _as_gpu_errors(error_log: Path | None = None) -> Iterator[None]:
-    """Drivers, compilers and loaders fail with many types of error. The traceback goes to `error_log`."""
+    """Raise the block's errors as `GpuError`, except for a lack of memory. The traceback goes to `error_log`.
+
+    Drivers, compilers and loaders fail with too many types of error to list.
+    """
     try:
         with plain_memory_errors():
             yield
     except (GpuError, GpuMemoryError, MemoryError):
         raise
     except Exception as error:
-        first_line = str(error).strip().partition("\n")[0]
+        first_line, _, _ = str(error).strip().partition("\n")
         message = f"gsplat does not run here ({type(error).__name__}: {first_line})"
         if error_log:
             with suppress(OSError):

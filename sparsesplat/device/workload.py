@@ -12,11 +12,12 @@ from sparsesplat.geometry.camera import View
 from sparsesplat.geometry.cloud import Cloud
 from sparsesplat.presets import USUAL_PIXELS, Preset
 
-# A step's time on one thread, taken to be half for the pixels and half for the Gaussians.
-SECONDS_PER_PIXEL = 0.01 / USUAL_PIXELS
-SECONDS_PER_GAUSSIAN = 0.01 / 92_000
+MEASURED_STEP_SECONDS = 0.02  # on one thread; half is taken to be for the pixels, and half for the Gaussians
+MEASURED_GAUSSIANS = 92_000
+SECONDS_PER_PIXEL = MEASURED_STEP_SECONDS / 2 / USUAL_PIXELS
+SECONDS_PER_GAUSSIAN = MEASURED_STEP_SECONDS / 2 / MEASURED_GAUSSIANS
 MLP_SECONDS_PER_GAUSSIAN = 5e-5  # SurgicalGaussian's network takes 3 million operations for each
-MAX_USEFUL_THREADS = 8  # past these, the Python between the kernels sets the pace
+MAX_USEFUL_THREADS = 8  # past these, the Python between the kernels limits the speed
 
 GPU_START_SECONDS = 10.0  # for CUDA, gsplat and the check
 GPU_STEP_SECONDS = 0.005  # mostly to launch its kernels
@@ -24,21 +25,25 @@ MIN_SPEED_UP = 2.0  # the estimates are rough, and the CPU is the safer choice
 
 
 class Workload(NamedTuple):
+    """The size of a job."""
+
     steps: int = 0
     step_seconds: float = 0.0  # on one thread of the CPU
 
     def gains_from_gpu(self, compile_seconds: float = 0.0) -> bool:
+        """Whether the GPU would be clearly faster, counting its start and `compile_seconds` for gsplat."""
         cpu_seconds = self.steps * self.step_seconds / min(threads.count(), MAX_USEFUL_THREADS)
         gpu_seconds = compile_seconds + GPU_START_SECONDS + self.steps * GPU_STEP_SECONDS
         return cpu_seconds > MIN_SPEED_UP * gpu_seconds
 
 
-SMALL_JOB = Workload()
+SMALL_JOB = Workload()  # never gains from the GPU
 
 
 def training_workload(cloud: Cloud, views: list[View], preset: Preset, steps: int) -> Workload:
-    """Of `steps` steps of training that starts from `cloud`."""
+    """Estimate `steps` steps of training on `views`, with a Gaussian for each point of `cloud`."""
     pixels = np.mean([view.camera.width * view.camera.height for view in views])
-    gaussians = len(cloud) / (cloud.copies.max(initial=0) + 1)  # a step draws one member of an ensemble
-    per_gaussian = MLP_SECONDS_PER_GAUSSIAN if preset.model == "deformable" else SECONDS_PER_GAUSSIAN
+    ensemble_members = cloud.copies.max(initial=0) + 1
+    gaussians = len(cloud) / ensemble_members  # a step draws only one member
+    per_gaussian = MLP_SECONDS_PER_GAUSSIAN if preset.follows_paper_of("deformable") else SECONDS_PER_GAUSSIAN
     return Workload(steps, float(pixels * SECONDS_PER_PIXEL + gaussians * per_gaussian))

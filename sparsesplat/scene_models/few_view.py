@@ -1,8 +1,13 @@
-"""Plain splats, tuned for few photos and few steps: a dense start, dropout and opacity decay."""
+"""Our own way to train Gaussians on few photos in few steps, which plain splats and GVKF's voxels both use.
+
+It starts from a dense cloud. Against overfitting, each step drops some Gaussians at random, and all opacities decay,
+so that whatever the photos do not need fades and is pruned.
+"""
 
 import math
+from dataclasses import dataclass
 from functools import partial
-from typing import Any
+from typing import ClassVar, Self
 
 import numpy as np
 import torch
@@ -11,116 +16,185 @@ from torch import Tensor
 from sparsesplat.compute.transfer import upload
 from sparsesplat.geometry.camera import Camera
 from sparsesplat.geometry.cloud import BACKDROP, FILLED, MEASURED, Cloud
-from sparsesplat.geometry.gaussians import LOG_SCALES, LOGIT, MEANS, drawable, make_table, row_rates
+from sparsesplat.geometry.gaussians import LOG_SCALES, LOGIT, MEANS, make_table, row_rates
+from sparsesplat.presets import USUAL_PHOTOS, Colour
 from sparsesplat.raster import Picture, render
 from sparsesplat.training.adam import Adam
-from sparsesplat.training.density import Pull, refine
+from sparsesplat.training.checkpoint import Checkpointed
+from sparsesplat.training.density import ScreenGradients
 from sparsesplat.training.plan import Plan
-from sparsesplat.training.trainer import SceneModel
+from sparsesplat.training.scene_model import SceneModel, TrainerOptions
 
+FEW_VIEW_OPTIONS = TrainerOptions(half_size_fraction=0.6, background_jitter=0.5, ssim_stride=3)
+
+# The first Gaussians. A spacing is the side of the patch of surface that a point of the cloud stands for.
+OPACITY = 0.45
+SCALE_IN_SPACINGS = 0.55
+BACKDROP_OPACITY = 0.8
+BACKDROP_SCALE_IN_SPACINGS = 0.7
+FILLED_DEPTH_UNCERTAINTY = 0.03  # of its distance: a filled point starts as a streak this long, along its ray
+MIN_PHOTOS_FOR_SH = 8  # fewer cannot tell view-dependent colour from wrong geometry
+
+# Drawing.
 EARLY_CUTOFF_SIGMAS = 2.0  # faster than the full extent, at no loss if the last steps use it all
-EARLY_STEPS_SHARE = 0.92
-OPACITY, SIZE = 0.45, 0.55  # at the start; the size is in spacings
-BACKDROP_OPACITY, BACKDROP_SIZE = 0.8, 0.7
-DOUBT = 0.03  # a filled point starts as a streak along its ray, this share of its distance long
-POSITION_RATE, GUESS_FREEDOM = 0.15, 5.0  # spacings a step, and the factor where depth was not measured
-RATES = {"scale": 0.05, "rotation": 0.015, "opacity": 0.08, "colour": 0.01}
-DECAY = 0.3  # of the opacity's rate: what the photos do not hold up fades
-FADING_STEPS = 265, 45  # and for each photo; in longer runs the decay is slower, or they would go bare
-BACKDROP_EVERY = 3  # steps; a surface that could always lean on the backdrop would turn see-through
-MIN_OPACITY = 0.02
-MAX_GROWTH = 3.0  # of a Gaussian's size; wider ones cost time and gain nothing
-NUDGE_EVERY = 4  # steps between applying the decay and that limit
-ROUNDS = 10  # of pruning, and of growth from a sparse start
+EARLY_STEPS_FRACTION = 0.92
+BACKDROP_EVERY = 3  # steps; a surface that always had the backdrop behind it would become see-through
+
+# Learning rates at the first step. They fall exponentially.
+POSITION_RATE = 0.15  # in spacings
+GUESSED_POSITION_FACTOR = 5.0  # a point whose depth was not measured moves this many times as fast
+SCALE_RATE = 0.05
+ROTATION_RATE = 0.015
+OPACITY_RATE = 0.08
+COLOUR_RATE = 0.01
+FINAL_RATE_FRACTION = 0.3
+FINAL_POSITION_SLOWDOWN = 3  # the positions' rate ends a further this many times lower
+
+# Regularising.
+REGULARISE_EVERY = 4  # steps
+MAX_SCALE_GROWTH = 3.0  # times a Gaussian's first scale; wider ones cost time and gain nothing
+OPACITY_DECAY = 0.3  # what a step takes off an opacity's logit, as a fraction of the opacities' learning rate
+DECAY_PHOTOS_EXPONENT = 2 / 3  # with more photos a Gaussian is in fewer of the steps, so it must decay more slowly
+# In runs longer than the sum of these, the decay slows by the root of their length, or too little would be left.
+FULL_DECAY_STEPS = 265
+FULL_DECAY_STEPS_PER_PHOTO = 45
+
+# Density control.
+DENSITY_ROUNDS = 10  # of pruning, and of growth from a sparse cloud, evenly spaced
+ROUNDS_WITHOUT_GROWTH = 3  # at the end, so that the last new Gaussians have time to settle
+SPARSE_BUDGET_DIVISOR = 3  # a sparse cloud grows to the preset's budget over this
+MIN_OPACITY = 0.02  # fainter Gaussians are pruned
 
 
-class FewView(SceneModel):
-    """The schedule that plain splats and GVKF's voxels share."""
+@dataclass
+class GaussianSettings(Checkpointed):
+    """How training treats each Gaussian. Every field is (N,), in the order of the table's columns."""
 
-    _adam: Adam  # of the table
-    _traits: Tensor
-    coarse_share, shake, ssim_stride = 0.6, 0.5, 3
+    position_rate_scale: Tensor  # multiplies the positions' learning rate; in the local frame's units
+    decay_scale: Tensor  # multiplies the opacity's decay; from 0 to 1
+    max_log_scale: Tensor  # the limit on each of its three log scales
+    is_foreground: Tensor  # bool; false for the backdrop
 
-    def __init__(self, cloud: Cloud, plan: Plan) -> None:
-        self._plan, self._pull, self._dropout = plan, Pull(), plan.preset.dropout
-        self._degree = int(len(plan.views) >= 8)  # fewer photos cannot tell view-dependent colour from wrong geometry
-        self._first_rates = row_rates(self._degree, POSITION_RATE, **RATES)
-        self._rounds = sorted({plan.steps * n // (ROUNDS + 1) for n in range(1, ROUNDS + 1)})
-        self._goal = plan.budget // 3 if not cloud.rays.any() else 0  # depth maps leave no gaps to grow into
-
-    def _start(self, cloud: Cloud) -> tuple[np.ndarray, np.ndarray]:
-        """The first table, and each Gaussian's traits: how far it may step, how fast it fades, its largest log size."""
-        table = _first_table(cloud, self._degree)
-        # With more photos, each Gaussian is in fewer of them, and is held up less often.
-        photos = len(self._plan.views)
-        fades = (cloud.kinds != BACKDROP) * min(3 / photos, 1) ** (2 / 3)
-        fades *= min((FADING_STEPS[0] + FADING_STEPS[1] * photos) / max(self._plan.steps, 1), 1) ** 0.5
-        reach = cloud.spacings * np.where(cloud.kinds == MEASURED, 1, GUESS_FREEDOM)
-        return table, np.array([reach, fades, table[LOG_SCALES].max(0) + math.log(MAX_GROWTH)])
-
-    def draw(self, camera: Camera, step: int, **choices: Any) -> Picture:
-        table = self._adam.values
-        dice = self._plan.rng.bit_generator.random_raw(table.shape[1] // 8 + 1).view(np.uint8)[: table.shape[1]]
-        keep = upload(dice >= round(256 * self._dropout), table.device)
-        if step % BACKDROP_EVERY:
-            keep &= self._traits[1].flatten().bool()
-        watch = partial(self._pull.add, camera) if table.shape[1] < self._goal else None
-        reach = EARLY_CUTOFF_SIGMAS if step < EARLY_STEPS_SHARE * self._plan.steps else math.inf
-        return render(table, camera, keep=keep, reach=reach, on_screen_gradient=watch, **choices)
-
-    def _rates(self, step: int) -> np.ndarray:
-        done = step / max(self._plan.steps, 1)
-        rates = self._first_rates * 0.3**done
-        rates[MEANS] /= 3**done
-        return rates
-
-    def _improve(self, step: int) -> None:
-        self._adam.step(rates := self._rates(step), self._traits[0].flatten(), 3)
-        if step % NUDGE_EVERY == 0:
-            table, (_, fades, largest) = self._adam.values.detach(), self._traits.flatten(1)
-            table[LOGIT].sub_(fades, alpha=NUDGE_EVERY * DECAY * rates[LOGIT])
-            table[LOG_SCALES].clamp_(max=largest)
-
-    def _growth(self, count: int, step: int) -> float:
-        """The share to add in this round, so as to reach the goal three rounds before the end."""
-        rounds_left = sum(later > step for later in self._rounds) - 3
-        return (
-            min((self._goal / count) ** (1 / rounds_left) - 1, 1) if 0 < count < self._goal and rounds_left > 0 else 0
+    @classmethod
+    def at_start(cls, cloud: Cloud, table: np.ndarray, plan: Plan) -> Self:
+        """For the Gaussians that `first_table` made from `cloud`."""
+        photos = len(plan.views)
+        full_decay_steps = FULL_DECAY_STEPS + FULL_DECAY_STEPS_PER_PHOTO * photos
+        scale_for_photos = min(USUAL_PHOTOS / photos, 1) ** DECAY_PHOTOS_EXPONENT
+        scale_for_length = min(full_decay_steps / max(plan.steps, 1), 1) ** 0.5
+        is_foreground = cloud.kinds != BACKDROP
+        position_factors = np.where(cloud.kinds == MEASURED, 1, GUESSED_POSITION_FACTOR)
+        return cls(
+            position_rate_scale=plan.tensor(cloud.spacings * position_factors),
+            decay_scale=plan.tensor(np.where(is_foreground, scale_for_photos * scale_for_length, 0)),
+            max_log_scale=plan.tensor(table[LOG_SCALES].max(0) + math.log(MAX_SCALE_GROWTH)),
+            is_foreground=torch.from_numpy(is_foreground).to(plan.device),
         )
 
+    def select(self, indices: Tensor) -> Self:
+        """A copy for the Gaussians with these indices, which may repeat."""
+        return type(self)(**{name: values.index_select(0, indices) for name, values in vars(self).items()})
 
-class Splats(FewView):
+
+class FewViewModel(SceneModel):
+    """The drawing, learning rates and regularising. A subclass sets `_adam` and `_settings`, and grows and prunes."""
+
+    options = FEW_VIEW_OPTIONS
+    not_checkpointed: ClassVar[tuple[str, ...]] = ("_plan", "_density_steps")
+
+    _adam: Adam  # holds the table of Gaussians
+    _settings: GaussianSettings
+
     def __init__(self, cloud: Cloud, plan: Plan) -> None:
-        super().__init__(cloud, plan)
-        table, self._traits = map(plan.tensor, self._start(cloud))
-        self._adam = Adam(table)
+        self._plan = plan
+        self._screen_gradients = ScreenGradients()
+        self._sh_degree = 1 if len(plan.views) >= MIN_PHOTOS_FOR_SH else 0
+        self._first_rates = row_rates(
+            self._sh_degree, POSITION_RATE, SCALE_RATE, ROTATION_RATE, OPACITY_RATE, COLOUR_RATE
+        )
+        # A round of density control comes once each of these numbers of steps is done.
+        self._density_steps = sorted({plan.steps * n // (DENSITY_ROUNDS + 1) for n in range(1, DENSITY_ROUNDS + 1)})
+        # The number of Gaussians to grow to. A cloud from depth maps, which has rays, leaves no gaps to grow into.
+        self._target_count = 0 if cloud.rays.any() else plan.gaussian_budget // SPARSE_BUDGET_DIVISOR
 
-    def learn(self, step: int) -> None:
-        self._improve(step)
-        if step + 1 in self._rounds:
-            self._refine(step)
+    def draw(self, camera: Camera, step: int, *, background: Colour, with_depth: bool) -> Picture:
+        table = self._adam.values
+        count = table.shape[1]
+        keep = upload(self._dropout_survivors(count), table.device)
+        if step % BACKDROP_EVERY != 0:
+            keep &= self._settings.is_foreground
+        is_early = step < EARLY_STEPS_FRACTION * self._plan.steps
+        is_growing = count < self._target_count
+        return render(
+            table,
+            camera,
+            background=background,
+            with_depth=with_depth,
+            keep=keep,
+            reach=EARLY_CUTOFF_SIGMAS if is_early else math.inf,
+            on_screen_gradient=partial(self._screen_gradients.add, camera) if is_growing else None,
+        )
 
-    def _refine(self, step: int) -> None:
-        faint, pull = self._adam.values.detach()[LOGIT].sigmoid() < MIN_OPACITY, self._pull.take_mean()
-        split = torch.zeros_like(faint)
-        if count := round(self._growth(len(split), step) * len(split)):
-            split[pull.topk(count).indices] = True
-        self._traits[0, split] /= 1.6
-        ancestors = refine(self._adam, torch.zeros_like(split), split, faint, self._plan.rng)
-        self._traits = self._traits.index_select(1, ancestors)
+    def _dropout_survivors(self, count: int) -> np.ndarray:
+        """A random mask (count,) of the Gaussians to draw. One raw 64-bit number serves eight, which is fast."""
+        random_words = self._plan.rng.bit_generator.random_raw(count // 8 + 1)
+        random_bytes = random_words.view(np.uint8)[:count]
+        return random_bytes >= round(256 * self._plan.preset.dropout)
 
-    def arrays(self) -> dict[str, Any]:
-        table = self._adam.values.detach().cpu().clone()
-        table[LOGIT] = torch.logit(table[LOGIT].sigmoid() * (1 - self._dropout))  # all are drawn from now on
-        return {"kind": "splat", "table": table.numpy()[:, drawable(table.numpy())]}
+    @property
+    def _drawn_fraction(self) -> float:
+        """Of the Gaussians, in a step. The finished model draws all, so its opacities are multiplied by this."""
+        return 1 - self._plan.preset.dropout
+
+    def _rates(self, step: int) -> np.ndarray:
+        """The learning rate of each row of the table."""
+        progress = step / max(self._plan.steps, 1)
+        rates = self._first_rates * FINAL_RATE_FRACTION**progress
+        rates[MEANS] /= FINAL_POSITION_SLOWDOWN**progress
+        return rates
+
+    def _update_table(self, step: int) -> None:
+        """Take a step of Adam. Every few steps, also decay the opacities and limit the scales."""
+        rates = self._rates(step)
+        self._adam.step(rates, self._settings.position_rate_scale, scaled_rows=MEANS.stop)
+        if step % REGULARISE_EVERY == 0:
+            table = self._adam.values.detach()
+            decay = REGULARISE_EVERY * OPACITY_DECAY * rates[LOGIT]
+            table[LOGIT].sub_(self._settings.decay_scale, alpha=decay)
+            table[LOG_SCALES].clamp_(max=self._settings.max_log_scale)
+
+    def _is_density_round(self, step: int) -> bool:
+        """Whether density control is to follow this step."""
+        return step + 1 in self._density_steps
+
+    def _growth_fraction(self, count: int, step: int) -> float:
+        """By what fraction, at most 1, `count` Gaussians are to grow now. Equal rounds then arrive at the target."""
+        rounds_left = len([later for later in self._density_steps if later > step])
+        growing_rounds_left = rounds_left - ROUNDS_WITHOUT_GROWTH
+        if growing_rounds_left <= 0 or not 0 < count < self._target_count:
+            return 0
+        factor_per_round = (self._target_count / count) ** (1 / growing_rounds_left)
+        return min(factor_per_round - 1, 1)
 
 
-def _first_table(cloud: Cloud, degree: int) -> np.ndarray:
-    behind, distances = cloud.kinds == BACKDROP, np.linalg.norm(cloud.rays, axis=1)
-    scales = (cloud.spacings * np.where(behind, BACKDROP_SIZE, SIZE))[:, None].repeat(3, 1)
-    scales[:, 2] = np.hypot(scales[:, 2], DOUBT * distances * (cloud.kinds == FILLED))
-    x, y, z = (cloud.rays * np.where(cloud.rays[:, 2:] < 0, -1, 1)).T
-    wxyz = np.c_[np.where(distances > 0, distances + z, 1), -y, x, np.zeros_like(x)]  # turns the z axis onto the ray
-    wxyz /= np.linalg.norm(wxyz, axis=1, keepdims=True)
-    opacities = np.where(behind, BACKDROP_OPACITY, OPACITY)
-    return make_table(cloud.points, scales, wxyz, opacities, cloud.colours / 255, degree)
+def first_table(cloud: Cloud, sh_degree: int) -> np.ndarray:
+    """A table with a Gaussian for each point. They are round, but those of filled points are longer along the ray."""
+    is_backdrop = cloud.kinds == BACKDROP
+    distances = np.linalg.norm(cloud.rays, axis=1)
+    widths = cloud.spacings * np.where(is_backdrop, BACKDROP_SCALE_IN_SPACINGS, SCALE_IN_SPACINGS)
+    depth_uncertainties = np.where(cloud.kinds == FILLED, FILLED_DEPTH_UNCERTAINTY * distances, 0)
+    scales = widths[:, None].repeat(3, 1)
+    scales[:, 2] = np.hypot(widths, depth_uncertainties)
+    opacities = np.where(is_backdrop, BACKDROP_OPACITY, OPACITY)
+    wxyz = _rotations_from_z(cloud.rays, distances)
+    return make_table(cloud.points, scales, wxyz, opacities, cloud.colours / 255, sh_degree)
+
+
+def _rotations_from_z(rays: np.ndarray, lengths: np.ndarray) -> np.ndarray:
+    """Unit quaternions (N, 4) that lay the z axis along `rays` (N, 3), one way or the other. A zero ray gives none."""
+    signs = np.where(rays[:, 2:] < 0, -1, 1)  # the formula below fails for a ray along -z
+    x, y, z = (rays * signs).T
+    # The shortest rotation from a unit vector u to v is the quaternion (|v| + u . v, u x v), normalised.
+    w = np.where(lengths > 0, lengths + z, 1)
+    wxyz = np.column_stack([w, -y, x, np.zeros_like(x)])
+    return wxyz / np.linalg.norm(wxyz, axis=1, keepdims=True)

@@ -1,1 +1,1 @@
-"""One trainer, and the scene models that it fits to photos."""
+"""The one trainer, and the parts that scene models are built from: an optimiser, losses and density control."""

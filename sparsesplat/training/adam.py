@@ -1,4 +1,4 @@
-"""Adam for tables, with a rate for each row. One fused pass on the CPU."""
+"""Adam (Kingma and Ba, ICLR 2015) for a 2-D tensor, with a learning rate for each row. One fused pass on the CPU."""
 
 import numpy as np
 import torch
@@ -8,47 +8,74 @@ from torch.nn.functional import pad
 from sparsesplat.compute.jit import kernel, tasks
 from sparsesplat.compute.threads import share
 from sparsesplat.compute.transfer import upload_like
-from sparsesplat.training.checkpoint import Saved
+from sparsesplat.training.checkpoint import Checkpointed
 
-BETA1, BETA2, EPSILON = 0.9, 0.999, 1e-15
-SPAN = 16384  # columns to a task
+BETA1 = 0.9  # how much of the gradient's running mean is kept at each step
+BETA2 = 0.999  # and of its running mean square
+EPSILON = 1e-15  # as in 3D Gaussian splatting, whose gradients are tiny
+COLUMNS_PER_TASK = 16384
+
+# The moments of a Gaussian that no photo sees decay for ever, and denormal floats are many times slower. So the
+# kernel flushes a smaller mean to zero, and raises a smaller gradient before squaring it.
+MIN_MEAN = 1e-25
+MIN_GRADIENT = 1e-16
+
+MEAN, MEAN_SQUARE = range(2)  # along the first axis of the moments
 
 
-class Adam(Saved):
-    """Optimises one (rows, columns) tensor."""
+class Adam(Checkpointed):
+    """Owns and optimises one float32 tensor, `values` (rows, columns). A backward pass leaves the gradient on it."""
 
     def __init__(self, values: Tensor) -> None:
         self.values = values.detach().contiguous().requires_grad_()
         self.moments = values.new_zeros((2, *values.shape))
         self.steps = 0
 
-    def step(self, rates: np.ndarray, reach: Tensor | None = None, reach_rows: int = 0) -> None:
-        """`rates` has one entry for each row. In the first `reach_rows` rows, `reach` scales it for each column."""
-        gradient, self.values.grad = self.values.grad, None
+    def step(self, rates: np.ndarray, column_scales: Tensor | None = None, scaled_rows: int = 0) -> None:
+        """Use up the gradient, if there is one.
+
+        `rates` (rows,) are the learning rates. In the first `scaled_rows` rows they are multiplied by `column_scales`
+        (columns,), which lets each Gaussian's position move at a speed that suits its size.
+        """
+        gradient = self.values.grad
         if gradient is None:
             return
+        self.values.grad = None
         self.steps += 1
-        rates = (rates * ((1 - BETA2**self.steps) ** 0.5 / (1 - BETA1**self.steps))).astype(np.float32)
-        reach = self.values.new_ones(self.values.shape[1]) if reach is None else reach
+        bias_correction = (1 - BETA2**self.steps) ** 0.5 / (1 - BETA1**self.steps)
+        rates = (rates * bias_correction).astype(np.float32)
+        if column_scales is None:
+            column_scales = self.values.new_ones(self.values.shape[1])
         update = _with_torch if self.values.is_cuda else _with_kernel
-        update(self.values.detach(), gradient.contiguous(), self.moments, rates, reach, reach_rows)
+        update(self.values.detach(), gradient.contiguous(), self.moments, rates, column_scales, scaled_rows)
 
     def rebuild(self, kept: Tensor, added: Tensor) -> None:
-        """Keep some columns with their history, and append new ones."""
-        self.values = torch.cat([self.values.detach().index_select(1, kept), added], 1).requires_grad_()
-        self.moments = pad(self.moments.gather(2, kept.expand(2, len(added), -1)), (0, added.shape[1]))
+        """Keep the columns with the indices `kept`, with their moments, and append `added` (rows, M) with none.
+
+        An index may be repeated, which copies that column.
+        """
+        rows, added_columns = added.shape
+        kept_values = self.values.detach().index_select(1, kept)
+        self.values = torch.cat([kept_values, added], 1).requires_grad_()
+        self.moments = pad(self.moments.gather(2, kept.expand(2, rows, -1)), (0, added_columns))
 
 
-def _with_torch(values: Tensor, gradient: Tensor, moments: Tensor, rates: np.ndarray, reach: Tensor, rows: int) -> None:
-    change = moments[0].lerp_(gradient, 1 - BETA1) / (moments[1].lerp_(gradient**2, 1 - BETA2).sqrt() + EPSILON)
-    change[:rows] *= reach
+def _with_torch(
+    values: Tensor, gradient: Tensor, moments: Tensor, rates: np.ndarray, column_scales: Tensor, scaled_rows: int
+) -> None:
+    """Update `values` and `moments` in place, on any device. `rates` include the bias correction."""
+    mean = moments[MEAN].lerp_(gradient, 1 - BETA1)
+    mean_square = moments[MEAN_SQUARE].lerp_(gradient**2, 1 - BETA2)
+    change = mean / (mean_square.sqrt() + EPSILON)
+    change[:scaled_rows] *= column_scales
     values -= upload_like(rates, values)[:, None] * change
 
 
 def _with_kernel(
-    values: Tensor, gradient: Tensor, moments: Tensor, rates: np.ndarray, reach: Tensor, rows: int
+    values: Tensor, gradient: Tensor, moments: Tensor, rates: np.ndarray, column_scales: Tensor, scaled_rows: int
 ) -> None:
-    share(_update, values.numpy(), gradient.numpy(), moments.numpy(), rates, reach.numpy(), rows)
+    """The same as `_with_torch`, for tensors on the CPU."""
+    share(_update, values.numpy(), gradient.numpy(), moments.numpy(), rates, column_scales.numpy(), scaled_rows)
 
 
 @kernel
@@ -58,19 +85,24 @@ def _update(
     gradient: np.ndarray,
     moments: np.ndarray,
     rates: np.ndarray,
-    reach: np.ndarray,
-    reach_rows: int,
+    column_scales: np.ndarray,
+    scaled_rows: int,
 ) -> None:
-    f, spans = np.float32, -(-values.shape[1] // SPAN)
-    for task in tasks(queue, len(values) * spans):
-        row, span = divmod(task, spans)
-        part, rate = slice(span * SPAN, (span + 1) * SPAN), rates[row]
-        x, g, r = values[row][part], gradient[row][part], reach[part]
-        m, v = moments[0, row][part], moments[1, row][part]
-        for i in range(len(x)):
-            # Moments of unseen Gaussians decay for ever, and denormal floats are many times slower: floor them.
-            mean = m[i] + f(1 - BETA1) * (g[i] - m[i])
-            m[i] = mean if abs(mean) > f(1e-25) else f(0)
-            slope = max(abs(g[i]), f(1e-16))
-            v[i] += f(1 - BETA2) * (slope * slope - v[i])
-            x[i] -= (rate * r[i] if row < reach_rows else rate) * m[i] / (np.sqrt(v[i]) + f(EPSILON))
+    """A task is one span of columns in one row. Constants are cast, or Numba would do the arithmetic in float64."""
+    spans_per_row = (values.shape[1] + COLUMNS_PER_TASK - 1) // COLUMNS_PER_TASK
+    for task in tasks(queue, len(values) * spans_per_row):
+        row, span = divmod(task, spans_per_row)
+        columns = slice(span * COLUMNS_PER_TASK, (span + 1) * COLUMNS_PER_TASK)
+        row_rate = rates[row]
+        span_values = values[row][columns]
+        span_gradient = gradient[row][columns]
+        span_scales = column_scales[columns]
+        means = moments[MEAN, row][columns]
+        mean_squares = moments[MEAN_SQUARE, row][columns]
+        for i in range(len(span_values)):
+            mean = means[i] + np.float32(1 - BETA1) * (span_gradient[i] - means[i])
+            means[i] = mean if abs(mean) > np.float32(MIN_MEAN) else np.float32(0)
+            magnitude = max(abs(span_gradient[i]), np.float32(MIN_GRADIENT))
+            mean_squares[i] += np.float32(1 - BETA2) * (magnitude * magnitude - mean_squares[i])
+            rate = row_rate * span_scales[i] if row < scaled_rows else row_rate
+            span_values[i] -= rate * means[i] / (np.sqrt(mean_squares[i]) + np.float32(EPSILON))

@@ -1,4 +1,4 @@
-"""Density control, as in 3D Gaussian splatting: clone, split and prune."""
+"""Adaptive density control, as in 3D Gaussian splatting (Kerbl et al., SIGGRAPH 2023): clone, split and prune."""
 
 import math
 
@@ -10,34 +10,68 @@ from torch import Tensor
 from sparsesplat.geometry.camera import Camera
 from sparsesplat.geometry.gaussians import LOG_SCALES, MEANS, WXYZS
 from sparsesplat.training.adam import Adam
-from sparsesplat.training.checkpoint import Saved
+from sparsesplat.training.checkpoint import Checkpointed
+
+SPLIT_SHRINK = 1.6  # the two halves of a split Gaussian are this many times smaller, as in the paper
 
 
-class Pull(Saved):
-    """How hard the loss has pulled each Gaussian across the screen, per unit of normalised device coordinates."""
+class ScreenGradients(Checkpointed):
+    """Averages the length of each Gaussian's screen-space gradient, which is large where more Gaussians are needed.
+
+    The gradient is taken to normalised device coordinates, in which the picture runs from -1 to 1.
+    """
 
     def __init__(self) -> None:
-        self._sum = self._count = torch.zeros(())
+        self._reset()
 
     def add(self, camera: Camera, gradient: Tensor) -> None:
-        size = torch.hypot(gradient[0] * (camera.width / 2), gradient[1] * (camera.height / 2))
-        self._sum, self._count = self._sum.to(size.device) + size, self._count.to(size.device) + (size > 0)
+        """Count one step. `gradient` (2, N) is to each centre's x and y in the pixels of `camera`."""
+        along_x, along_y = gradient
+        lengths = torch.hypot(along_x * (camera.width / 2), along_y * (camera.height / 2))
+        was_drawn = lengths > 0
+        self._sums = self._sums.to(lengths.device) + lengths
+        self._counts = self._counts.to(lengths.device) + was_drawn
 
     def take_mean(self) -> Tensor:
-        """Over the steps in which each was drawn, since the last call."""
-        mean = self._sum / self._count.clamp(min=1)
-        self._sum = self._count = torch.zeros(())
-        return mean
+        """The means (N,) over the steps in which each Gaussian was drawn, or a single 0 if no step was counted.
+
+        The count then starts again, so the number of Gaussians may change.
+        """
+        means = self._sums / self._counts.clamp(min=1)
+        self._reset()
+        return means
+
+    def _reset(self) -> None:
+        # Single zeros, which broadcast to any number of Gaussians.
+        self._sums = torch.zeros(())
+        self._counts = torch.zeros(())
 
 
-def refine(adam: Adam, clone: Tensor, split: Tensor, prune: Tensor, rng: np.random.Generator) -> Tensor:
-    """Apply three masks over the Gaussians. Returns the index of each new column's ancestor."""
-    kept, clones, halves = ((mask & ~prune).nonzero()[:, 0] for mask in (~split, clone, split))
-    halves = halves.repeat(2)
-    pieces = adam.values.detach()[:, halves].cpu().numpy()
-    if len(halves):
-        jumps = np.exp(pieces[LOG_SCALES].T) * rng.normal(size=(len(halves), 3))
-        pieces[MEANS] += Rotation.from_quat(pieces[WXYZS].T, scalar_first=True).apply(jumps).T
-        pieces[LOG_SCALES] -= math.log(1.6)
-    adam.rebuild(kept, torch.cat([adam.values.detach()[:, clones], adam.values.new_tensor(pieces)], 1))
-    return torch.cat([kept, clones, halves])
+def densify_and_prune(adam: Adam, *, clone: Tensor, split: Tensor, prune: Tensor, rng: np.random.Generator) -> Tensor:
+    """Change the table that `adam` holds by three masks (N,) over its Gaussians. Pruning overrules the other two.
+
+    Returns, for each Gaussian of the new table, the index in the old one of the Gaussian that it comes from.
+    """
+    kept = indices_of(~split & ~prune)
+    cloned = indices_of(clone & ~prune)
+    halved = indices_of(split & ~prune).repeat(2)
+    table = adam.values.detach()
+    halves = table[:, halved].cpu().numpy()
+    if len(halved):
+        _scatter_and_shrink(halves, rng)
+    adam.rebuild(kept, added=torch.cat([table[:, cloned], table.new_tensor(halves)], 1))
+    return torch.cat([kept, cloned, halved])
+
+
+def indices_of(mask: Tensor) -> Tensor:
+    """Where a 1-D mask is true."""
+    return mask.nonzero()[:, 0]
+
+
+def _scatter_and_shrink(table: np.ndarray, rng: np.random.Generator) -> None:
+    """In place, move each Gaussian to a random sample of itself, and make it smaller."""
+    scales = np.exp(table[LOG_SCALES].T)
+    offsets_along_axes = scales * rng.normal(size=scales.shape)
+    rotations = Rotation.from_quat(table[WXYZS].T, scalar_first=True)
+    table[MEANS] += rotations.apply(offsets_along_axes).T
+    table[LOG_SCALES] -= math.log(SPLIT_SHRINK)

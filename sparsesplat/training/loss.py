@@ -1,4 +1,4 @@
-"""The losses on colour and on supplied depth."""
+"""The losses on colour and on supplied depth. Each gives its gradient itself, which is faster than autograd."""
 
 from functools import cache
 from typing import Any
@@ -13,46 +13,74 @@ from sparsesplat.compute.transfer import upload
 from sparsesplat.raster.cpu import as_array
 from sparsesplat.training.loss_kernel import BAND, C1, C2, RADIUS, WINDOW, compare
 
-
-class _Term(torch.autograd.Function):
-    """A term of the loss whose gradient is known. Handing that to `backward` instead would make torch import sympy."""
-
-    @staticmethod
-    def forward(ctx: Any, values: Tensor, gradient: Tensor) -> Tensor:
-        ctx.gradient = gradient
-        return values.new_zeros(())
-
-    @staticmethod
-    def backward(ctx: Any, _: Tensor) -> tuple[Tensor, None]:
-        return ctx.gradient, None
-
-
-term_with = _Term.apply
+SSIM_WEIGHT = 0.2  # in training, as in 3D Gaussian splatting
+ALL_ROWS = slice(0, None, 1)
+MIN_DEPTH = 1e-6  # keeps an unknown depth, which is 0, from being divided by
 
 
 def as_floats(photo: Tensor) -> Tensor:
-    """Photos stay bytes where they can, which saves a pass over them in each step."""
+    """A photo from 0 to 1, whether it holds bytes or floats. The kernel reads bytes, so most steps need no floats."""
     return photo if photo.is_floating_point() else photo.float().mul_(1 / 255)
 
 
 def photometric(
-    render: Tensor, photo: Tensor, ssim_share: float, rows: slice = slice(0, None, 1)
+    render: Tensor, photo: Tensor, ssim_weight: float, rows: slice = ALL_ROWS
 ) -> tuple[float | Tensor, Tensor]:
-    """(1 - share) L1 + share (1 - SSIM) of two pictures (3, height, width), and its gradient to `render`.
+    """The loss (1 - ssim_weight) L1 + ssim_weight (1 - SSIM), and its gradient to `render`.
 
-    SSIM is the mean over the windows centred on `rows`, which start within the first stride.
-    On a GPU the loss stays there, as a tensor.
+    Both pictures are (3, height, width), from 0 to 1; `photo` may hold bytes instead. SSIM (Wang et al., 2004) is the
+    mean over the windows centred on `rows`, a slice `first::stride` with first < stride. On a GPU the loss is a
+    tensor, since reading it back would stall the GPU.
     """
-    return (_with_torch if render.is_cuda else _with_kernel)(render, photo, ssim_share, rows)
+    compute = _with_torch if render.is_cuda else _with_kernel
+    return compute(render, photo, ssim_weight, rows)
 
 
-def _with_kernel(render: Tensor, photo: Tensor, ssim_share: float, rows: slice) -> tuple[float, Tensor]:
+def _with_kernel(render: Tensor, photo: Tensor, ssim_weight: float, rows: slice) -> tuple[float, Tensor]:
+    """`photometric` on the CPU."""
     if render.shape != photo.shape:
         raise ValueError(f"pictures of different shapes: {tuple(render.shape)} and {tuple(photo.shape)}")
-    weights = (1 - ssim_share) / render.numel(), -ssim_share / photo[:, rows].numel()
-    sums, gradient = np.empty((len(render), -(-render.shape[1] // BAND), 2)), np.empty(render.shape, np.float32)
-    share(compare, as_array(render), as_array(photo), *weights, rows.start, rows.step, sums, gradient)
-    return ssim_share + float(sums.sum((0, 1)) @ weights), torch.from_numpy(gradient)
+    channels, height, _ = render.shape
+    # What one pixel's absolute error, and one window's SSIM, add to the loss.
+    per_error = (1 - ssim_weight) / render.numel()
+    per_window = -ssim_weight / photo[:, rows].numel()
+
+    bands = (height + BAND - 1) // BAND
+    sums = np.empty((channels, bands, 2))  # of the errors and of the SSIMs, in each band of rows
+    gradient = np.empty(render.shape, np.float32)
+    share(compare, as_array(render), as_array(photo), per_error, per_window, rows.start, rows.step, sums, gradient)
+    loss = ssim_weight + float(sums.sum((0, 1)) @ (per_error, per_window))
+    return loss, torch.from_numpy(gradient)
+
+
+# cuDNN would round its inputs to TF32's 10 bits. Variances are small differences of the blurs, and would be lost.
+@torch.backends.cudnn.flags(enabled=True, allow_tf32=False)
+@torch.enable_grad()
+def _with_torch(render: Tensor, photo: Tensor, ssim_weight: float, rows: slice) -> tuple[Tensor, Tensor]:
+    """`photometric` by autograd, on any device."""
+    photo = as_floats(photo)
+    render = render.detach().requires_grad_()
+    ssim = _ssim_map(render, photo)
+    l1 = (render - photo).abs().mean()
+    loss = (1 - ssim_weight) * l1 + ssim_weight * (1 - ssim[..., rows, :].mean())
+    (gradient,) = torch.autograd.grad(loss, render)
+    return loss.detach(), gradient
+
+
+def _ssim_map(a: Tensor, b: Tensor) -> Tensor:
+    """The SSIM (3, 1, height, width) of the window round each pixel of two pictures, which are padded with zeros."""
+    window = _window(a.device, a.dtype)
+    planes = torch.cat([a, b, a * a + b * b, a * b])[:, None]
+    blurred_across = conv2d(planes, window, padding=(0, RADIUS))
+    blurred = conv2d(blurred_across, window.mT, padding=(RADIUS, 0))
+    mean_a, mean_b, mean_squares, mean_product = blurred.chunk(4)
+
+    luminance = 2 * mean_a * mean_b + C1
+    structure = 2 * (mean_product - mean_a * mean_b) + C2
+    numerator = luminance * structure
+    luminance_norm = mean_a * mean_a + mean_b * mean_b + C1
+    structure_norm = mean_squares - mean_a * mean_a - mean_b * mean_b + C2
+    return numerator / (luminance_norm * structure_norm)
 
 
 @cache
@@ -61,23 +89,33 @@ def _window(device: torch.device, dtype: torch.dtype) -> Tensor:
     return upload(WINDOW, device).to(dtype)[None, None, None]
 
 
-# cuDNN would round its inputs to TF32's 10 bits. Variances are small differences of the blurs, and would be lost.
-@torch.backends.cudnn.flags(enabled=True, allow_tf32=False)
-@torch.enable_grad()
-def _with_torch(render: Tensor, photo: Tensor, ssim_share: float, rows: slice) -> tuple[Tensor, Tensor]:
-    photo = as_floats(photo)
-    ours = render.detach().requires_grad_()
-    window = _window(render.device, render.dtype)
-    planes = torch.cat([ours, photo, ours * ours + photo * photo, ours * photo])[:, None]
-    blurred = conv2d(conv2d(planes, window, padding=(0, RADIUS)), window.mT, padding=(RADIUS, 0))
-    a, b, squares, product = blurred.chunk(4)
-    scores = (2 * a * b + C1) * (2 * (product - a * b) + C2) / ((a * a + b * b + C1) * (squares - a * a - b * b + C2))
-    loss = (1 - ssim_share) * (ours - photo).abs().mean() + ssim_share * (1 - scores[..., rows, :].mean())
-    return loss.detach(), torch.autograd.grad(loss, ours)[0]
+def depth_gradient(depth_and_alpha: Tensor, supplied: Tensor, weight: float) -> Tensor:
+    """The gradient (2, height, width) of the depth loss to `depth_and_alpha`, which is a picture's `extras`.
+
+    The loss is `weight` times the mean of |depth / supplied - alpha|. The rendered depth is blended like a colour, so
+    that is its relative error, times alpha. `supplied` is (height, width), and pixels where it is 0 add nothing.
+    """
+    depth, alpha = depth_and_alpha.detach()
+    errors = torch.addcmul(depth, alpha, supplied, value=-1)  # depth - alpha * supplied
+    is_known = supplied.sign()
+    slopes = errors.sign_().mul_(is_known).mul_(weight / supplied.numel())
+    return torch.stack([slopes / supplied.clamp(min=MIN_DEPTH), -slopes])
 
 
-def depth_gradient(extras: Tensor, depth: Tensor, weight: float) -> Tensor:
-    """Of the mean relative L1 error, to a picture's depth and alpha. Where `depth` is 0 it is unknown."""
-    drawn, alpha = extras.detach()
-    signs = torch.addcmul(drawn, alpha, depth, value=-1).sign_().mul_(depth.sign()).mul_(weight / depth.numel())
-    return torch.stack([signs / depth.clamp(min=1e-6), -signs])
+def term_with_gradient(values: Tensor, gradient: Tensor | None) -> Tensor:
+    """A scalar term of the loss whose backward pass sends `gradient` to `values`. Its own value is 0.
+
+    `values.backward(gradient)` would do the same, but makes torch import sympy, which is slow.
+    """
+    return _KnownGradient.apply(values, gradient)
+
+
+class _KnownGradient(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, values: Tensor, gradient: Tensor | None) -> Tensor:
+        ctx.gradient = gradient
+        return values.new_zeros(())
+
+    @staticmethod
+    def backward(ctx: Any, _: Tensor) -> tuple[Tensor | None, None]:
+        return ctx.gradient, None

@@ -1,6 +1,6 @@
-"""What every scene model is told before training."""
+"""What the trainer and every scene model are told before training."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 import torch
@@ -9,23 +9,37 @@ from torch import Tensor
 from sparsesplat.geometry.camera import View
 from sparsesplat.presets import Preset
 
+MIN_EVENT_SPACING = 40  # steps; a shortened schedule must still leave time to learn between its events
+
 
 @dataclass(frozen=True)
 class Plan:
-    views: list[View]  # in the local frame
+    """One run of training."""
+
+    views: list[View]  # the training photos, with their cameras in the local frame
     preset: Preset
     steps: int
     device: torch.device
-    rng: np.random.Generator
+    rng: np.random.Generator  # the source of all of training's random numbers
+    # For a clip, how its tissue moves: see `scene_models.deformable.tissue.follow`. Empty for a still scene.
+    tissue_paths: np.ndarray = field(default_factory=lambda: np.empty(0))
 
     @property
-    def budget(self) -> int:
-        return self.preset.gaussians_for(len(self.views), int(np.median([view.alpha.size for view in self.views])))
+    def is_clip(self) -> bool:
+        return self.tissue_paths.size > 0
+
+    @property
+    def gaussian_budget(self) -> int:
+        """How many Gaussians the preset allows for these views."""
+        pixels = int(np.median([view.alpha.size for view in self.views]))
+        return self.preset.gaussians_for(len(self.views), pixels)
 
     def tensor(self, values: np.ndarray) -> Tensor:
+        """An array as a contiguous float32 tensor on the device. On the CPU it may be a view of the array."""
         return torch.from_numpy(np.ascontiguousarray(values, np.float32)).to(self.device)
 
-    def stretched(self, marks: range, length: int, least: int = 40) -> list[int]:
-        """The steps for events that a paper has at `marks` of its `length`, kept at least `least` apart."""
-        pace = self.steps / length
-        return list(range(round(marks.start * pace), round(marks.stop * pace), max(round(marks.step * pace), least)))
+    def stretched(self, paper_events: range, paper_steps: int) -> list[int]:
+        """The steps of this run for events that a paper, which trains for `paper_steps`, has at `paper_events`."""
+        factor = self.steps / paper_steps
+        spacing = max(round(paper_events.step * factor), MIN_EVENT_SPACING)
+        return list(range(round(paper_events.start * factor), round(paper_events.stop * factor), spacing))

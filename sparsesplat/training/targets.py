@@ -12,11 +12,14 @@ from sparsesplat.compute.transfer import upload
 from sparsesplat.geometry.camera import View
 from sparsesplat.presets import USUAL_PIXELS
 
-GPU_MEMORY_SHARE = 0.25  # of what is free when training starts; the rest is for the model and its growth
-DEPTH_EDGE = 0.01  # a mean depth that differs from the nearest sample by more than this share spans two surfaces
+GPU_MEMORY_FRACTION = 0.25  # of what is free when training starts; the rest is for the model and its growth
+MIN_PIXELS_TO_HALVE = 2 * USUAL_PIXELS
+DEPTH_EDGE = 0.01  # a mean depth that differs from the nearest sample by more than this fraction spans two surfaces
 
 
 class Target(NamedTuple):
+    """One view's photo and depth map, on the device."""
+
     photo: Tensor  # (3 or 4, height, width) uint8
     depth: Tensor | None  # (height, width) float32; 0 is unknown
 
@@ -24,16 +27,20 @@ class Target(NamedTuple):
 class Targets:
     """Keeps views on the device as far as its memory allows, and sends the others whenever they are needed.
 
-    Views come in shuffled rounds, so nothing would be gained by swapping one that is kept for another.
+    Each epoch uses every view once, in a random order, so swapping a kept view for another would gain nothing.
     """
 
     def __init__(self, device: torch.device) -> None:
         self._device = device
         self._kept: dict[View, Target] = {}
         self._kept_bytes = 0
-        self._max_bytes = GPU_MEMORY_SHARE * torch.cuda.mem_get_info(device)[0] if device.type == "cuda" else 0
+        self._max_bytes = 0.0  # on the CPU a tensor is only a view of its array, so none need be kept
+        if device.type == "cuda":
+            free_bytes, _ = torch.cuda.mem_get_info(device)
+            self._max_bytes = GPU_MEMORY_FRACTION * free_bytes
 
     def fetch(self, view: View) -> Target:
+        """The view's photo and depth map on the device. They are kept there if there is room."""
         if view in self._kept:
             return self._kept[view]
         photo = upload(view.planes, self._device)
@@ -46,13 +53,14 @@ class Targets:
         return target
 
     def clear(self) -> None:
+        """Free the device's memory for other views."""
         self._kept.clear()
         self._kept_bytes = 0
 
 
 def halved(view: View) -> View:
-    """The view at half its width and height, rounded down. One of the usual size is returned as it is."""
-    if view.alpha.size < 2 * USUAL_PIXELS:
+    """The view at half its width and height, rounded down. A small one is returned as it is."""
+    if view.alpha.size < MIN_PIXELS_TO_HALVE:
         return view
     size = view.camera.width // 2, view.camera.height // 2
     pixels = cv2.resize(view.pixels, size, interpolation=cv2.INTER_AREA)
@@ -64,14 +72,23 @@ def halved(view: View) -> View:
 
 
 def _reduced_depth(depth: np.ndarray, size: tuple[int, int]) -> np.ndarray:
-    """The mean over each new pixel. At an edge that would lie between the surfaces, so one sample is taken."""
+    """Reduce a depth map, in which 0 is unknown, to `size` (width, height).
+
+    A new pixel takes the mean of its known depths. At an edge, that would float between two surfaces, so there it takes
+    the depth nearest to its centre.
+    """
     nearest = cv2.resize(depth, size, interpolation=cv2.INTER_NEAREST_EXACT)
     mean = _weighted_means(depth[..., None], depth > 0, size)[..., 0]
-    return np.where(np.abs(mean - nearest) <= DEPTH_EDGE * nearest, mean, nearest)
+    is_one_surface = np.abs(mean - nearest) <= DEPTH_EDGE * nearest
+    return np.where(is_one_surface, mean, nearest)
 
 
 def _weighted_means(values: np.ndarray, weights: np.ndarray, size: tuple[int, int]) -> np.ndarray:
-    """Reduce `values` (height, width, channels) to `size` (width, height). Where all weights are 0, so is the mean."""
+    """Reduce `values` (height, width, channels) to `size` (width, height), by means under `weights` (height, width).
+
+    Where all weights are 0, so is the mean.
+    """
     weights = weights[..., None].astype(np.float32)
     sums = cv2.resize(np.dstack([values * weights, weights]), size, interpolation=cv2.INTER_AREA)
-    return sums[..., :-1] / np.maximum(sums[..., -1:], np.finfo(np.float32).tiny)
+    value_sums, weight_sums = sums[..., :-1], sums[..., -1:]
+    return value_sums / np.maximum(weight_sums, np.finfo(np.float32).tiny)

@@ -1,6 +1,9 @@
-"""The default deforming model: a sheet of Gaussians whose lattice and colours follow splines in time."""
+"""Training the default deforming model: Gaussians on a lattice, whose nodes and colours follow splines in time.
 
-from typing import Any
+`spline_motion` describes the model. It starts from the tissue as optical flow followed it, and training refines that.
+"""
+
+from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 import torch
@@ -11,98 +14,129 @@ from sparsesplat.compute.transfer import upload_like
 from sparsesplat.geometry.camera import Camera, View
 from sparsesplat.geometry.cloud import MEASURED, Cloud
 from sparsesplat.geometry.gaussians import SH_C0, make_table, row_rates
+from sparsesplat.presets import Colour
 from sparsesplat.raster import Picture, render
-from sparsesplat.scene_models.deformable.losses import never_seen, smoothing, stretch
-from sparsesplat.scene_models.deformable.motion import TINT_STEP, basis, curve_at, on_sheet
-from sparsesplat.scene_models.deformable.tissue import CELL, morphed, through_gaps, tissue_colours
+from sparsesplat.scene_models.deformable.gaps import fill_gaps, morph_colours
+from sparsesplat.scene_models.deformable.lattice import NODE_SPACING
+from sparsesplat.scene_models.deformable.learnt_spline import LearntSpline
+from sparsesplat.scene_models.deformable.losses import always_hidden_pixels, occlusion_loss, rigidity_loss
+from sparsesplat.scene_models.deformable.spline_motion import LOG_DEPTH, LOG_SIZE, SLOPES, TINT_STEP, table_on_lattice
+from sparsesplat.scene_models.deformable.tissue import tissue_colours
 from sparsesplat.training.adam import Adam
-from sparsesplat.training.checkpoint import Saved
 from sparsesplat.training.loss import as_floats
 from sparsesplat.training.plan import Plan
-from sparsesplat.training.trainer import SceneModel
+from sparsesplat.training.scene_model import SceneModel, TrainerOptions
 
-OPACITY, SIZE = 0.8, 0.6  # at the start; the size is in spacings
-OFFSET_RATE, NODE_RATE, DEPTH_RATE, SIZE_RATE = 0.01, 0.05, 1e-4, 0.002  # the first two in pixels
-RATES, TINT_RATE = {"scale": 0.003, "rotation": 0.003, "opacity": 0.01, "colour": 0.002}, 0.06
-SLOWING = 0.2  # of the rates, by the end
-RIGIDITY = 1.0
-SQUARES = 200.0  # the weight of the squared error, without which highlights are fitted too slowly
+# The start.
+OPACITY = 0.8
+SCALE_IN_SPACINGS = 0.6
+NO_ROTATION = (1.0, 0.0, 0.0, 0.0)  # w, x, y, z
+NODE_SPLINE_DEGREE = 3
+MIN_STRETCH = 0.5  # the Gaussians' sizes follow the lattice's stretch between these factors
+MAX_STRETCH = 4
+
+# Learning rates at the first step. They fall exponentially.
+OFFSET_RATE = 0.01  # in pixels
+SCALE_RATE = 0.003
+ROTATION_RATE = 0.003
+OPACITY_RATE = 0.01
+COLOUR_RATE = 0.002
+NODE_SLOPE_RATE = 0.05  # in pixels
+NODE_LOG_DEPTH_RATE = 1e-4
+NODE_LOG_SIZE_RATE = 0.002
+TINT_RATE = 0.06
+FINAL_RATE_FRACTION = 0.2
+
+RIGIDITY_WEIGHT = 1.0
+SQUARED_ERROR_WEIGHT = 200.0  # without this loss, highlights are fitted too slowly
 
 
-class Curve(Saved):
-    """A B-spline that learns by RMSprop. Momentum would carry one frame's gradient to the next, unrelated one."""
+class _SplineValues(NamedTuple):
+    """The splines' values at the time that a step draws. The backward pass leaves their gradients on them."""
 
-    def __init__(self, knots: np.ndarray, coefficients: Tensor) -> None:
-        self.knots, self.coefficients = knots, coefficients
-        self._power, self._steps = torch.zeros_like(coefficients[0]), 0
-
-    def at(self, time: float) -> Tensor:
-        return curve_at(self.knots, self.coefficients, time)
-
-    def step(self, time: float, gradient: Tensor, rates: Tensor | float) -> None:
-        self._steps += 1
-        self._power.lerp_(gradient.square(), max(1 / self._steps, 0.02))
-        # Hidden parts feel only the regularisers, whose faint pull must not be scaled up to a full step.
-        least = 2 * self._power.mean((-2, -1), keepdim=True) + 1e-30
-        change = gradient.div_(self._power.add(least).sqrt_()).mul_(rates)
-        active, weights = basis(self.knots, len(self.coefficients), time)
-        for coefficient, weight in zip(self.coefficients[active], weights, strict=True):
-            coefficient.sub_(change, alpha=weight)
+    time: float
+    nodes: Tensor  # (4, rows, columns)
+    tints: Tensor  # (3, N)
 
 
 class CurvedTissue(SceneModel):
-    depth_weight, ssim_stride = 0.05, 3
+    """The scene model that a clip gets by default. The number of its Gaussians never changes."""
 
-    def __init__(self, cloud: Cloud, paths: np.ndarray, plan: Plan) -> None:
-        """`paths` is from `sheet.follow`, and `cloud` its composite."""
-        camera, times = plan.views[0].camera, np.array([view.camera.time for view in plan.views])
-        factor, self._frame = round((len(cloud) / paths[0, ..., 0].size) ** 0.5), float(np.median(np.diff(times)))
-        spline = make_interp_spline(times, _nodes(paths, camera, factor), min(3, len(times) - 1))
-        knots, colours = np.pad(times, 1, "edge"), _colours(plan.views, paths, factor)
-        mean, count = colours.mean(0), len(cloud)
-        colours -= mean
-        colours /= 255 * SH_C0
-        self._nodes, self._tints = Curve(spline.t, plan.tensor(spline.c)), Curve(knots, plan.tensor(colours))
-        shape = np.full((count, 3), SIZE), np.tile([1.0, 0, 0, 0], (count, 1)), np.full(count, OPACITY)
-        self._adam = Adam(plan.tensor(make_table(np.zeros((count, 3)), *shape, mean.T / 255)))
-        index = torch.arange(paths[0, ..., 0].size, device=plan.device).view(paths.shape[1:3])
-        pairs = (
-            torch.cat([index[1:].flatten(), index[:, 1:].flatten()]),
-            torch.cat([index[:-1].flatten(), index[:, :-1].flatten()]),
-        )
-        self._pairs, self._hidden = torch.stack(pairs), torch.from_numpy(never_seen(plan.views)).to(plan.device)
-        self._plan, self._seen, self._pixel = plan, cloud.kinds == MEASURED, 1 / camera.fx
-        self._drawn: list[Any] = []  # this step's time, nodes and tints; not part of a checkpoint
+    options = TrainerOptions(depth_weight=0.05, ssim_stride=3)
+    not_checkpointed: ClassVar[tuple[str, ...]] = ("_node_pairs", "_hidden_pixels", "_is_seen", "_current")
 
-    def draw(self, camera: Camera, step: int, **choices: Any) -> Picture:
+    _current: _SplineValues
+
+    def __init__(self, cloud: Cloud, plan: Plan) -> None:
+        """`cloud` is the `tissue.composite` of the plan's `tissue_paths`, with a point for each Gaussian."""
+        paths = plan.tissue_paths
+        _, rows, columns, _ = paths.shape
+        subdivisions = round((len(cloud) / (rows * columns)) ** 0.5)
+        camera = plan.views[0].camera
+        times = np.array([view.camera.time for view in plan.views])
+
+        degree = min(NODE_SPLINE_DEGREE, len(times) - 1)
+        node_spline = make_interp_spline(times, _first_nodes(paths, camera, subdivisions), degree)
+        self._nodes = LearntSpline(node_spline.t, plan.tensor(node_spline.c))
+
+        mean_colours, tints = _first_colours(plan.views, paths, subdivisions)
+        tint_knots = np.pad(times, 1, "edge")  # a spline of degree 1, with one coefficient for each frame
+        self._tints = LearntSpline(tint_knots, plan.tensor(tints))
+        self._adam = Adam(plan.tensor(_first_offsets_table(mean_colours)))
+
+        self._steps = plan.steps
+        self._frame_interval = float(np.median(np.diff(times)))
+        self._slope_per_pixel = 1 / camera.fx
+        self._node_pairs = _adjacent_pairs(rows, columns, plan.device)
+        self._hidden_pixels = torch.from_numpy(always_hidden_pixels(plan.views)).to(plan.device)
+        self._is_seen = cloud.kinds == MEASURED
+
+    def draw(self, camera: Camera, step: int, *, background: Colour, with_depth: bool) -> Picture:
         time = camera.time or 0
-        self._drawn = [time, self._nodes.at(time).requires_grad_(), self._tints.at(time).requires_grad_()]
-        return render(on_sheet(self._adam.values, *self._drawn[1:]), camera, **choices)
+        nodes = self._nodes.at(time).requires_grad_()
+        tints = self._tints.at(time).requires_grad_()
+        self._current = _SplineValues(time, nodes, tints)
+        table = table_on_lattice(self._adam.values, nodes, tints)
+        return render(table, camera, background=background, with_depth=with_depth)
 
     def penalty(self, picture: Picture, photo: Tensor, camera: Camera, step: int) -> Tensor:
-        """Real tissue stretches, so neighbours are compared with the frames around this one, not with the first."""
-        time, nodes = self._drawn[0], self._drawn[1].flatten(1)
-        around = (self._nodes.at(time - self._frame) + self._nodes.at(time + self._frame)).flatten(1) / 2
-        usual, own = (torch.cat([x[:2], torch.ones_like(x[:1])]) * x[2].exp() for x in (around, nodes))
-        rigidity = stretch(usual, own, self._pairs) + stretch(around[3:].exp(), nodes[3:].exp(), self._pairs)
-        return (
-            SQUARES * (picture.colour - as_floats(photo)).square().mean()
-            + RIGIDITY * rigidity
-            + smoothing(picture.colour, self._hidden)
-        )
+        """The squared error of the colours, and SurgicalGaussian's regularisers."""
+        rigidity = self._rigidity_loss()
+        squared_error = (picture.colour - as_floats(photo)).square().mean()
+        occlusion = occlusion_loss(picture.colour, self._hidden_pixels)
+        return SQUARED_ERROR_WEIGHT * squared_error + RIGIDITY_WEIGHT * rigidity + occlusion
+
+    def _rigidity_loss(self) -> Tensor:
+        """How much adjacent nodes' differences in position and size depart from those in the frames on either side.
+
+        The paper compares with a canonical shape instead, but real tissue stretches over a clip.
+        """
+        nodes = self._current.nodes.flatten(1)
+        before = self._nodes.at(self._current.time - self._frame_interval)
+        after = self._nodes.at(self._current.time + self._frame_interval)
+        expected = (before + after).flatten(1) / 2
+        position_loss = rigidity_loss(_node_positions(expected), _node_positions(nodes), self._node_pairs)
+        size_loss = rigidity_loss(expected[LOG_SIZE].exp(), nodes[LOG_SIZE].exp(), self._node_pairs)
+        return position_loss + size_loss
 
     def learn(self, step: int) -> None:
-        (time, nodes, tints), pace = self._drawn, SLOWING ** (step / self._plan.steps)
-        rates = row_rates(0, OFFSET_RATE * self._pixel, **RATES)
-        self._adam.step(rates * pace)
-        node_rates = upload_like([NODE_RATE * self._pixel] * 2 + [DEPTH_RATE, SIZE_RATE], nodes)[:, None, None]
-        self._nodes.step(time, nodes.grad, node_rates * pace)
-        self._tints.step(time, tints.grad, TINT_RATE * pace)
+        time, nodes, tints = self._current
+        assert nodes.grad is not None and tints.grad is not None
+        decay = FINAL_RATE_FRACTION ** (step / self._steps)
+
+        offset_rate = OFFSET_RATE * self._slope_per_pixel
+        table_rates = row_rates(0, offset_rate, SCALE_RATE, ROTATION_RATE, OPACITY_RATE, COLOUR_RATE)
+        self._adam.step(table_rates * decay)
+
+        slope_rate = NODE_SLOPE_RATE * self._slope_per_pixel
+        node_rates = upload_like([slope_rate, slope_rate, NODE_LOG_DEPTH_RATE, NODE_LOG_SIZE_RATE], nodes)
+        self._nodes.step(time, nodes.grad, node_rates[:, None, None] * decay)
+        self._tints.step(time, tints.grad, TINT_RATE * decay)
 
     def arrays(self) -> dict[str, Any]:
         tints = np.empty(self._tints.coefficients.shape, np.int16)
-        for stored, tint in zip(tints, self._tints.coefficients, strict=True):
-            stored[:] = (tint / TINT_STEP).round().cpu().numpy()
+        for frame, values in enumerate(self._tints.coefficients):  # one at a time, since a long clip's are large
+            tints[frame] = (values / TINT_STEP).round().cpu().numpy()
         return {
             "kind": "curves",
             "table": self._adam.values.detach().cpu().numpy(),
@@ -110,27 +144,66 @@ class CurvedTissue(SceneModel):
             "nodes_knots": self._nodes.knots,
             "tints": tints,
             "tints_knots": self._tints.knots,
-            "seen": self._seen,
+            "seen": self._is_seen,
         }
 
 
-def _nodes(paths: np.ndarray, camera: Camera, factor: int) -> np.ndarray:
-    """(frames, 4, rows, columns), as `on_sheet` takes them. Sizes follow the lattice's stretch."""
+def _node_positions(nodes: Tensor) -> Tensor:
+    """From the channels (4, M) of nodes to their x, y and z (3, M)."""
+    rays = torch.cat([nodes[SLOPES], torch.ones_like(nodes[:1])])
+    return rays * nodes[LOG_DEPTH].exp()
+
+
+def _adjacent_pairs(rows: int, columns: int, device: torch.device) -> Tensor:
+    """Row-major indices (2, M) that pair each node with the one above it, and with the one to its left."""
+    index = torch.arange(rows * columns, device=device).view(rows, columns)
+    lower_or_right = torch.cat([index[1:].flatten(), index[:, 1:].flatten()])
+    upper_or_left = torch.cat([index[:-1].flatten(), index[:, :-1].flatten()])
+    return torch.stack([lower_or_right, upper_or_left])
+
+
+def _first_nodes(paths: np.ndarray, camera: Camera, subdivisions: int) -> np.ndarray:
+    """The nodes' channels (frames, 4, rows, columns), from `paths` (frames, rows, columns, 3).
+
+    A node's size is the distance between the Gaussians around it, so that they still touch where the lattice stretches.
+    """
     x, y, log_depths = np.moveaxis(paths, 3, 0)
-    (x_down, x_right), (y_down, y_right) = np.gradient(x, axis=(1, 2)), np.gradient(y, axis=(1, 2))
-    spacings = np.sqrt((x_down**2 + x_right**2 + y_down**2 + y_right**2) / 2).clip(CELL / 2, 4 * CELL) / factor
-    slopes = (x - camera.cx) / camera.fx, (y - camera.cy) / camera.fy
-    return np.stack([*slopes, log_depths, log_depths + np.log(spacings / camera.fx)], 1)
+    x_down, x_right = np.gradient(x, axis=(1, 2))
+    y_down, y_right = np.gradient(y, axis=(1, 2))
+    node_spacings = np.sqrt((x_down**2 + x_right**2 + y_down**2 + y_right**2) / 2)  # in pixels
+    gaussian_spacings = node_spacings.clip(MIN_STRETCH * NODE_SPACING, MAX_STRETCH * NODE_SPACING) / subdivisions
+    log_sizes = log_depths + np.log(gaussian_spacings / camera.fx)
+    x_slopes = (x - camera.cx) / camera.fx
+    y_slopes = (y - camera.cy) / camera.fy
+    return np.stack([x_slopes, y_slopes, log_depths, log_sizes], 1)
 
 
-def _colours(views: list[View], paths: np.ndarray, factor: int) -> np.ndarray:
-    """(frames, 3, N): the frames' colours along each path, continued while it is hidden."""
-    shape = len(views), paths.shape[1] * factor, paths.shape[2] * factor
-    colours, known = np.empty((*shape, 3), np.float32), np.empty(shape, bool)
-    for n, seen in enumerate(tissue_colours(views, paths, factor)):
-        colours[n], known[n] = seen
-    through_gaps(colours, known, morphed)
-    planes = colours.reshape(len(views), 3, -1)
-    for n in range(len(views)):  # in place, since a long clip's are large
-        planes[n] = colours[n].reshape(-1, 3).T.copy()
-    return planes
+def _first_colours(views: list[View], paths: np.ndarray, subdivisions: int) -> tuple[np.ndarray, np.ndarray]:
+    """Each Gaussian's mean colour (N, 3) from 0 to 1, and its tints (frames, 3, N) in the base colour's units.
+
+    They are the frames' colours along the Gaussian's path, filled in while it is hidden.
+    """
+    frames, rows, columns, _ = paths.shape
+    shape = frames, rows * subdivisions, columns * subdivisions
+    colours = np.empty((*shape, 3), np.float32)
+    is_visible = np.empty(shape, bool)
+    for frame, sampled in enumerate(tissue_colours(views, paths, subdivisions)):
+        colours[frame], is_visible[frame] = sampled
+    fill_gaps(colours, is_visible, morph_colours)
+
+    # A long clip's colours are large, so they are transposed, and become tints, in the same memory.
+    tints = colours.reshape(frames, 3, -1)
+    for frame in range(frames):
+        tints[frame] = colours[frame].reshape(-1, 3).T.copy()
+    mean = tints.mean(0)
+    tints -= mean
+    tints /= 255 * SH_C0
+    return mean.T / 255, tints
+
+
+def _first_offsets_table(colours: np.ndarray) -> np.ndarray:
+    """Round Gaussians of these colours (N, 3), each exactly at its place on the lattice."""
+    count = len(colours)
+    offsets = np.zeros((count, 3))
+    scales = np.full((count, 3), SCALE_IN_SPACINGS)
+    return make_table(offsets, scales, np.tile(NO_ROTATION, (count, 1)), np.full(count, OPACITY), colours)

@@ -1,37 +1,53 @@
-"""SurgicalGaussian's regularisers."""
+"""SurgicalGaussian's regularisers (Xie et al., MICCAI 2024), which govern the tissue while tools hide it."""
 
 import cv2
 import numpy as np
 import torch
 from torch import Tensor
 
-from sparsesplat.geometry.camera import View
+from sparsesplat.geometry.camera import View, is_opaque
 
-SMOOTHING = 0.02
+OCCLUSION_WEIGHT = 0.02
+DILATION_WINDOW = 9  # pixels; the square by which the hidden region is widened
+DISTANCE_EPSILON = 1e-20  # under a square root, whose gradient at 0 is infinite
 
 
-def never_seen(views: list[View]) -> np.ndarray:
-    """Flat indices of the pixels that a tool hides in every frame, with a rim, less the last row and column."""
-    shown = np.zeros_like(views[0].alpha)
+def always_hidden_pixels(views: list[View]) -> np.ndarray:
+    """The row-major indices of the pixels that a tool hides in every frame, and of a margin round them.
+
+    The last row and column are left out, so that each of these pixels has a neighbour to its right and below it.
+    """
+    largest_alpha = np.zeros_like(views[0].alpha)
     for view in views:
-        shown = np.maximum(shown, view.alpha)
-    hidden = cv2.erode(shown, np.ones((9, 9), np.uint8)) < 128
-    hidden[-1] = hidden[:, -1] = False
-    return np.flatnonzero(hidden)
+        largest_alpha = np.maximum(largest_alpha, view.alpha)
+    window = np.ones((DILATION_WINDOW, DILATION_WINDOW), np.uint8)
+    is_hidden = ~is_opaque(cv2.erode(largest_alpha, window))
+    is_hidden[-1, :] = False
+    is_hidden[:, -1] = False
+    return np.flatnonzero(is_hidden)
 
 
-def smoothing(colour: Tensor, pixels: Tensor) -> Tensor:
-    """The total variation at `pixels`, which draws their surroundings in."""
-    own, right, below = (
-        colour.flatten(1).index_select(1, torch.cat([pixels, pixels + 1, pixels + colour.shape[2]])).tensor_split(3, 1)
-    )
-    return SMOOTHING * 2 * ((right - own).abs() + (below - own).abs()).sum() / colour.numel()
+def occlusion_loss(colour: Tensor, pixels: Tensor) -> Tensor:
+    """The weighted total variation of a picture (3, height, width) at `pixels`, from `always_hidden_pixels`.
+
+    It makes the colours around those pixels spread inwards.
+    """
+    width = colour.shape[2]
+    with_neighbours = torch.cat([pixels, pixels + 1, pixels + width])
+    here, right, below = colour.flatten(1).index_select(1, with_neighbours).tensor_split(3, dim=1)
+    variation = ((right - here).abs() + (below - here).abs()).sum()
+    return OCCLUSION_WEIGHT * 2 * variation / colour.numel()  # the paper's total variation has this factor of 2
 
 
-def stretch(before: Tensor, after: Tensor, pairs: Tensor) -> Tensor:
-    """The mean change in the distance between `pairs` (2, M) of columns, be they positions or covariances."""
-    first, second = (
-        ((x.index_select(1, pairs[0]) - x.index_select(1, pairs[1])).square().sum(0) + 1e-20).sqrt()
-        for x in (before, after)
-    )
-    return (first - second).abs().mean()
+def rigidity_loss(before: Tensor, after: Tensor, pairs: Tensor) -> Tensor:
+    """The mean absolute change in the distance between neighbours.
+
+    `before` and `after` are (D, N), and may be positions, sizes or covariances. `pairs` (2, M) index their columns.
+    """
+    return (_distances(before, pairs) - _distances(after, pairs)).abs().mean()
+
+
+def _distances(values: Tensor, pairs: Tensor) -> Tensor:
+    first, second = pairs
+    differences = values.index_select(1, first) - values.index_select(1, second)
+    return (differences.square().sum(0) + DISTANCE_EPSILON).sqrt()

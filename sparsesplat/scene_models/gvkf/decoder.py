@@ -1,59 +1,66 @@
-"""From voxels to Gaussians, and the compact form in which voxels are stored.
+"""Decoding voxels to a table of Gaussians.
 
-A voxel is a cell of the grid whose pitch is 2**level. Arrays have a column for each voxel.
-Gaussian k of voxel v becomes column k * V + v of the table.
+Each of V voxels holds K Gaussians, and Gaussian k of voxel v becomes column k * V + v of the table. A voxel's code
+gives all of its Gaussians but their positions: table row 3 + r of Gaussian k is the decoder's output r * K + k.
+
+The voxels are a dict of float32 tensors, under the names that the model's file uses. With C numbers in a code,
+H hidden units and O outputs, these describe each voxel:
+
+    levels       (V,)       the voxel's side is 2**level, in the local frame
+    cells        (3, V)     its lowest corner, as whole multiples of its side
+    offsets      (3, K, V)  its Gaussians' positions, from its centre and in units of its side
+    codes        (C, V)     its latent code
+
+and these are the decoder, which all voxels have in common:
+
+    hidden       (H, C)     the weights of the MLPs' hidden layer
+    hidden_bias  (H, 1)
+    output       (O, H)     the weights of their output layer
+    links        (O, H)     1 where an output and a hidden unit belong to the same MLP, and otherwise 0
+    direct       (O, C)     a linear path beside the MLPs, which lets the codes start from a dense cloud
+    bias         (O, 1)
+    units        (O, 1)     multiplies each output
 """
-
-from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from sparsesplat.geometry.gaussians import LOGIT, SH
+from sparsesplat.geometry.gaussians import LOG_SCALE, LOGIT, SH
 
-GROUP, HIDDEN = 4, 12  # Gaussians to a voxel, and the width of each MLP
-CODES = 32, 42  # numbers in a voxel's code, without and with view-dependent colour
-STEPS = {"codes": 2.5, "offsets": 1 / 64, "cells": 1, "levels": 1}  # of the stored integers
-SHIFTS = 0, 8, 16, 24
-CODE_SIZE = 30.0  # about how large a code's numbers are
+GAUSSIANS_PER_VOXEL = 4
+DECODED_ROWS = slice(LOG_SCALE, None)  # of the table: all but the positions
+LOG_SCALE_OUTPUTS = slice(0, 3 * GAUSSIANS_PER_VOXEL)
+
+MLP_COUNT = 3
+SHAPE_MLP, OPACITY_MLP, COLOUR_MLP = range(MLP_COUNT)
+MLP_WIDTH = 12  # hidden units in each
+HIDDEN_UNITS = MLP_COUNT * MLP_WIDTH
+TYPICAL_CODE_MAGNITUDE = 30.0  # the MLPs see the codes divided by this
 
 
-def head_mask(rows: int) -> np.ndarray:
-    """(outputs, 3 * HIDDEN): three MLPs, for shape, opacity and colour, run as one with these links."""
-    head = np.repeat([0, 1, 2], [LOGIT - 3, 1, rows - SH])
-    return (head.repeat(GROUP)[:, None] == np.arange(3).repeat(HIDDEN)).astype(np.float32)
+def mlp_links(table_rows: int) -> np.ndarray:
+    """The mask "links", which lets the MLPs for shape, opacity and colour run as one."""
+    rows_per_mlp = [LOGIT - LOG_SCALE, 1, table_rows - SH]
+    mlp_of_row = np.repeat([SHAPE_MLP, OPACITY_MLP, COLOUR_MLP], rows_per_mlp)
+    mlp_of_output = mlp_of_row.repeat(GAUSSIANS_PER_VOXEL)
+    mlp_of_hidden_unit = np.arange(MLP_COUNT).repeat(MLP_WIDTH)
+    return (mlp_of_output[:, None] == mlp_of_hidden_unit).astype(np.float32)
 
 
 def decode(voxels: dict[str, Tensor]) -> Tensor:
-    """The table. A direct linear path runs beside the MLPs, so that codes can start from a dense cloud."""
-    codes, units, pitch = voxels["codes"], voxels["units"], voxels["levels"].exp2()
-    hidden = torch.addmm(voxels["hidden_bias"], voxels["hidden"] / CODE_SIZE, codes).relu_()
-    rest = torch.addmm(units * voxels["bias"], units * voxels["direct"], codes)
-    rest = rest.addmm_(units * voxels["output"] * voxels["links"], hidden)
-    rest[: 3 * GROUP] += pitch.log()
-    means = torch.addcmul(((voxels["cells"] + 0.5) * pitch)[:, None], voxels["offsets"].view(3, GROUP, -1), pitch)
-    return torch.cat([means.flatten(0, 1), rest]).view(-1, GROUP * codes.shape[1])
+    """The table (rows, K * V) of the voxels' Gaussians, in the local frame. Gradients flow back through it."""
+    codes = voxels["codes"]
+    units = voxels["units"]
+    sides = voxels["levels"].exp2()
 
+    # outputs = units * (bias + direct @ codes + MLPs(codes)). Scaling the small matrices saves a pass over the large.
+    hidden = torch.addmm(voxels["hidden_bias"], voxels["hidden"] / TYPICAL_CODE_MAGNITUDE, codes).relu_()
+    outputs = torch.addmm(units * voxels["bias"], units * voxels["direct"], codes)
+    outputs.addmm_(units * voxels["output"] * voxels["links"], hidden)
+    outputs[LOG_SCALE_OUTPUTS] += sides.log()  # the decoder gives scales in units of the voxel's side
 
-def pack(voxels: dict[str, Tensor]) -> dict[str, Any]:
-    arrays = {name: values.detach().cpu().numpy() for name, values in voxels.items()}
-    arrays["offsets"] = arrays["offsets"].reshape(3, -1)
-    arrays["cells"] = np.diff(arrays["cells"].astype(np.int64), prepend=0)  # neighbours follow each other
-    for name, step in STEPS.items():
-        integers = np.round(arrays[name] / step).astype("<i4")
-        # Signs go to the lowest bit, and each byte to its own plane, which leaves the zip little but zeros.
-        folded = (integers << 1) ^ (integers >> 31)
-        arrays[name] = np.stack([folded >> shift for shift in SHIFTS]).astype(np.uint8)
-    return arrays
-
-
-def unpack(arrays: dict[str, Tensor]) -> Tensor:
-    voxels = dict(arrays)
-    for name, step in STEPS.items():
-        folded = sum(plane.long() << shift for plane, shift in zip(arrays[name], SHIFTS, strict=True))
-        integers = torch.as_tensor((folded >> 1) ^ -(folded & 1))
-        voxels[name] = (integers.cumsum(1) if name == "cells" else integers).float() * step
-    table = decode(voxels)
-    table[LOGIT] = torch.logit(table[LOGIT].sigmoid() * arrays["shown"], eps=1e-6)
-    return table
+    centres = (voxels["cells"] + 0.5) * sides
+    offsets = voxels["offsets"].view(3, GAUSSIANS_PER_VOXEL, -1)
+    means = torch.addcmul(centres[:, None], offsets, sides)
+    return torch.cat([means.flatten(0, 1), outputs]).view(-1, GAUSSIANS_PER_VOXEL * len(sides))

@@ -1,4 +1,8 @@
-"""The losses that pull Gaussians onto a surface. Both are made of ordinary renders, so both back ends serve."""
+"""GVKF's losses that draw Gaussians onto a surface: depth distortion and normal consistency.
+
+Both come from 2D Gaussian splatting (Huang et al., SIGGRAPH 2024). Here they are made of ordinary renders, so they run
+on either back end of the rasteriser. Tables and cameras are in the local frame.
+"""
 
 import numpy as np
 import torch
@@ -10,44 +14,73 @@ from sparsesplat.geometry.camera import Camera
 from sparsesplat.geometry.gaussians import LOG_SCALES, MEANS, WXYZS, turned
 from sparsesplat.raster import render_values
 
-DISTORTION, NORMAL = 100.0, 0.05
-NEAR, FAR = 0.04, 20.0  # the paper's 0.2 and 100, for a scene that is 1 away where COLMAP's is about 5
+DISTORTION_WEIGHT = 100.0
+NORMAL_WEIGHT = 0.05
+# The depths that are normalised to 0 and 1. The paper's are 0.2 and 100, for scenes about 5 away; ours are 1 away.
+NEAR = 0.04
+FAR = 20.0
+MIN_ALPHA = 1e-3  # to divide by
+LENGTH_EPSILON = 1e-24  # under a square root, whose gradient at 0 is infinite
 
 
 def surface_losses(table: Tensor, camera: Camera, photo: Tensor) -> Tensor:
-    steps = [pad(photo.diff(dim=axis).mean(0).abs(), sides) for axis, sides in ((1, (0, 0, 1, 0)), (2, (1, 0)))]
-    edges = torch.stack([*steps, steps[0].roll(-1, 0), steps[1].roll(-1, 1)]).amax(0)
-    return (
-        DISTORTION * (distortion(table, camera) * (-edges).exp()).mean() + NORMAL * normal_error(table, camera).mean()
-    )
+    """The weighted sum of both losses. Distortion counts for less at the edges in `photo` (3, height, width)."""
+    edge_weights = (-_edge_strengths(photo)).exp()
+    distortion_loss = DISTORTION_WEIGHT * (distortion(table, camera) * edge_weights).mean()
+    normal_loss = NORMAL_WEIGHT * normal_error(table, camera).mean()
+    return distortion_loss + normal_loss
+
+
+def _edge_strengths(photo: Tensor) -> Tensor:
+    """(height, width): each pixel's largest difference in brightness from its four neighbours."""
+    to_above = pad(photo.diff(dim=1).mean(0).abs(), (0, 0, 1, 0))  # with a first row of zeros
+    to_left = pad(photo.diff(dim=2).mean(0).abs(), (1, 0))  # with a first column of zeros
+    to_below = to_above.roll(-1, 0)
+    to_right = to_left.roll(-1, 1)
+    return torch.stack([to_above, to_left, to_below, to_right]).amax(0)
 
 
 def distortion(table: Tensor, camera: Camera) -> Tensor:
-    """(height, width): the variance, along each ray, of the Gaussians' normalised depths. Their weights stay fixed."""
-    forward = upload_like(camera.cam_from_world[2], table)
-    depths = (forward[:3] @ table[MEANS] + forward[3]).clamp(min=NEAR)
-    nearness = NEAR * (FAR - depths.clamp(max=FAR)) / ((FAR - NEAR) * depths)  # 1 minus it: small, so precise
-    picture = render_values(table.detach(), camera, torch.stack([nearness, nearness**2, nearness.detach()]))
-    mean, square = picture.colour[:2] / picture.alpha.detach().clamp(min=1e-3)
-    return square - mean**2
+    """(height, width): the variance of the Gaussians' normalised depths along each ray, under the blending weights.
+
+    Gradients reach the depths only, and not the weights.
+    """
+    depth_row = upload_like(camera.cam_from_world[2], table)
+    forward, depth_of_origin = depth_row[:3], depth_row[3]
+    depths = (forward @ table[MEANS] + depth_of_origin).clamp(min=NEAR)
+    # This is 1 minus the normalised depth. It has the same variance, and being small it loses less to rounding.
+    nearness = NEAR * (FAR - depths.clamp(max=FAR)) / ((FAR - NEAR) * depths)
+    channels = torch.stack([nearness, nearness**2, nearness.detach()])  # the third only fills the colour
+    picture = render_values(table.detach(), camera, channels)
+    mean, mean_square = picture.colour[:2] / picture.alpha.detach().clamp(min=MIN_ALPHA)
+    return mean_square - mean**2
 
 
 def normals(table: Tensor, camera: Camera) -> Tensor:
-    """(3, N): each Gaussian's normal as this camera meets it, along minus the inverse covariance times the ray."""
-    wxyz, logs = normalize(table[WXYZS], dim=0), table[LOG_SCALES]
-    inverse = torch.cat([-wxyz[:1], wxyz[1:]])
-    rays = turned(inverse, table[MEANS] - upload_like(camera.centre, table)[:, None])
-    return -normalize(turned(wxyz, rays * (2 * (logs.amin(0) - logs)).exp()), dim=0)
+    """Unit normals (3, N) that face the camera: each Gaussian's inverse covariance times its ray, negated."""
+    wxyz = normalize(table[WXYZS], dim=0)
+    log_scales = table[LOG_SCALES]
+    inverse_wxyz = torch.cat([-wxyz[:1], wxyz[1:]])
+    rays = table[MEANS] - upload_like(camera.centre, table)[:, None]
+    rays_along_axes = turned(inverse_wxyz, rays)
+    inverse_variances = (2 * (log_scales.amin(0) - log_scales)).exp()  # over the largest, so that none overflows
+    return -normalize(turned(wxyz, rays_along_axes * inverse_variances), dim=0)
 
 
 def normal_error(table: Tensor, camera: Camera) -> Tensor:
-    """(height - 2, width - 2): 1 minus the cosine between the blended normal and that of the rendered depth."""
-    picture = render_values(table, camera, (normals(table, camera) + 1) / 2, with_depth=True)
-    points = _pixel_rays(camera, table.device) * picture.depth / picture.alpha.clamp(min=1e-3)
-    down, right = points[:, 2:, 1:-1] - points[:, :-2, 1:-1], points[:, 1:-1, 2:] - points[:, 1:-1, :-2]
-    blended, slope = (2 * picture.colour - picture.alpha)[:, 1:-1, 1:-1], torch.linalg.cross(down, right, dim=0)
-    lengths = (blended.square().sum(0) * slope.square().sum(0) + 1e-24).sqrt()
-    return (1 - (blended * slope).sum(0) / lengths) * picture.alpha.detach()[1:-1, 1:-1]
+    """1 minus the cosine between the blended normal and the normal of the rendered depth map, times alpha.
+
+    The result is (height - 2, width - 2), since central differences leave out the outermost pixels.
+    """
+    picture = render_values(table, camera, (normals(table, camera) + 1) / 2, with_depth=True)  # none may be negative
+    points = _pixel_rays(camera, table.device) * picture.depth / picture.alpha.clamp(min=MIN_ALPHA)
+    down = points[:, 2:, 1:-1] - points[:, :-2, 1:-1]
+    right = points[:, 1:-1, 2:] - points[:, 1:-1, :-2]
+    blended_normals = (2 * picture.colour - picture.alpha)[:, 1:-1, 1:-1]
+    depth_normals = torch.linalg.cross(down, right, dim=0)
+    lengths = (blended_normals.square().sum(0) * depth_normals.square().sum(0) + LENGTH_EPSILON).sqrt()
+    cosines = (blended_normals * depth_normals).sum(0) / lengths
+    return (1 - cosines) * picture.alpha.detach()[1:-1, 1:-1]
 
 
 def _pixel_rays(camera: Camera, device: torch.device) -> Tensor:

@@ -1,6 +1,13 @@
-"""Training the voxels: their start from a cloud, their growth and their pruning."""
+"""Training GVKF's voxels in the way of `few_view`. `decoder` describes their arrays, and the letters K and V.
 
-from typing import Any
+To decode and back-propagate in every step would be slow. So training runs in cycles of a few steps:
+
+1. The voxels are decoded to a table. In this step only, the gradient also trains the decoder's weights.
+2. Adam trains that table, as if it were a plain splat.
+3. The table's change is projected onto the voxels' codes and offsets.
+"""
+
+from typing import Any, ClassVar
 
 import numpy as np
 import torch
@@ -8,137 +15,132 @@ from torch import Tensor
 
 from sparsesplat.geometry.camera import Camera
 from sparsesplat.geometry.cloud import Cloud
-from sparsesplat.geometry.gaussians import LOG_SCALES, LOGIT, MEANS
+from sparsesplat.geometry.gaussians import LOGIT, MEANS
+from sparsesplat.presets import Colour
 from sparsesplat.raster import Picture
-from sparsesplat.scene_models.few_view import MIN_OPACITY, FewView
-from sparsesplat.scene_models.gvkf.decoder import CODES, GROUP, HIDDEN, decode, head_mask, pack
-from sparsesplat.scene_models.gvkf.losses import surface_losses
+from sparsesplat.scene_models.few_view import MIN_OPACITY, FewViewModel, GaussianSettings, first_table
+from sparsesplat.scene_models.gvkf.decoder import DECODED_ROWS, GAUSSIANS_PER_VOXEL, decode
+from sparsesplat.scene_models.gvkf.encoder import encode, voxel_order
+from sparsesplat.scene_models.gvkf.storage import stored_arrays
 from sparsesplat.training.adam import Adam
-from sparsesplat.training.loss import as_floats, term_with
+from sparsesplat.training.density import indices_of
+from sparsesplat.training.loss import term_with_gradient
 from sparsesplat.training.plan import Plan
 
-FOLLOW_EVERY = 7  # steps
-# The biases stay as they start. Learned, they would undo the opacities' decay, even in voxels that no photo sees.
-WEIGHT_RATES = {"direct": 4e-5, "hidden": 6e-4, "output": 0.006}
+STEPS_PER_CYCLE = 7
+PER_VOXEL_ARRAYS = ("cells", "levels", "codes", "offsets")  # their last axis is the voxel
+# The biases are not learnt. They would undo the opacities' decay, even in voxels that no photo sees.
+FIXED_ARRAYS = ("units", "links", "bias", "hidden_bias")
+WEIGHT_RATES = {"direct": 4e-5, "hidden": 6e-4, "output": 0.006}  # at the first step
 
 
-class Voxels(FewView):
+class Voxels(FewViewModel):
+    """Starts with a voxel for every K points of the cloud. From a sparse cloud, it grows finer voxels."""
+
+    not_checkpointed: ClassVar[tuple[str, ...]] = ("_decoded_with_graph",)
+
     def __init__(self, cloud: Cloud, plan: Plan) -> None:
         super().__init__(cloud, plan)
-        cloud = cloud[_groups(cloud.points).T.ravel()]
-        table, traits = (values.reshape(len(values), GROUP, -1) for values in self._start(cloud))
-        levels = np.ceil(np.log2(2 * cloud.spacings).reshape(GROUP, -1).mean(0))
-        cells = np.floor(table[MEANS].mean(1) / 2**levels)
-        offsets = table[MEANS] / 2**levels - (cells[:, None] + 0.5)
-        table[LOG_SCALES] -= levels * np.log(2)
-        units = self._first_rates[3:].repeat(GROUP)[:, None]  # a code's unit is one step of training
-        outputs = table[3:].reshape(len(units), -1) / units
-        bias, width = outputs.mean(1, keepdims=True), CODES[self._degree]
-        # The principal axes of the start, and among those that it leaves free, the ones that turn a voxel least.
-        prior = np.diag(
-            np.isin(np.arange(3, len(table)), [3, 4, 5, LOGIT]).repeat(GROUP) + plan.rng.random(len(units)) / 9
-        )
-        direct = np.linalg.eigh(np.cov(outputs, bias=True) + 30 * prior)[1][:, ::-1][:, :width]
-        hidden = plan.rng.normal(0, width**-0.5, (3 * HIDDEN, width))
-        first = direct, hidden, np.zeros((len(units), 3 * HIDDEN))
-        self._weights = {name: Adam(plan.tensor(values)) for name, values in zip(WEIGHT_RATES, first, strict=True)}
-        own = {"cells": cells, "levels": levels, "codes": direct.T @ (outputs - bias), "offsets": offsets}
-        self._own = {name: plan.tensor(values) for name, values in own.items()}  # their last axis is the voxel
-        shared = {
-            "units": units,
-            "links": head_mask(len(table)),
-            "bias": bias,
-            "hidden_bias": np.zeros((3 * HIDDEN, 1)),
-        }
-        self._shared = {name: plan.tensor(values) for name, values in shared.items()}
-        self._traits = plan.tensor(traits)
+        cloud = cloud[voxel_order(cloud.points)]
+        table = first_table(cloud, self._sh_degree)
+        self._settings = GaussianSettings.at_start(cloud, table, plan)
+        # One unit of a code is then about one step of training, whichever row of the table it changes.
+        arrays = encode(table, cloud.spacings, row_units=self._first_rates, rng=plan.rng)
+        self._per_voxel = {name: plan.tensor(arrays[name]) for name in PER_VOXEL_ARRAYS}
+        self._fixed = {name: plan.tensor(arrays[name]) for name in FIXED_ARRAYS}
+        self._weights = {name: Adam(plan.tensor(arrays[name])) for name in WEIGHT_RATES}
         self._adam = Adam(decode(self._voxels()))
-        self._decoded = plan.tensor(np.empty(0))  # the table as the voxels hold it; empty once they have changed
-        self._graph: list[Tensor] = []  # within a step; not part of a checkpoint
+        self._decoded = plan.tensor(np.empty(0))  # the table as this cycle began; empty between cycles
+        self._decoded_with_graph: Tensor | None = None  # the same, from `draw` to `learn` in a cycle's first step
 
     def _voxels(self) -> dict[str, Tensor]:
-        return self._own | self._shared | {name: adam.values for name, adam in self._weights.items()}
+        """All the arrays that `decode` takes."""
+        weights = {name: adam.values for name, adam in self._weights.items()}
+        return self._per_voxel | self._fixed | weights
 
-    def draw(self, camera: Camera, step: int, **choices: Any) -> Picture:
-        if not len(self._decoded):
-            self._graph = [decode(self._voxels())]
-            self._decoded = self._graph[0].detach()
+    def draw(self, camera: Camera, step: int, *, background: Colour, with_depth: bool) -> Picture:
+        is_new_cycle = self._decoded.numel() == 0
+        if is_new_cycle:
+            self._decoded_with_graph = decode(self._voxels())
+            self._decoded = self._decoded_with_graph.detach()
             self._adam.values.detach().copy_(self._decoded)
-        return super().draw(camera, step, **choices)
+        return super().draw(camera, step, background=background, with_depth=with_depth)
 
     def learn(self, step: int) -> None:
-        """The Gaussians take a few plain steps. Then the voxels follow them, as far as their codes can."""
-        if self._graph:
-            term_with(self._graph.pop(), self._adam.values.grad).backward()
-            pace = self._rates(step)[LOGIT] / self._first_rates[LOGIT]
-            for name, adam in self._weights.items():
-                adam.step(np.full(len(adam.values), WEIGHT_RATES[name] * pace))
-        self._improve(step)
-        if (step + 1) % FOLLOW_EVERY == 0 or step + 1 in (*self._rounds, self._plan.steps):
-            table = self._adam.values.detach().view(len(self._decoded), GROUP, -1)
-            self._follow(table)
-            if step + 1 in self._rounds:
-                self._refine(table, step)
+        if self._decoded_with_graph is not None:
+            term_with_gradient(self._decoded_with_graph, self._adam.values.grad).backward()
+            self._decoded_with_graph = None
+            self._update_weights(step)
+        self._update_table(step)
 
-    def _follow(self, table: Tensor) -> None:
-        behind, self._decoded = self._decoded.view_as(table).sub_(table), table.new_empty(0)
-        back = (self._weights["direct"].values.detach() / self._shared["units"]).T  # nearly the direct path's inverse
-        self._own["codes"].addmm_(back, behind[3:].flatten(0, 1), alpha=-1)
-        self._own["offsets"].addcdiv_(behind[MEANS], self._own["levels"].exp2(), value=-1)
+        steps_done = step + 1
+        if steps_done % STEPS_PER_CYCLE == 0 or steps_done == self._plan.steps or self._is_density_round(step):
+            self._project_onto_voxels()
+        if self._is_density_round(step):
+            self._grow_and_prune(step)
 
-    def _parents(self, pull: Tensor, step: int) -> Tensor:
-        """The voxels that are to have a child, from the strongest pull on a Gaussian of each."""
-        return pull.topk(round(self._growth(GROUP * len(pull), step) * len(pull))).indices
+    def _update_weights(self, step: int) -> None:
+        """Take a step of Adam for the decoder. Its learning rates fall as the table's do."""
+        decay = self._rates(step)[LOGIT] / self._first_rates[LOGIT]
+        for name, adam in self._weights.items():
+            adam.step(np.full(len(adam.values), WEIGHT_RATES[name] * decay))
 
-    def _refine(self, table: Tensor, step: int) -> None:
-        """Drop faded voxels. A child is the cell, one level finer, that holds its parent's most pulled Gaussian."""
-        pull, member = self._pull.take_mean().to(table).expand(table[0].numel()).view(GROUP, -1).max(0)
-        kept, parents = (table[LOGIT].sigmoid().amax(0) >= MIN_OPACITY).nonzero()[:, 0], self._parents(pull, step)
-        levels = self._own["levels"][parents] - 1
-        children = {
-            "cells": (table[MEANS][:, member[parents], parents] / levels.exp2()).floor(),
+    def _table_by_voxel(self) -> Tensor:
+        """The table that Adam trains, viewed as (rows, K, V)."""
+        table = self._adam.values.detach()
+        return table.view(len(table), GAUSSIANS_PER_VOXEL, -1)
+
+    def _project_onto_voxels(self) -> None:
+        """End the cycle: change the codes and offsets so that they decode to nearly the trained table."""
+        trained = self._table_by_voxel()
+        errors = self._decoded.view_as(trained).sub_(trained)  # in place, since the decoded table is now spent
+        self._decoded = trained.new_empty(0)
+        # The direct path's columns stay nearly orthonormal, so its transpose is nearly its pseudo-inverse.
+        codes_from_outputs = (self._weights["direct"].values.detach() / self._fixed["units"]).T
+        self._per_voxel["codes"].addmm_(codes_from_outputs, errors[DECODED_ROWS].flatten(0, 1), alpha=-1)
+        sides = self._per_voxel["levels"].exp2()
+        self._per_voxel["offsets"].addcdiv_(errors[MEANS], sides, value=-1)
+
+    def _grow_and_prune(self, step: int) -> None:
+        """Drop the voxels whose Gaussians have all faded, and append a child for some with large gradients."""
+        table = self._table_by_voxel()
+        count = self._adam.values.shape[1]
+        screen_gradients = self._screen_gradients.take_mean().to(table).expand(count)
+        largest_gradients, strongest = screen_gradients.view(GAUSSIANS_PER_VOXEL, -1).max(0)  # in each voxel
+        kept = indices_of(table[LOGIT].sigmoid().amax(0) >= MIN_OPACITY)
+        parents = self._choose_parents(largest_gradients, step)
+
+        children = self._children(parents, positions=table[MEANS][:, strongest[parents], parents])
+        for name, values in children.items():
+            self._per_voxel[name] = torch.cat([self._per_voxel[name][..., kept], values], -1)
+
+        # A child's Gaussians inherit the settings of its parent's, and their moments in Adam.
+        columns = torch.arange(count, device=table.device).view(GAUSSIANS_PER_VOXEL, -1)
+        ancestors = columns[:, torch.cat([kept, parents])].flatten()
+        self._adam.rebuild(ancestors, added=table.new_empty((len(table), 0)))
+        self._settings = self._settings.select(ancestors)
+        position_rate_scales = self._settings.position_rate_scale.view(GAUSSIANS_PER_VOXEL, -1)
+        position_rate_scales[:, len(kept) :] *= 0.5  # a child is half its parent's size
+
+    def _choose_parents(self, screen_gradients: Tensor, step: int) -> Tensor:
+        """The indices of the voxels that are to have a child, given the largest screen-space gradient (V,) in each."""
+        voxel_count = len(screen_gradients)
+        fraction = self._growth_fraction(GAUSSIANS_PER_VOXEL * voxel_count, step)
+        return screen_gradients.topk(round(fraction * voxel_count)).indices
+
+    def _children(self, parents: Tensor, positions: Tensor) -> dict[str, Tensor]:
+        """For each of M parents, the voxel one level finer that holds its column of `positions` (3, M).
+
+        The child has its parent's code, and its Gaussians lie at random inside it.
+        """
+        levels = self._per_voxel["levels"][parents] - 1
+        offsets = self._plan.rng.uniform(-0.5, 0.5, (3, GAUSSIANS_PER_VOXEL, len(parents)))
+        return {
+            "cells": (positions / levels.exp2()).floor(),
             "levels": levels,
-            "codes": self._own["codes"][:, parents],
-            "offsets": self._plan.tensor(self._plan.rng.uniform(-0.5, 0.5, (3, GROUP, len(parents)))),
+            "codes": self._per_voxel["codes"][:, parents],
+            "offsets": self._plan.tensor(offsets),
         }
-        self._own = {name: torch.cat([self._own[name][..., kept], new], -1) for name, new in children.items()}
-        inherited = self._traits[..., parents] * table.new_tensor([0.5, 1, 1])[:, None, None]
-        self._traits = torch.cat([self._traits[..., kept], inherited], 2)
-        columns = torch.arange(table[0].numel(), device=table.device).view(GROUP, -1)[:, torch.cat([kept, parents])]
-        self._adam.rebuild(columns.flatten(), table[:, 0, :0])
 
     def arrays(self) -> dict[str, Any]:
-        return {"kind": "gvkf", "shown": np.float32(1 - self._dropout)} | pack(self._voxels())
-
-
-class PaperVoxels(Voxels):
-    """With the paper's losses and its schedule of growth. Other lengths stretch it."""
-
-    coarse_share, ssim_stride = 0.0, 1
-    MIN_PULL = 2e-4
-
-    def __init__(self, cloud: Cloud, plan: Plan) -> None:
-        super().__init__(cloud, plan)
-        self._rounds, self._goal = plan.stretched(range(1500, 15_001, 100), 30_000), 2 * plan.budget
-
-    def penalty(self, picture: Picture, photo: Tensor, camera: Camera, step: int) -> Tensor:
-        volume = 0.01 * self._adam.values[LOG_SCALES].sum(0).exp().mean()
-        return volume + (
-            surface_losses(self._adam.values, camera, as_floats(photo)) if 2 * step >= self._plan.steps else 0
-        )
-
-    def _parents(self, pull: Tensor, step: int) -> Tensor:
-        chosen = (pull >= self.MIN_PULL) & (self._plan.tensor(self._plan.rng.random(len(pull))) < 0.5)
-        return pull.topk(min(int(chosen.sum()), max(self._goal // GROUP - len(pull), 0))).indices
-
-
-def _groups(points: np.ndarray) -> np.ndarray:
-    """(V, GROUP) indices of points that lie together: the leaves of a k-d tree whose cuts leave whole groups."""
-    order = np.resize(np.arange(len(points)), -(-len(points) // GROUP) * GROUP)
-    starts = np.array([0])
-    while (sizes := np.diff(starts, append=len(order))).max() > GROUP:
-        ordered, node = points[order], np.arange(len(starts)).repeat(sizes)
-        axes = (np.maximum.reduceat(ordered, starts) - np.minimum.reduceat(ordered, starts)).argmax(1)
-        order = order[np.lexsort((ordered[np.arange(len(order)), axes[node]], node))]
-        starts = np.union1d(starts, starts + sizes // (2 * GROUP) * GROUP)
-    return order.reshape(-1, GROUP)
+        return {"kind": "gvkf", **stored_arrays(self._voxels(), opacity_factor=self._drawn_fraction)}

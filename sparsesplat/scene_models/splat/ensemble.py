@@ -1,5 +1,6 @@
-"""Several splats, each trained from its own run of stereo, and drawn together. Their guesses then average out."""
+"""An ensemble of splats, each trained from its own run of stereo. Drawn together, their errors average out."""
 
+import math
 from dataclasses import replace
 from typing import Any
 
@@ -9,29 +10,44 @@ from scipy.special import expit, logit
 from sparsesplat.geometry.camera import Camera
 from sparsesplat.geometry.cloud import Cloud
 from sparsesplat.geometry.gaussians import LOGIT
+from sparsesplat.presets import Colour
 from sparsesplat.raster import Picture
-from sparsesplat.scene_models.few_view import Splats
+from sparsesplat.scene_models.splat.splats import Splats
 from sparsesplat.training.plan import Plan
-from sparsesplat.training.trainer import SceneModel
+from sparsesplat.training.scene_model import SceneModel
 
-SOLID = 1.2  # many thin layers hide less than one dense one
+# In the merged model, opacities are divided by the number of members. Many faint layers hide less than one dense
+# layer, so they are also multiplied by this.
+OPACITY_BOOST = 1.2
 
 
 class Ensemble(SceneModel):
-    coarse_share, shake, ssim_stride = Splats.coarse_share, Splats.shake, Splats.ssim_stride
+    """The members take the steps in rotation, and each is drawn alone. Only the stored model merges them."""
+
+    options = Splats.options
 
     def __init__(self, cloud: Cloud, plan: Plan) -> None:
-        self._count = int(cloud.copies.max()) + 1
-        own = replace(plan, steps=-(-plan.steps // self._count))
-        self._members = {str(n): Splats(cloud[cloud.copies == n], own) for n in range(self._count)}
+        """`cloud.copies` says to which member each point belongs."""
+        count = int(cloud.copies.max()) + 1
+        member_plan = replace(plan, steps=math.ceil(plan.steps / count))
+        # A dict by name, since that is what checkpoints can hold.
+        self._members = {str(number): Splats(cloud[cloud.copies == number], member_plan) for number in range(count)}
 
-    def draw(self, camera: Camera, step: int, **choices: Any) -> Picture:
-        return self._members[str(step % self._count)].draw(camera, step // self._count, **choices)
+    def draw(self, camera: Camera, step: int, *, background: Colour, with_depth: bool) -> Picture:
+        member, member_step = self._member_at(step)
+        return member.draw(camera, member_step, background=background, with_depth=with_depth)
 
     def learn(self, step: int) -> None:
-        self._members[str(step % self._count)].learn(step // self._count)
+        member, member_step = self._member_at(step)
+        member.learn(member_step)
+
+    def _member_at(self, step: int) -> tuple[Splats, int]:
+        """The member that takes this step, and how many it has taken before."""
+        member_step, number = divmod(step, len(self._members))
+        return self._members[str(number)], member_step
 
     def arrays(self) -> dict[str, Any]:
-        table = np.concatenate([member.arrays()["table"] for member in self._members.values()], 1)
-        table[LOGIT] = logit(expit(table[LOGIT]) * SOLID / self._count)
+        table = np.concatenate([member.arrays()["table"] for member in self._members.values()], axis=1)
+        opacities = expit(table[LOGIT]) * OPACITY_BOOST / len(self._members)
+        table[LOGIT] = logit(opacities)
         return {"kind": "splat", "table": table}

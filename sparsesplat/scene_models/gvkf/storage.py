@@ -1,0 +1,56 @@
+"""The compact form of the voxels in a model's file. `decoder` describes their arrays.
+
+The decoder's weights are stored as they are. Each voxel's own numbers are rounded to integers, and arranged so that
+zip compresses them well.
+"""
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from sparsesplat.geometry.gaussians import LOGIT
+from sparsesplat.scene_models.gvkf.decoder import decode
+
+# These arrays are stored as whole multiples of these steps.
+QUANTISATION_STEPS = {"codes": 2.5, "offsets": 1 / 64, "cells": 1, "levels": 1}
+BYTE_SHIFTS = (0, 8, 16, 24)  # bits, to each byte of an int32
+OPACITY_MARGIN = 1e-6  # opacities stay this far from 0 and 1, so that their logits are finite
+
+
+def stored_arrays(voxels: dict[str, Tensor], opacity_factor: float) -> dict[str, np.ndarray]:
+    """The arrays for the file. On reading, the decoded opacities will be multiplied by `opacity_factor`."""
+    arrays = {name: values.detach().cpu().numpy() for name, values in voxels.items()}
+    arrays["offsets"] = arrays["offsets"].reshape(3, -1)
+    # Neighbouring voxels follow each other, so the differences between their cells are small.
+    arrays["cells"] = np.diff(arrays["cells"].astype(np.int64), prepend=0)
+    for name, step in QUANTISATION_STEPS.items():
+        arrays[name] = _to_byte_planes(np.round(arrays[name] / step).astype("<i4"))
+    return {"shown": np.array(opacity_factor, np.float32)} | arrays
+
+
+def stored_table(arrays: dict[str, Tensor]) -> Tensor:
+    """The table of Gaussians, from what `stored_arrays` gave."""
+    voxels = dict(arrays)
+    for name, step in QUANTISATION_STEPS.items():
+        integers = _from_byte_planes(arrays[name])
+        if name == "cells":
+            integers = integers.cumsum(1)
+        voxels[name] = integers.float() * step
+    table = decode(voxels)
+    opacity_factor = arrays["shown"]
+    table[LOGIT] = torch.logit(table[LOGIT].sigmoid() * opacity_factor, eps=OPACITY_MARGIN)
+    return table
+
+
+def _to_byte_planes(integers: np.ndarray) -> np.ndarray:
+    """From int32 (...) to uint8 (4, ...), lowest byte first. For small integers, the last three planes are zeros."""
+    zigzag = (integers << 1) ^ (integers >> 31)  # 0, -1, 1, -2, 2 become 0, 1, 2, 3, 4
+    return np.stack([zigzag >> shift for shift in BYTE_SHIFTS]).astype(np.uint8)
+
+
+def _from_byte_planes(planes: Tensor) -> Tensor:
+    """Undo `_to_byte_planes`, giving int64."""
+    zigzag = torch.zeros_like(planes[0], dtype=torch.int64)
+    for plane, shift in zip(planes, BYTE_SHIFTS, strict=True):
+        zigzag += plane.long() << shift
+    return (zigzag >> 1) ^ -(zigzag & 1)
