@@ -15,6 +15,7 @@ from sparsesplat.raster import cpu
 from sparsesplat.raster.options import Options
 
 CUDA = torch.device("cuda")
+# The calls that read a result back, and so wait for the GPU.
 WAITING = ("cpu", "item", "tolist", "nonzero", "__bool__", "__int__", "__float__", "__index__")
 
 
@@ -23,6 +24,7 @@ def on_gpu(value):
 
 
 def marked(result):
+    """Mark every tensor in `result`, however nested, as being on the GPU."""
     for tensor in tree_leaves(result):
         if isinstance(tensor, Tensor):
             tensor.on_gpu = True
@@ -41,7 +43,21 @@ class Traffic:
     waits: list = field(default_factory=list)  # the name of each call that stops until the GPU has caught up
 
 
+def operands_of(name, args, arguments):
+    """Which of a call's arguments must be on one device. Copies cross devices, and indices may stay on the CPU."""
+    if name in ("to", "copy_"):
+        return []
+    if name == "__getitem__":
+        return [args[0]]
+    if name == "__setitem__":
+        target, _, values = args
+        return [target, values]
+    return arguments
+
+
 class PretendGpu(TorchFunctionMode):
+    """Sees every call to torch. It runs each on the CPU, after checking and counting it as a GPU would."""
+
     def __init__(self):
         super().__init__()
         self.traffic = Traffic()
@@ -52,10 +68,11 @@ class PretendGpu(TorchFunctionMode):
             pinned = args[0].clone()
             pinned.pinned = True
             return pinned
-        given = tree_leaves(call := (args, kwargs or {}))
-        is_there = any(on_gpu(x) or (isinstance(x, torch.device) and x == CUDA) for x in given)
-        if not is_there:
-            return function(*args, **call[1])
+        kwargs = kwargs or {}
+        arguments = tree_leaves((args, kwargs))
+        involves_gpu = any(on_gpu(x) or (isinstance(x, torch.device) and x == CUDA) for x in arguments)
+        if not involves_gpu:
+            return function(*args, **kwargs)
         if name in ("device", "is_cuda"):
             return CUDA if name == "device" else True
         if name in WAITING:
@@ -63,17 +80,20 @@ class PretendGpu(TorchFunctionMode):
         if name == "cpu":
             return args[0].clone()
         assert name not in ("numpy", "__array__"), "a GPU's tensor was used as an array"
-        # Single numbers and indices may stay on the CPU.
-        operands = {"to": [], "copy_": [], "__getitem__": args[:1], "__setitem__": args[::2]}.get(name, given)
-        assert all(on_gpu(x) or not x.ndim for x in operands if isinstance(x, Tensor)), f"{name} mixes devices"
-        args, kwargs = tree_map(lambda x: torch.device("cpu") if isinstance(x, torch.device) else x, call)
+        for operand in operands_of(name, args, arguments):
+            if isinstance(operand, Tensor) and not on_gpu(operand):
+                assert operand.ndim == 0, f"{name} mixes devices"  # single numbers may stay on the CPU
+        args, kwargs = tree_map(lambda x: torch.device("cpu") if isinstance(x, torch.device) else x, (args, kwargs))
         if name == "conv2d" and torch.backends.cudnn.allow_tf32:
             args = as_tf32(args[0]), as_tf32(args[1]), *args[2:]
         result = function(*args, **kwargs)
         self._count_copies(name, args, kwargs, result)
-        return marked(result.clone() if name in ("to", "as_tensor") and not on_gpu(result) else result)
+        if name in ("to", "as_tensor") and not on_gpu(result):
+            result = result.clone()  # or the mark would land on the CPU's own tensor
+        return marked(result)
 
     def _count_copies(self, name, args, kwargs, result):
+        """Add to the traffic what this call sends to the GPU, and whether it has to wait."""
         if name in ("tensor", "new_tensor") or (name in ("to", "as_tensor") and not on_gpu(args[0])):
             self.traffic.uploads.append(result.nbytes)
             if not (kwargs.get("non_blocking") and getattr(args[0], "pinned", False)):
@@ -99,18 +119,19 @@ class PretendGpu(TorchFunctionMode):
 
     def _draw(self, means, quats, scales, opacities, colors, viewmats, Ks, width, height, sh_degree, **rest):
         assert all(map(on_gpu, (means, quats, scales, opacities, colors, viewmats, Ks)))
-        means2d, with_depth = marked(torch.zeros(1, len(means), 2, requires_grad=True)), rest["render_mode"] == "RGB+D"
+        with_depth = rest["render_mode"] == "RGB+D"
+        means2d = marked(torch.zeros(1, len(means), 2, requires_grad=True))
         hooks = []
         means2d.register_hook = hooks.append
 
-        def pulled(gradient):
+        def call_hooks(gradient):
             with self:
                 for hook in hooks:
                     hook(marked(gradient.T[None]))
 
         (fx, _, cx), (_, fy, cy), _ = Ks[0].tolist()
         table = torch.cat([means, scales.log(), quats, opacities.logit(1e-6)[:, None], colors.flatten(1)], 1).T
-        options = Options(sh_degree, with_depth=with_depth, on_screen_gradient=pulled)
+        options = Options(sh_degree, with_depth=with_depth, on_screen_gradient=call_hooks)
         colour, extras = cpu.rasterise(
             table.cpu(), viewmats[0].cpu(), Camera(width, height, fx, fy, cx, cy, None), options
         )

@@ -56,7 +56,7 @@ def test_the_stand_in_counts_copies_and_waits(gpu):
     assert gpu.traffic == Traffic(uploads=[12, 8, 4, 16], waits=["to", "new_tensor", "index", "item", "mask", "cpu"])
 
 
-def test_a_thousand_photos_take_only_a_share_of_the_gpus_memory(gpu, views, monkeypatch):
+def test_a_thousand_photos_take_only_a_fraction_of_the_gpus_memory(gpu, views, monkeypatch):
     pixels = views[0].pixels[:30, :40]
     depth = np.ones((30, 40), np.float32)
     view_bytes = pixels.nbytes + depth.nbytes
@@ -93,13 +93,13 @@ def test_each_model_trains_to_the_cpus_quality_and_is_read(
     source = write_clip(tmp_path / "clip", 9) if is_clip else shoot
     expected = api.run(source, workspace=tmp_path / "w", holdout=4, device="cpu", **options)
     losses = first_losses(expected)
-    shared = {"workspace": tmp_path / "w", "device": "cuda", "force": True}
+    on_cuda = {"workspace": tmp_path / "w", "device": "cuda", "force": True}
     with gpu:
-        found = api.run(source, holdout=4, **options, **shared)
-        assert api.render(output=tmp_path / "maps", split="test", depth=True, unseen=True, **shared)["frames"] > 0
-        assert api.export(output=tmp_path / "a.html", gaussians=50, **shared)["gaussians"] == 50
+        found = api.run(source, holdout=4, **options, **on_cuda)
+        assert api.render(output=tmp_path / "maps", split="test", depth=True, unseen=True, **on_cuda)["frames"] > 0
+        assert api.export(output=tmp_path / "a.html", gaussians=50, **on_cuda)["gaussians"] == 50
         if is_clip and "preset" not in options:
-            assert api.mesh(output=tmp_path / "a.ply", resolution=40, **shared)["faces"] > 0
+            assert api.mesh(output=tmp_path / "a.ply", resolution=40, **on_cuda)["faces"] > 0
     assert found["train"]["device"] == "cuda" and first_losses(found) == pytest.approx(losses, rel=1e-3)
     # Once a rounding error changes which Gaussians split, such short runs drift apart by up to about 1 dB.
     assert found["eval"]["psnr"] == pytest.approx(expected["eval"]["psnr"], abs=2)

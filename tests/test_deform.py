@@ -20,7 +20,8 @@ from sparsesplat.quality.scores import psnr
 from sparsesplat.workspace import Workspace
 from sparsesplat.workspace.views import read_views
 
-FRAMES, EYE = 17, Camera(160, 128, 140, 140, 80, 64, np.eye(4))
+FRAMES = 17
+EYE = Camera(160, 128, 140, 140, 80, 64, np.eye(4))  # the left one
 RIGHT = EYE.placed(np.eye(3), np.array([4.3, 0, 0]))
 TEXTURE = cv2.resize(
     np.random.default_rng(0).uniform(60, 220, (60, 60, 3)).astype(np.float32), (600, 600), interpolation=cv2.INTER_CUBIC
@@ -28,13 +29,15 @@ TEXTURE = cv2.resize(
 
 
 def height(x, y, time):
+    """The surface's z: a plane, whose middle bulges towards the camera over the clip."""
     return 70 - 12 * time * np.exp(-(x**2 + y**2) / 600)
 
 
 def tissue(camera, time):
     """The picture and its depths. The texture slides 6 units along x over the clip."""
-    rays, depth = camera.rays(camera.pixel_grid()), np.full((camera.height, camera.width), 70.0)
-    for _ in range(12):
+    rays = camera.rays(camera.pixel_grid())
+    depth = np.full((camera.height, camera.width), 70.0)
+    for _ in range(12):  # converges on where each ray meets the surface
         x, y, _ = np.moveaxis(camera.centre + rays * depth[..., None], 2, 0)
         depth = height(x, y, time)
     colours = cv2.remap(TEXTURE, np.float32(300 + 4 * (x - 6 * time)), np.float32(300 + 4 * y), cv2.INTER_LINEAR)
@@ -42,25 +45,30 @@ def tissue(camera, time):
 
 
 def tool(n):
+    """The pixels that are hidden in frame `n`."""
     mask = np.zeros((128, 160), bool)
-    mask[:90, 8 * n : 8 * n + 24] = mask[104:, :30] = True  # the corner is never seen
+    mask[:90, 8 * n : 8 * n + 24] = True
+    mask[104:, :30] = True  # this corner is never seen
     return mask
 
 
 def write_clip(folder, frames=FRAMES):
+    """In EndoNeRF's layout, whose depth maps are a mix of 8 and 16 bits."""
     for part in ("images", "images_right", "depth", "masks"):
         (folder / part).mkdir(parents=True)
     for n in range(frames):
-        (pixels, depth), name = tissue(EYE, n / (frames - 1)), f"{n:03d}.png"
+        time = n / (frames - 1)
+        name = f"{n:03d}.png"
+        pixels, depth = tissue(EYE, time)
         write_png(folder / "images" / name, np.where(tool(n)[..., None], np.uint8(0), pixels))
-        write_png(folder / "images_right" / name, tissue(RIGHT, n / (frames - 1))[0])
+        write_png(folder / "images_right" / name, tissue(RIGHT, time)[0])
         write_png(folder / "masks" / name, tool(n) * np.uint8(255))
         depth = (depth.round() * ~tool(n)).astype(np.uint16 if n % 2 else np.uint8)
         depth[95, 100::9] = np.iinfo(depth.dtype).max if n % 2 else 0  # strays, in the 16-bit maps
         write_png(folder / "depth" / name, depth)
-    np.save(
-        folder / "poses_bounds.npy", np.tile(np.r_[np.c_[np.eye(3, 4), [128, 160, 140]].ravel(), 0, 99], (frames, 1))
-    )
+    pose_and_intrinsics = np.column_stack([np.eye(3, 4), [EYE.height, EYE.width, EYE.fx]])
+    near, far = 0, 99
+    np.save(folder / "poses_bounds.npy", np.tile([*pose_and_intrinsics.ravel(), near, far], (frames, 1)))
     return folder
 
 
@@ -71,7 +79,9 @@ def clip(tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def moving(tmp_path_factory, clip):
-    api.run(clip, workspace=(folder := tmp_path_factory.mktemp("moving")), holdout=8)
+    """A workspace that is trained on the clip."""
+    folder = tmp_path_factory.mktemp("moving")
+    api.run(clip, workspace=folder, holdout=8)
     return folder
 
 
@@ -79,7 +89,9 @@ def test_held_out_frames_follow_the_fields_protocol(moving, tmp_path):
     scores = api.evaluate(workspace=moving)
     assert scores["split"]["test"] == ["001", "009"] and scores["psnr"] > 38 and scores["depth_error"] < 0.6
     api.render(workspace=moving, split="test", output=tmp_path, unseen=True)
-    ours, true, shown = read_photo(tmp_path / "009.png") / 255, tissue(EYE, 9 / 16)[0] / 255, ~tool(9)[..., None]
+    ours = read_photo(tmp_path / "009.png") / 255
+    true = tissue(EYE, 9 / 16)[0] / 255
+    shown = ~tool(9)[..., None]
     assert scores["views"][1]["psnr"] == pytest.approx(psnr(ours * shown, true * shown), abs=1e-3)
     assert psnr(ours[:90, 72:96], true[:90, 72:96]) > 28  # behind the tool
     unseen = read_photo(tmp_path / "unseen" / "009.png")[..., 0] > 0
@@ -101,19 +113,15 @@ def test_a_moved_camera_between_frames_sees_the_true_surface(moving, tmp_path):
 
 
 def test_gaussians_move_with_the_tissue(moving, tmp_path):
-    first, last = (
-        read_splat(type(tmp_path)(api.export(workspace=moving, time=t, output=tmp_path / f"{t}.ply")["output"]))
-        for t in (0, 1)
-    )
+    for time in (0, 1):
+        api.export(workspace=moving, time=time, output=tmp_path / f"{time}.ply")
+    first, last = read_splat(tmp_path / "0.ply"), read_splat(tmp_path / "1.ply")
     middle = np.abs(first[:2]).max(0) < 15
     assert np.median((last - first)[:2, middle], axis=1) == pytest.approx([6, 0], abs=0.7)
     x, y, z = trimesh.load_mesh(api.mesh(workspace=moving, time=0.5, output=tmp_path / "a.ply")["output"]).vertices.T
     assert np.median(np.abs(z - height(x, y, 0.5))) < 0.5
-    assert (
-        api.export(workspace=moving, sequence=True, output=tmp_path / "s.splat")["files"]
-        == len(list(tmp_path.glob("s-*.splat")))
-        == FRAMES
-    )
+    assert api.export(workspace=moving, sequence=True, output=tmp_path / "s.splat")["files"] == FRAMES
+    assert len(list(tmp_path.glob("s-*.splat"))) == FRAMES
     assert api.render(workspace=moving, output=tmp_path / "clean.mp4")["frames"] == FRAMES
 
 
@@ -138,7 +146,8 @@ def test_held_out_frames_shape_nothing_and_a_break_changes_nothing(clip, tmp_pat
 def test_the_right_eye_gives_depth(clip, tmp_path):
     shutil.copytree(clip, tmp_path / "c", ignore=shutil.ignore_patterns("depth"))
     api.sfm(tmp_path / "c", workspace=tmp_path / "w")
-    found, true = np.load(tmp_path / "w" / "depths" / "016.npy"), tissue(EYE, 1)[1]
+    found = np.load(tmp_path / "w" / "depths" / "016.npy")
+    _, true = tissue(EYE, 1)
     assert np.mean(found > 0) > 0.6 and np.median(np.abs(found - true)[found > 0]) < 1
 
 
@@ -165,7 +174,8 @@ def test_bad_clips(clip, trained, tmp_path):
 
 def test_frames_are_timed_by_their_numbers(tmp_path):
     """As text, 10.png comes before 2.png. Only the masks keep their zeros, so a wrong order also pairs them wrongly."""
-    clip, frames = write_clip(tmp_path / "c", 12), [str(n) for n in range(12)]
+    clip = write_clip(tmp_path / "c", 12)
+    frames = [str(n) for n in range(12)]
     for path in [*clip.glob("images*/*"), *clip.glob("depth/*")]:
         path.rename(path.with_stem(str(int(path.stem))))
     result = api.run(clip, workspace=tmp_path / "w", holdout=8, steps=0)["densify"]

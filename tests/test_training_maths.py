@@ -19,14 +19,15 @@ from sparsesplat.training import adam, loss
     [((1, 1), 0, 1), ((7, 9), 2, 3), ((40, 64), 0, 1), ((201, 53), 0, 1), ((201, 53), 1, 3)],
 )
 @pytest.mark.parametrize("as_bytes", [False, True])
-@pytest.mark.parametrize("share", [0.0, 0.2, 1.0])
-def test_fused_loss_matches_autograd(size, phase, stride, as_bytes, share):
+@pytest.mark.parametrize("ssim_weight", [0.0, 0.2, 1.0])
+def test_fused_loss_matches_autograd(size, phase, stride, as_bytes, ssim_weight):
     torch.manual_seed(0)
-    stored, rows = torch.randint(256, (3, *size), dtype=torch.uint8), slice(phase, None, stride)
+    stored = torch.randint(256, (3, *size), dtype=torch.uint8)
+    rows = slice(phase, None, stride)
     photo = stored / 255
     render = photo + 0.2 * torch.randn_like(photo)
-    value, gradient = loss.photometric(render, stored if as_bytes else photo, share, rows)
-    expected_value, expected_gradient = loss._with_torch(render.double(), photo.double(), share, rows)
+    value, gradient = loss.photometric(render, stored if as_bytes else photo, ssim_weight, rows)
+    expected_value, expected_gradient = loss._with_torch(render.double(), photo.double(), ssim_weight, rows)
     assert value == pytest.approx(expected_value.item(), abs=1e-5)
     assert (gradient - expected_gradient).abs().max() < 1e-4 * expected_gradient.abs().max()
 
@@ -39,10 +40,12 @@ def test_scores_follow_the_papers():
     def blur(x):
         return gaussian_filter(x, 1.5, mode="constant", radius=5, axes=(0, 1))
 
-    ma, mb = blur(a), blur(b)
-    light = (2 * ma * mb + 1e-4) / (ma**2 + mb**2 + 1e-4)
-    texture = (2 * blur(a * b) - 2 * ma * mb + 9e-4) / (blur(a * a) - ma**2 + blur(b * b) - mb**2 + 9e-4)
-    assert scores.ssim(a, b) == pytest.approx((light * texture).mean(), abs=1e-4)
+    mean_a, mean_b = blur(a), blur(b)
+    covariance = blur(a * b) - mean_a * mean_b
+    variances = blur(a * a) - mean_a**2 + blur(b * b) - mean_b**2
+    luminance = (2 * mean_a * mean_b + 1e-4) / (mean_a**2 + mean_b**2 + 1e-4)
+    structure = (2 * covariance + 9e-4) / (variances + 9e-4)
+    assert scores.ssim(a, b) == pytest.approx((luminance * structure).mean(), abs=1e-4)
     assert scores.psnr(a, a + 0.1) == pytest.approx(20)
 
 
@@ -81,12 +84,15 @@ def test_lpips_matches_torchmetrics(monkeypatch):
 def test_adam_matches_torch(monkeypatch, update):
     monkeypatch.setattr(adam, "_with_kernel", update)
     torch.manual_seed(0)
-    start, reach = torch.randn(2, adam.COLUMNS_PER_TASK + 5), torch.rand(adam.COLUMNS_PER_TASK + 5)
-    ours, plain = adam.Adam(start.clone()), torch.zeros_like(start, requires_grad=True)
+    columns = adam.COLUMNS_PER_TASK + 5
+    start = torch.randn(2, columns)
+    column_scales = torch.rand(columns)
+    ours = adam.Adam(start.clone())
+    plain = torch.zeros_like(start, requires_grad=True)  # torch's Adam leaves in it the total change at a rate of 1
     optimiser = torch.optim.Adam([plain], lr=1, eps=1e-15)
     for _ in range(5):
         ours.values.grad = plain.grad = torch.randn_like(start)
-        ours.step(np.array([0.1, 0.02]), reach, 1)
+        ours.step(np.array([0.1, 0.02]), column_scales, scaled_rows=1)
         optimiser.step()
-    rates = torch.stack([0.1 * reach, torch.full_like(reach, 0.02)])
+    rates = torch.stack([0.1 * column_scales, torch.full_like(column_scales, 0.02)])
     torch.testing.assert_close(ours.values, start + rates * plain)

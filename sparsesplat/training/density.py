@@ -21,6 +21,9 @@ class ScreenGradients(Checkpointed):
     The gradient is taken to normalised device coordinates, in which the picture runs from -1 to 1.
     """
 
+    _sums: Tensor  # (N,) of the lengths
+    _counts: Tensor  # (N,) of the steps in which each Gaussian was drawn
+
     def __init__(self) -> None:
         self._reset()
 
