@@ -9,6 +9,7 @@ from unittest import mock
 import numpy as np
 import pytest
 import torch
+from test_deform import write_clip
 
 from sparsesplat.errors import SparsesplatError
 from sparsesplat.geometry.camera import Frame
@@ -43,12 +44,15 @@ def python(code, *arguments):
     return result.stdout
 
 
-def test_one_module_and_one_registry_entry_add_a_model(workspace, tmp_path):
-    options = "--model", "toy_model", "--preset", "fast", "--steps", 12
-    result = json.loads(python(WITH_TOY_MODEL, "train", "-w", workspace, "--json", *options))
-    path = Path(result["model"])
+def test_one_module_and_one_registry_entry_add_a_model(tmp_path):
+    frames = 5
+    clip = write_clip(tmp_path / "clip", frames)
+    workspace = tmp_path / "workspace"
+    options = "--model", "toy_model", "--steps", 3 * frames
+    result = json.loads(python(WITH_TOY_MODEL, "run", clip, "-w", workspace, "--json", *options))
+    path = Path(result["train"]["model"])
     assert np.load(path)["kind"] == "drifting"
-    first_epoch, *_, last_epoch = np.load(path.with_name("losses.npy")).reshape(-1, 3)
+    first_epoch, *_, last_epoch = np.load(path.with_name("losses.npy")).reshape(-1, frames)
     assert last_epoch.mean() < first_epoch.mean()
 
     python(WITH_TOY_MODEL, "export", "-w", workspace, "--time", 1, "-o", tmp_path / "end.splat")

@@ -32,4 +32,4 @@ def table_at(arrays, time):
     return table
 
 
-DEFINITION = Definition(Toy, stored_kinds={"drifting": StoredKind(table_at, moves=True)})
+DEFINITION = Definition(Toy, stored_kinds={"drifting": StoredKind(table_at, moves=True)}, needs_clip=True)

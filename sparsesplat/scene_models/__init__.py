@@ -28,8 +28,8 @@ class StoredKind(NamedTuple):
 
     # From the stored arrays and a time from 0 to 1, to the table (rows, N) of the Gaussians in the local frame.
     table_at: Callable[[dict[str, "Tensor"], float], "Tensor"]
-    # Whether the table depends on the time. If so, the arrays must include "seen", (N,) bool: which Gaussians stand
-    # for a surface that some frame shows.
+    # Whether the table depends on the time. Only a model of a clip may, and its arrays must then include "seen",
+    # (N,) bool: which Gaussians stand for a surface that some frame shows.
     moves: bool = False
     is_compressed: bool = False  # whether the arrays gain enough from zip compression to be worth its time
 
