@@ -1,1 +1,1 @@
-"""Cameras, points and Gaussians: the types that every layer shares."""
+"""Cameras, points and Gaussians: the types that every layer shares. `camera.py` defines the coordinate conventions."""

@@ -1,7 +1,7 @@
 """Coloured points: what `densify` makes and `train` starts from."""
 
 from dataclasses import dataclass, replace
-from typing import Any, Self
+from typing import Self
 
 import numpy as np
 
@@ -9,48 +9,81 @@ from sparsesplat.geometry.camera import Camera, View
 from sparsesplat.geometry.nearby import neighbours
 from sparsesplat.geometry.survey import Tracks
 
-# How a point's depth is known: by matching, from the surfaces around it, or as a guess at what no photo shows.
-MEASURED, FILLED, BACKDROP = range(3)
+# The values of `Cloud.kinds`, which say how a point's depth is known. Workspaces store these numbers.
+MEASURED = 0  # by matching photos, or from the user's own data
+FILLED = 1  # interpolated from the surfaces around it
+BACKDROP = 2  # guessed, to continue the scene past the photos' borders
+
+SPACING_NEIGHBOURS = 3  # as for the first scales in 3D Gaussian splatting
+MIN_SPACING = 1e-6  # as a fraction of the coordinates' range, so that duplicate points have a size
 
 
 @dataclass(frozen=True, eq=False)
 class Cloud:
+    """N points, each standing for a small patch of surface. Workspaces store the arrays under these names."""
+
     points: np.ndarray  # (N, 3) float64
-    colours: np.ndarray  # (N, 3) uint8
-    spacings: np.ndarray  # (N,) the side of the patch of surface that each point stands for
-    kinds: np.ndarray  # (N,) uint8
-    rays: np.ndarray  # (N, 3) from the camera whose depth map gave the point; zero if none did
-    copies: np.ndarray  # (N,) uint8: which of several runs of stereo gave it
+    colours: np.ndarray  # (N, 3) uint8 RGB
+    spacings: np.ndarray  # (N,): the side of each point's patch, in the points' unit
+    kinds: np.ndarray  # (N,) uint8: MEASURED, FILLED or BACKDROP
+    rays: np.ndarray  # (N, 3): to the point from the centre of the camera whose depth map gave it; zero if none did
+    copies: np.ndarray  # (N,) uint8: which run of stereo gave it. All are 0, unless an ensemble is to be trained
 
     @classmethod
     def of(cls, points: np.ndarray, colours: np.ndarray) -> Self:
-        """Spaced as the points' three nearest neighbours are."""
-        distances = neighbours(points, min(3, len(points) - 1))[0]
-        spacings = np.maximum(np.sqrt(np.mean(np.square(distances), axis=1)), 1e-6 * np.ptp(points))
-        kinds = np.full(len(points), MEASURED, np.uint8)
-        return cls(points, colours, spacings, kinds, np.zeros_like(points), np.zeros_like(kinds))
+        """From bare points and colours. A point's spacing is the RMS distance to its nearest neighbours."""
+        distances, _ = neighbours(points, min(SPACING_NEIGHBOURS, len(points) - 1))
+        rms_distances = np.sqrt(np.mean(np.square(distances), axis=1))
+        return cls(
+            points=points,
+            colours=colours,
+            spacings=np.maximum(rms_distances, MIN_SPACING * np.ptp(points)),
+            kinds=np.full(len(points), MEASURED, np.uint8),
+            rays=np.zeros_like(points),
+            copies=np.zeros(len(points), np.uint8),
+        )
 
     @classmethod
     def seen(
-        cls, camera: Camera, pixels: np.ndarray, depths: np.ndarray, side: float, colours: np.ndarray, kinds: Any
+        cls,
+        camera: Camera,
+        pixels: np.ndarray,
+        depths: np.ndarray,
+        side: float,
+        colours: np.ndarray,
+        kinds: int | np.ndarray,
     ) -> Self:
-        """Patches `side` pixels wide."""
-        rays, colours = camera.rays(pixels) * depths[:, None], colours.round().clip(0, 255).astype(np.uint8)
-        kinds = np.full(len(rays), kinds, np.uint8)
-        return cls(camera.centre + rays, colours, side * depths / camera.fx, kinds, rays, np.zeros_like(kinds))
+        """The points that a camera sees at pixel coordinates (N, 2) and depths (N,), as patches `side` pixels wide.
+
+        `colours` (N, 3) are in 0..255, and may be floats. `kinds` is (N,), or one kind for all.
+        """
+        rays = camera.rays(pixels) * depths[:, None]
+        return cls(
+            points=camera.centre + rays,
+            colours=colours.round().clip(0, 255).astype(np.uint8),
+            spacings=side * depths / camera.fx,
+            kinds=np.full(len(rays), kinds, np.uint8),
+            rays=rays,
+            copies=np.zeros(len(rays), np.uint8),
+        )
 
     @classmethod
     def join(cls, parts: list[Self]) -> Self:
-        return cls(*(np.concatenate([vars(part)[name] for part in parts]) for name in vars(parts[0])))
+        """The points of one or more clouds, in order."""
+        arrays = {}
+        for name in vars(parts[0]):
+            arrays[name] = np.concatenate([getattr(part, name) for part in parts])
+        return cls(**arrays)
 
     def __len__(self) -> int:
         return len(self.points)
 
-    def __getitem__(self, index: Any) -> Self:
+    def __getitem__(self, index: np.ndarray | slice) -> Self:
+        """The points that a mask, an array of indices or a slice selects."""
         return replace(self, **{name: values[index] for name, values in vars(self).items()})
 
     def thinned(self, budget: int, rng: np.random.Generator) -> Self:
-        """At most `budget` points, grown to cover the same area."""
+        """At most `budget` of the points, chosen at random, with their patches grown to cover the same area."""
         if len(self) <= budget:
             return self
         chosen = self[random_subset(len(self), budget, rng)]
@@ -58,15 +91,18 @@ class Cloud:
 
 
 def random_subset(count: int, budget: int, rng: np.random.Generator) -> np.ndarray:
-    """At most `budget` of the indices below `count`, in order."""
+    """At most `budget` different indices below `count`, chosen at random and sorted."""
     return np.sort(rng.choice(count, min(budget, count), replace=False))
 
 
 def track_colours(tracks: Tracks, views: list[View]) -> np.ndarray:
-    """Each point's mean colour over its sightings."""
+    """(points, 3) uint8: each point's mean colour over its observations in the views; black if it has none."""
     sums = np.zeros((len(tracks.points), 3))
-    for number, view in enumerate(views):
-        own = tracks.view_idx == number
-        x, y = np.clip(tracks.pixels[own], 0, [view.camera.width - 1, view.camera.height - 1]).astype(int).T
-        np.add.at(sums, tracks.point_idx[own], view.pixels[y, x, :3])
-    return (sums / np.maximum(np.bincount(tracks.point_idx, minlength=len(sums)), 1)[:, None]).round().astype(np.uint8)
+    for view_idx, view in enumerate(views):
+        in_view = tracks.view_idx == view_idx
+        last_pixel = [view.camera.width - 1, view.camera.height - 1]
+        x, y = np.clip(tracks.pixels[in_view], 0, last_pixel).astype(int).T
+        np.add.at(sums, tracks.point_idx[in_view], view.pixels[y, x, :3])
+    observation_counts = np.bincount(tracks.point_idx, minlength=len(sums))
+    means = sums / np.maximum(observation_counts, 1)[:, None]
+    return means.round().astype(np.uint8)

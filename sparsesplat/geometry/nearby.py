@@ -1,4 +1,4 @@
-"""Which points are near which."""
+"""Nearest neighbours and spatial ordering, by k-d trees."""
 
 import numpy as np
 from scipy.spatial import KDTree
@@ -7,12 +7,25 @@ from sparsesplat.compute import threads
 
 
 def neighbours(points: np.ndarray, count: int, of: np.ndarray | None = None) -> tuple[np.ndarray, np.ndarray]:
-    """Distances and indices (N, count) of the nearest `points` to each of `of`, or to each other."""
-    ranks = range(1, count + 1) if of is not None else range(2, count + 2)
-    tree = KDTree(points, balanced_tree=False)
-    return tree.query(points if of is None else of, list(ranks), workers=threads.count())
+    """The `count` nearest of `points` (N, D) to each query in `of` (Q, D), nearest first.
+
+    Returns their distances and their indices in `points`, both (Q, count). Without `of`, the queries are the points
+    themselves, and a point does not count as its own neighbour.
+    """
+    if of is None:
+        queries = points
+        first_rank = 2  # rank 1 is the point itself
+    else:
+        queries = of
+        first_rank = 1
+    ranks = list(range(first_rank, first_rank + count))
+    tree = KDTree(points, balanced_tree=False)  # faster to build
+    return tree.query(queries, ranks, workers=threads.count())
 
 
-def space_order(points: np.ndarray, run: int) -> np.ndarray:
-    """An order in which neighbours follow each other: the leaves of a k-d tree, each of at most `run` points."""
-    return KDTree(points, run, compact_nodes=False).indices
+def space_order(points: np.ndarray, leaf_size: int) -> np.ndarray:
+    """(N,): a permutation of `points` (N, D) in which those that are close in space are mostly close in order.
+
+    It lists the leaves of a k-d tree one after another. Each has at most `leaf_size` points, in no special order.
+    """
+    return KDTree(points, leaf_size, compact_nodes=False).indices

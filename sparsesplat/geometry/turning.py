@@ -1,37 +1,71 @@
-"""Turning a scene: which way is down, and Gaussians with their harmonics."""
+"""Rotating a whole scene: finding which way is down, and rotating Gaussians with their spherical harmonics."""
 
 import numpy as np
 from scipy.spatial.transform import Rotation
 
-from sparsesplat.geometry.gaussians import MEANS, SH, SH_TERMS, WXYZS
+from sparsesplat.geometry.gaussians import HIGHER_SH, MEANS, SH_TERMS, WXYZS
 
-FLIP_X, FLIP_Z = np.diag([1.0, -1, -1]), np.diag([-1.0, -1, 1])  # half turns about those axes
+FLIP_X = np.diag([1.0, -1, -1])  # 180 degrees about x
+FLIP_Z = np.diag([-1.0, -1, 1])  # 180 degrees about z
+
+DOWN_REGULARISATION = 0.01  # lets the cameras' own down axes decide when their right axes are all parallel
+FIRST_CAMERA_WEIGHT = 0.01  # decides the heading when the cameras stand in a ring, and their mean direction is zero
+HIGHER_HARMONICS = 15  # of degrees 1 to 3
+FITTED_DIRECTIONS = 40  # comfortably more than the harmonics that are fitted to them
 
 
 def levelling(rotations: np.ndarray) -> np.ndarray:
-    """For cameras' rotations (N, 3, 3): the turn that makes down +y, and their mean heading +z.
+    """(3, 3): the rotation of the world that makes down +y, and the cameras' mean heading +z.
 
-    People hold a camera level, so down is square to its right axis, though they often tilt it.
+    `rotations` (N, 3, 3) holds each `Camera.rotation`. People often tilt a camera up or down, but seldom roll it, so
+    down is the direction that is most nearly perpendicular to all the cameras' right axes.
     """
     rights, downs, forwards = rotations.transpose(1, 0, 2)
-    down = np.linalg.solve(rights.T @ rights / len(rights) + 0.01 * np.eye(3), downs.mean(0))
-    heading = forwards.mean(0) + 0.01 * forwards[0]
-    return Rotation.align_vectors([[0, 1, 0], [0, 0, 1]], [down, heading], [np.inf, 1])[0].as_matrix()
+    # One step of inverse iteration, from the mean down axis towards the least eigenvector of this matrix.
+    right_moments = rights.T @ rights / len(rights)
+    down = np.linalg.solve(right_moments + DOWN_REGULARISATION * np.eye(3), downs.mean(0))
+    heading = forwards.mean(0) + FIRST_CAMERA_WEIGHT * forwards[0]
+    # The infinite weight aligns down exactly, and leaves only the rotation about it to the heading.
+    rotation, *_ = Rotation.align_vectors([[0, 1, 0], [0, 0, 1]], [down, heading], weights=[np.inf, 1])
+    return rotation.as_matrix()
+
+
+def turned_table(table: np.ndarray, rotation: np.ndarray) -> np.ndarray:
+    """A table of Gaussians after a `rotation` (3, 3) about the origin. From a camera that is rotated likewise, it
+    looks the same as before. The result is a copy, unless the rotation is the identity."""
+    if np.array_equal(rotation, np.eye(3)):
+        return table
+    table = table.copy()
+    table[MEANS] = rotation @ table[MEANS]
+    table[WXYZS] = _quaternion_product_matrix(rotation) @ table[WXYZS]
+
+    gaussian_count = table.shape[1]
+    coefficient_count = len(table[HIGHER_SH]) // 3
+    mixing = _harmonics_rotation(rotation)[:coefficient_count, :coefficient_count]
+    coefficients = table[HIGHER_SH].reshape(coefficient_count, 3 * gaussian_count)
+    table[HIGHER_SH] = (mixing @ coefficients).reshape(-1, gaussian_count)
+    return table
+
+
+def _quaternion_product_matrix(rotation: np.ndarray) -> np.ndarray:
+    """(4, 4): multiplies a wxyz quaternion from the left by that of `rotation` (3, 3)."""
+    w, x, y, z = Rotation.from_matrix(rotation).as_quat(scalar_first=True)
+    return np.array([[w, -x, -y, -z], [x, w, -z, y], [y, z, w, -x], [z, -y, x, w]])
+
+
+def _harmonics_rotation(rotation: np.ndarray) -> np.ndarray:
+    """(15, 15): takes a colour's coefficients of degrees 1 to 3 to those of the rotated colour.
+
+    A rotation mixes the harmonics of each degree linearly, so a least-squares fit at a few directions is exact.
+    """
+    directions = Rotation.random(FITTED_DIRECTIONS, rng=0).apply([0, 0, 1])
+    mixing, *_ = np.linalg.lstsq(_harmonics(directions @ rotation.T), _harmonics(directions))
+    return mixing
 
 
 def _harmonics(directions: np.ndarray) -> np.ndarray:
-    """(N, 15): those above degree 0."""
-    terms = SH_TERMS[:, 1] * np.prod(directions[:, None] ** SH_TERMS[:, 2:], axis=2)
-    return terms @ (SH_TERMS[:, :1] == np.arange(1, 16))
-
-
-def turned_table(table: np.ndarray, turn: np.ndarray) -> np.ndarray:
-    if np.array_equal(turn, np.eye(3)):
-        return table
-    table, (w, x, y, z) = table.copy(), Rotation.from_matrix(turn).as_quat(scalar_first=True)
-    table[MEANS] = turn @ table[MEANS]
-    table[WXYZS] = np.array([[w, -x, -y, -z], [x, w, -z, y], [y, z, w, -x], [z, -y, x, w]]) @ table[WXYZS]
-    directions, count = Rotation.random(40, rng=0).apply([0, 0, 1]), (len(table) - SH) // 3 - 1
-    mixing = np.linalg.lstsq(_harmonics(directions @ turn.T), _harmonics(directions))[0][:count, :count]
-    table[SH + 3 :] = (mixing @ table[SH + 3 :].reshape(count, 3 * table.shape[1])).reshape(-1, table.shape[1])
-    return table
+    """(N, 15): the harmonics of degrees 1 to 3 at unit directions (N, 3)."""
+    coefficients, factors, powers = SH_TERMS[:, 0], SH_TERMS[:, 1], SH_TERMS[:, 2:]
+    terms = factors * np.prod(directions[:, None] ** powers, axis=2)
+    is_term_of = coefficients[:, None] == np.arange(1, HIGHER_HARMONICS + 1)  # (terms, 15)
+    return terms @ is_term_of
