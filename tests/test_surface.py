@@ -18,7 +18,7 @@ from sparsesplat.errors import SparsesplatError
 from sparsesplat.formats.photos import read_photo
 from sparsesplat.geometry.camera import Camera, View
 from sparsesplat.geometry.flight import ring
-from sparsesplat.geometry.gaussians import make_table
+from sparsesplat.geometry.gaussians import LOG_SCALES, LOGIT, MEANS, WXYZS, make_table
 from sparsesplat.scene_models.gvkf import losses
 from sparsesplat.settings import MeshSettings
 from sparsesplat.surface.field import Field, signed_distance
@@ -26,58 +26,81 @@ from sparsesplat.surface.mesh import extract
 
 
 def blobs(means, scales, opacity=0.9, wxyz=(1, 0, 0, 0)):
+    """A table of orange Gaussians that differ only in their means."""
     ones = np.ones((len(means), 1))
     return make_table(
-        np.array(means, float), ones * np.broadcast_to(scales, 3), ones * wxyz, ones[:, 0] * opacity, ones * [1, 0.5, 0]
+        np.array(means, float),
+        ones * np.broadcast_to(scales, 3),
+        ones * wxyz,
+        np.full(len(means), opacity),
+        ones * [1, 0.5, 0],
     )
 
 
 def plain_kernels(table, camera, points):
-    """(points, Gaussians): each 1-D kernel's peak as a share of the way to the point, its width and its alpha."""
-    blur = 0.3 * (camera.project(table[:3].T)[1] / camera.fx) ** 2
-    whiten = (
-        Rotation.from_quat(table[6:10].T, scalar_first=True).as_matrix().mT
-        / np.sqrt(np.exp(2 * table[3:6]) + blur).T[..., None]
-    )
-    starts = np.einsum("gij,gj->gi", whiten, camera.centre - table[:3].T)
-    rays = np.einsum("gij,pj->pgi", whiten, points - camera.centre)
-    peaks = -(starts * rays).sum(2) / (rays * rays).sum(2)
-    return (
-        peaks,
-        1 / np.linalg.norm(rays, axis=2),
-        expit(table[10]) * np.exp(-0.5 * np.square(starts + peaks[..., None] * rays).sum(2)),
-    )
+    """The 1D Gaussians along the rays to the points: their peaks, widths and peak alphas, each (points, Gaussians).
+
+    Peaks and widths are fractions of the way from the camera to the point.
+    """
+    means = table[MEANS].T
+    _, depths = camera.project(means)
+    blur = 0.3 * (depths / camera.fx) ** 2
+    scales = np.sqrt(np.exp(2 * table[LOG_SCALES]) + blur).T
+    whitening = Rotation.from_quat(table[WXYZS].T, scalar_first=True).as_matrix().mT / scales[..., None]
+    origins = np.einsum("gij,gj->gi", whitening, camera.centre - means)
+    rays = np.einsum("gij,pj->pgi", whitening, points - camera.centre)
+    peaks = -(origins * rays).sum(2) / (rays * rays).sum(2)
+    widths = 1 / np.linalg.norm(rays, axis=2)
+    alphas = expit(table[LOGIT]) * np.exp(-0.5 * np.square(origins + peaks[..., None] * rays).sum(2))
+    return peaks, widths, alphas
+
+
+def plain_opacity(peaks, widths, alphas):
+    """At each point. A Gaussian holds its peak alpha once the ray has passed it."""
+    sigmas_short_of_peak = np.minimum(1 - peaks, 0) / widths
+    at_point = (alphas * np.exp(-0.5 * sigmas_short_of_peak**2)).clip(max=0.99)
+    return 1 - np.prod(1 - np.where(at_point > 1 / 255, at_point, 0), 1)
+
+
+def plain_median(peaks, alphas):
+    """For each ray, the peak at which the transmittance falls to a half; NaN if it never does."""
+    order = np.argsort(peaks, 1)
+    sorted_alphas = np.take_along_axis(np.where(alphas > 1 / 255, alphas, 0), order, 1)
+    is_past_half = np.cumprod(1 - sorted_alphas, 1) <= 0.5
+    medians = np.sort(peaks, 1)[np.arange(len(peaks)), is_past_half.argmax(1)]
+    return np.where(is_past_half.any(1), medians, np.nan)
 
 
 def test_one_gaussian_has_the_closed_form():
     field = Field(blobs([[0, 0, 2]], 0.2, 0.8), replace(STRAIGHT, fx=600, fy=600))
-    found = field.opacity(np.array([[0, 0, z] for z in (1, 1.6, 1.8, 2, 5, -1)]))
-    assert found[:5] == pytest.approx(0.8 * np.exp([-12.5, -2, -0.5, 0, 0]), abs=1e-3) and np.isnan(found[5])
+    *in_front, behind_camera = field.opacity(np.array([[0, 0, z] for z in (1, 1.6, 1.8, 2, 5, -1)]))
+    assert in_front == pytest.approx(0.8 * np.exp([-12.5, -2, -0.5, 0, 0]), abs=1e-3)
+    assert np.isnan(behind_camera)
     assert field.median_depth()[24, 35] == pytest.approx(2, abs=1e-3)
     assert signed_distance(np.array([0.4, 0.4626, 0.5])) == pytest.approx([0.255, 0, -0.15], abs=1e-3)
 
 
 def test_the_kernels_match_a_plain_product():
     table = random_table(0, 1500, 0, size=0.04).numpy()
-    table = np.ascontiguousarray(table[:, CAMERA.project(table[:3].T)[1] > 1.2])
-    pixels, rng = CAMERA.pixel_grid().reshape(-1, 2), np.random.default_rng(0)
-    points = CAMERA.unproject(pixels, depths := rng.uniform(1, 4, len(pixels)))
+    _, mean_depths = CAMERA.project(table[MEANS].T)
+    table = np.ascontiguousarray(table[:, mean_depths > 1.2])
+    pixels = CAMERA.pixel_grid().reshape(-1, 2)
+    depths = np.random.default_rng(0).uniform(1, 4, len(pixels))
+    points = CAMERA.unproject(pixels, depths)
     peaks, widths, alphas = plain_kernels(table, CAMERA, points)
-    held = (alphas * np.exp(-0.5 * (np.minimum(1 - peaks, 0) / widths) ** 2)).clip(max=0.99)
-    assert np.abs(Field(table, CAMERA).opacity(points) - (1 - np.prod(1 - held * (held > 1 / 255), 1))).mean() < 1e-3
-    order = np.argsort(peaks, 1)
-    passed = np.cumprod(1 - np.take_along_axis(alphas * (alphas > 1 / 255), order, 1), 1) <= 0.5
-    expected = np.where(passed[:, -1], np.sort(peaks, 1)[np.arange(len(peaks)), passed.argmax(1)] * depths, np.nan)
-    assert np.isclose(Field(table, CAMERA).median_depth().ravel(), expected, 1e-3, equal_nan=True).mean() > 0.99
+    field = Field(table, CAMERA)
+    assert np.abs(field.opacity(points) - plain_opacity(peaks, widths, alphas)).mean() < 1e-3
+    expected = plain_median(peaks, alphas) * depths
+    assert np.isclose(field.median_depth().ravel(), expected, 1e-3, equal_nan=True).mean() > 0.99
 
 
 def test_the_papers_losses_have_known_values():
-    x, y = np.meshgrid(*[np.linspace(-1.5, 1.5, 60)] * 2)
+    side = np.linspace(-1.5, 1.5, 60)
+    x, y = np.meshgrid(side, side)
     wall = np.c_[x.ravel(), y.ravel(), np.full(x.size, 2.0)]
-    flat, tilted = (
-        torch.from_numpy(blobs(wall, (0.06, 0.06, 1e-3), wxyz=q))
-        for q in ((1, 0, 0, 0), (np.cos(0.3), np.sin(0.3), 0, 0))
-    )
+    disc = 0.06, 0.06, 1e-3
+    flat = torch.from_numpy(blobs(wall, disc))
+    tilted = torch.from_numpy(blobs(wall, disc, wxyz=(np.cos(0.3), np.sin(0.3), 0, 0)))  # by 0.6 radians
     assert losses.normal_error(flat, STRAIGHT).mean() < 1e-3 and losses.distortion(flat, STRAIGHT).abs().max() < 1e-7
     assert losses.normal_error(tilted, STRAIGHT).mean() == pytest.approx(1 - np.cos(0.6), abs=0.01)
     layers = torch.from_numpy(np.c_[blobs([[0, 0, 1]], 9, 1 / 3), blobs([[0, 0, 2]], 9, 0.5)])  # of equal weight
@@ -86,12 +109,10 @@ def test_the_papers_losses_have_known_values():
 
 @pytest.mark.parametrize("method", ["fusion", "field"])
 def test_a_ball_of_gaussians_gives_a_ball_that_faces_out(method):
-    table, lens = blobs(0.3 * sphere(9000), 0.006), Camera(150, 150, 200, 200, 75, 75, np.eye(4))
-    mesh = extract(
-        table,
-        [View("", camera, np.full((150, 150, 3), 99, np.uint8)) for camera in ring(lens)[::2]],
-        MeshSettings(method=method),
-    )
+    table = blobs(0.3 * sphere(9000), 0.006)
+    cameras = ring(Camera(150, 150, 200, 200, 75, 75, np.eye(4)))[::2]
+    grey = np.full((150, 150, 3), 99, np.uint8)
+    mesh = extract(table, [View("", camera, grey) for camera in cameras], MeshSettings(method=method))
     assert np.abs(np.linalg.norm(mesh.vertices, axis=1) - 0.3).mean() < 0.012 and mesh.area > 0.6 * 4 * np.pi * 0.09
     assert np.mean(np.sum(mesh.face_normals * mesh.triangles_center, 1) > 0) > 0.95 and mesh.is_winding_consistent
     assert max(map(len, trimesh.graph.connected_components(mesh.edges))) > 0.9 * len(mesh.vertices)
@@ -100,30 +121,29 @@ def test_a_ball_of_gaussians_gives_a_ball_that_faces_out(method):
 
 def test_the_scenes_mesh_lies_on_its_true_surface(trained, views, tmp_path):
     api.mesh(workspace=trained, output=tmp_path / "a.ply")
-    mesh, camera = trimesh.load_mesh(tmp_path / "a.ply"), views[2].camera
-    shares = synthetic.trace(camera.centre, mesh.vertices - camera.centre)[0]
+    mesh = trimesh.load_mesh(tmp_path / "a.ply")
+    camera = views[2].camera
+    true_over_found, _ = synthetic.trace(camera.centre, mesh.vertices - camera.centre)
+    depth_errors = np.abs(true_over_found - 1)
+    assert np.median(depth_errors) < 0.002 and mesh.area > 12
+
+    true_maps = [view.camera.unproject(view.camera.pixel_grid(), synthetic.depths(view.camera)) for view in views]
+    distances, _ = KDTree(np.reshape(true_maps, (-1, 3))).query(mesh.vertices)
+    assert np.mean(distances > 0.1) < 0.05  # 0.1 is 3% of the cameras' distance
+
     pixels, depths = camera.project(mesh.vertices)
-    assert np.median(np.abs(shares - 1)) < 0.002 and mesh.area > 12
-    true = np.concatenate(
-        [v.camera.unproject(v.camera.pixel_grid(), synthetic.depths(v.camera)).reshape(-1, 3) for v in views]
-    )
-    assert np.mean(KDTree(true).query(mesh.vertices)[0] > 0.1) < 0.05  # 0.1 is 3% of the cameras' distance
-    shown = camera.contains(pixels, depths) & (np.abs(shares - 1) < 0.01)
-    assert (
-        np.abs(
-            mesh.visual.vertex_colors[shown, :3].astype(int) - views[2].pixels[tuple(pixels[shown].astype(int).T[::-1])]
-        ).mean()
-        < 4
-    )
+    shown = camera.contains(pixels, depths) & (depth_errors < 0.01)
+    x, y = pixels[shown].astype(int).T
+    assert np.abs(mesh.visual.vertex_colors[shown, :3].astype(int) - views[2].pixels[y, x]).mean() < 4
 
 
 @pytest.mark.parametrize("suffix", [".obj", ".glb", ".stl"])
 def test_formats_and_the_face_budget(trained, tmp_path, suffix):
     api.mesh(workspace=trained, output=tmp_path / f"a{suffix}", resolution=60, faces=3000)
     mesh = trimesh.load_mesh(tmp_path / f"a{suffix}")
-    assert 2500 < len(mesh.faces) <= 3000 and mesh.bounds[1, 1:] == pytest.approx(
-        [synthetic.FLOOR, synthetic.WALL], abs=0.25
-    )
+    assert 2500 < len(mesh.faces) <= 3000
+    _, (_, max_y, max_z) = mesh.bounds
+    assert [max_y, max_z] == pytest.approx([synthetic.FLOOR, synthetic.WALL], abs=0.25)
 
 
 @pytest.mark.parametrize("factor", [0.01, 100])
@@ -160,13 +180,10 @@ def test_depth_normal_and_unseen_maps(trained, views, tmp_path):
         normals=True,
         unseen=True,
     )
-    assert (
-        np.median(np.abs(np.load(tmp_path / "depth" / "001.npy")[:, 80:-80] / synthetic.depths(views[1].camera) - 1))
-        < 0.01
-    )
-    normal = (read_photo(tmp_path / "normals" / "001.png")[160:175, 140:260] / 127.5 - 1).mean((0, 1))
-    assert normal / np.linalg.norm(normal) == pytest.approx(
-        views[1].camera.rotation @ [0, -1, 0] * [1, -1, -1], abs=0.25
-    )
+    depth = np.load(tmp_path / "depth" / "001.npy")[:, 80:-80]
+    assert np.median(np.abs(depth / synthetic.depths(views[1].camera) - 1)) < 0.01
+    floor_normal = (read_photo(tmp_path / "normals" / "001.png")[160:175, 140:260] / 127.5 - 1).mean((0, 1))
+    up_in_opengl_axes = views[1].camera.rotation @ [0, -1, 0] * [1, -1, -1]
+    assert floor_normal / np.linalg.norm(floor_normal) == pytest.approx(up_in_opengl_axes, abs=0.25)
     unseen = read_photo(tmp_path / "unseen" / "001.png")[..., 0] > 0
     assert unseen[:, 120:-120].mean() < 0.03 and unseen[:, -15:].mean() > 0.5

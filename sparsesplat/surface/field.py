@@ -1,17 +1,37 @@
-"""GVKF's continuous opacity field. Along a ray, a Gaussian is a 1-D kernel that holds its peak once it is passed.
+"""The continuous opacity field of GVKF (Song, Cheng and Wang, NeurIPS 2024), and the median depth that follows from it.
 
-The chance that a ray has stopped by depth t is 1 - prod(1 - alpha K(t - peak)), which needs no sorting.
+Along a ray, a 3D Gaussian is a 1D Gaussian with some peak position and peak alpha. GVKF holds that curve at its peak
+once the ray has passed it. The opacity at a point, which is the chance that the ray has stopped by then, is
+
+    1 - product over the Gaussians of (1 - alpha at that point),
+
+and the product is the transmittance. It does not depend on the Gaussians' order.
+
+The maths is done in each Gaussian's whitened coordinates, in which it is round and has a standard deviation of 1.
 """
 
 import math
-from typing import Any
+from typing import NamedTuple
 
 import numpy as np
 from scipy.spatial.transform import Rotation
 from scipy.special import expit
 
 from sparsesplat.compute.jit import inline, kernel, tasks
-from sparsesplat.compute.lanes import LANES, exp2, greater, lesser, load, ramp, some, spread, sqrt, store, where
+from sparsesplat.compute.lanes import (
+    LANES,
+    Lanes,
+    exp2,
+    greater,
+    lesser,
+    load,
+    some,
+    spread,
+    sqrt,
+    store,
+    vectors_of,
+    where,
+)
 from sparsesplat.compute.threads import share
 from sparsesplat.geometry.camera import Camera
 from sparsesplat.geometry.gaussians import LOG_SCALES, LOGIT, MEANS, WXYZS
@@ -19,126 +39,250 @@ from sparsesplat.raster.cpu import screen_boxes
 from sparsesplat.raster.layout import DILATION, MIN_ALPHA, NEAR, RIGHT
 from sparsesplat.raster.tiles import pair_up
 
-TILE = LANES  # pixels along a side
-MAX_ALPHA, OFFSET = 0.99, 0.15  # the authors' cap, and their shift of the zero level
-HALF_LOG2_E = 0.5 * math.log2(math.e)
-# A kernel's row: 9 numbers that whiten camera coordinates, the centre, the opacity, and the least depth it reaches.
-CENTRE, OPACITY, FRONT = 9, 12, 13
+MAX_ALPHA = 0.99  # as in the authors' code
+ZERO_LEVEL_SHIFT = 0.15  # as in the authors' code: it puts the surface at an opacity of 0.463, and not 0.5
+OPACITY_MARGIN = 1e-4  # from 0 and 1, which keeps the signed distance finite
+EXTENT_SIGMAS = 3.5  # beyond this, even an opaque Gaussian's alpha is below MIN_ALPHA
+MEDIAN_TRANSMITTANCE = 0.5
+BISECTIONS = 16  # of the log of the depth: a range of a factor of 10 narrows to 0.004%
+OPAQUE_TRANSMITTANCE = 1e-4  # below this, a ray need not be followed further
+MIN_TRANSMITTANCE = 1e-9  # keeps products away from denormal numbers, which are slow
+MIN_EXPONENT = -30  # keeps the argument of exp2 in its range
+HALF_LOG2_E = 0.5 * math.log2(math.e)  # exp(-x / 2) = exp2(-x * this)
+FAR = 1e30  # beyond everything
+
+TILE = 8  # pixels along a side
+# Depth is found for two rows of a tile in one SIMD vector. That is faster even where it takes two registers.
+ROWS_PER_VECTOR = 2
+RAY_LANES = ROWS_PER_VECTOR * TILE
+for_all_rays, ray_numbers, load_rays = vectors_of(RAY_LANES)
+
+# The columns of `_Tiles.gaussians`.
+WHITEN_U = 0  # the three rows of the matrix S^-1 R^T, from camera coordinates (x, y, z) to whitened ones (u, v, w)
+WHITEN_V = 3
+WHITEN_W = 6
+MEAN_X, MEAN_Y, MEAN_Z = 9, 10, 11  # in camera coordinates
+OPACITY = 12
+FRONT = 13  # the least depth at which the Gaussian has any effect
+
+FX, FY, CX, CY = range(4)  # the entries of `intrinsics`
+X, Y, Z = range(3)  # the rows of points in camera coordinates
+
+
+class _Tiles(NamedTuple):
+    """The Gaussians that touch each tile of the picture. Tiles are numbered row by row."""
+
+    gaussians: np.ndarray  # (N, 14) float32, in order of FRONT
+    starts: np.ndarray  # (tiles + 1,): where each tile's run starts in `members`
+    members: np.ndarray  # rows of `gaussians`, in order within each run
 
 
 class Field:
-    """A splat as one camera sees it."""
+    """The opacity field of a table of Gaussians, along the rays of one camera. Both must be in the same frame."""
 
     def __init__(self, table: np.ndarray, camera: Camera) -> None:
         boxes = screen_boxes(table, camera)
-        drawn, self._camera = np.flatnonzero(boxes[RIGHT] > 0), camera
-        table = table.take(drawn, 1)
-        centres = table[MEANS].T @ camera.rotation.T + camera.cam_from_world[:3, 3]
-        # The renderer's blur is part of what the photos were matched with.
-        scales = np.sqrt(np.exp(2 * table[LOG_SCALES].T) + DILATION * (centres[:, 2:] / camera.fx) ** 2)
-        turns = (
-            Rotation.from_quat(table[WXYZS].T, scalar_first=True).as_matrix() if len(centres) else np.empty((0, 3, 3))
-        )
-        whiten = ((camera.rotation @ turns).mT / scales[..., None]).reshape(-1, 9)
-        kernels = np.c_[whiten, centres, expit(table[LOGIT]), centres[:, 2] - 3.5 * scales.max(1)].astype(np.float32)
-        order = np.argsort(kernels[:, FRONT])
-        self._columns = -(-camera.width // TILE)
-        pairs = pair_up(boxes.take(drawn[order], 1), camera.width, camera.height, TILE)
-        self._lists = kernels.take(order, 0), pairs.tiles, pairs.owners
+        drawn = np.flatnonzero(boxes[RIGHT] > 0)
+        gaussians = _in_camera(table.take(drawn, 1), camera)
+        front_to_back = np.argsort(gaussians[:, FRONT])
+        pairs = pair_up(boxes.take(drawn[front_to_back], 1), camera.width, camera.height, TILE)
+        self._tiles = _Tiles(gaussians.take(front_to_back, 0), pairs.tiles, pairs.owners)
+        self._tile_rows = math.ceil(camera.height / TILE)
+        self._tile_columns = math.ceil(camera.width / TILE)
+        self._camera = camera
 
     def opacity(self, points: np.ndarray) -> np.ndarray:
-        """(N,) along the ray from the camera to each of the points; NaN outside the frame."""
-        camera, found = self._camera, np.full(len(points), np.nan, np.float32)
+        """(N,) float32 in 0..1: the opacity between the camera and each point (N, 3); NaN outside the picture."""
+        camera = self._camera
         pixels, depths = camera.project(points)
         inside = np.flatnonzero(camera.contains(pixels, depths - NEAR))
-        tiles = (pixels[inside] // TILE).astype(np.int64) @ [1, self._columns]
-        order = np.argsort(tiles)
-        seen = np.zeros((4, len(inside) + LANES), np.float32)
-        seen[:3, : len(inside)] = camera.rotation @ (points[inside[order]] - camera.centre).T
-        share(_opacity, *self._lists, np.searchsorted(tiles[order], np.arange(len(self._lists[1]))), seen)
-        found[inside[order]] = seen[3, : len(inside)]
-        return found
+        tile_column, tile_row = (pixels[inside] // TILE).astype(np.int64).T
+        tile_of_point = tile_row * self._tile_columns + tile_column
+        by_tile = np.argsort(tile_of_point)
+        point_starts = np.searchsorted(tile_of_point[by_tile], np.arange(len(self._tiles.starts)))
+        queried = inside[by_tile]
+
+        in_camera = np.zeros((3, len(queried) + LANES), np.float32)  # padded, since whole vectors are loaded
+        in_camera[:, : len(queried)] = camera.rotation @ (points[queried] - camera.centre).T
+        queried_opacities = np.empty(len(queried), np.float32)
+        share(_opacities, *self._tiles, point_starts, in_camera, queried_opacities)
+
+        opacities = np.full(len(points), np.nan, np.float32)
+        opacities[queried] = queried_opacities
+        return opacities
 
     def median_depth(self) -> np.ndarray:
-        """(height, width): the peak of the kernel at which the opacity passes a half; NaN where it never does."""
+        """(height, width) float32: the depth of the peak at which a ray's opacity passes a half; NaN if it never does.
+
+        Unlike a blended depth, this never floats between a foreground and a background.
+        """
         camera = self._camera
-        depth = np.empty((-(-camera.height // TILE) * TILE, self._columns * TILE), np.float32)
-        share(_median, *self._lists, np.array([camera.fx, camera.fy, camera.cx, camera.cy], np.float32), depth)
+        intrinsics = np.array([camera.fx, camera.fy, camera.cx, camera.cy], np.float32)
+        tiled = np.empty((self._tile_rows, self._tile_columns, TILE, TILE), np.float32)
+        share(_median_depths, *self._tiles, intrinsics, tiled)
+        depth = tiled.swapaxes(1, 2).reshape(self._tile_rows * TILE, self._tile_columns * TILE)
         return depth[: camera.height, : camera.width].copy()
 
 
 def signed_distance(opacity: np.ndarray) -> np.ndarray:
-    """Positive outside. It inverts a logistic curve, so it has no unit."""
-    held = opacity.clip(1e-4, 1 - 1e-4)
-    return np.log(1 / held - 1) - OFFSET
+    """GVKF's signed distance, which is positive outside. It inverts a logistic curve, so it has no unit of length."""
+    clipped = opacity.clip(OPACITY_MARGIN, 1 - OPACITY_MARGIN)
+    return np.log(1 / clipped - 1) - ZERO_LEVEL_SHIFT
+
+
+def _in_camera(table: np.ndarray, camera: Camera) -> np.ndarray:
+    """(N, 14) float32: a row for each Gaussian of a table, with the columns WHITEN_U to FRONT."""
+    if not table.shape[1]:
+        return np.empty((0, FRONT + 1), np.float32)
+    means = table[MEANS].T @ camera.rotation.T + camera.translation
+    depths = means[:, Z]
+    # The rasteriser blurs every Gaussian a little, and training matched the photos with that blur.
+    pixel_sizes = depths[:, None] / camera.fx
+    scales = np.sqrt(np.exp(2 * table[LOG_SCALES].T) + DILATION * pixel_sizes**2)
+    cam_from_gaussian = camera.rotation @ Rotation.from_quat(table[WXYZS].T, scalar_first=True).as_matrix()
+    whitening = cam_from_gaussian.mT / scales[..., None]
+    fronts = depths - EXTENT_SIGMAS * scales.max(1)
+    return np.c_[whitening.reshape(-1, 9), means, expit(table[LOGIT]), fronts].astype(np.float32)
 
 
 @inline
-def _whitened(kernels: np.ndarray, i: int, x: Any, y: Any, z: Any) -> Any:
-    k = kernels[i]
-    return k[0] * x + k[1] * y + k[2] * z, k[3] * x + k[4] * y + k[5] * z, k[6] * x + k[7] * y + k[8] * z
+def _whitened(gaussians: np.ndarray, i: int, x: Lanes, y: Lanes, z: Lanes) -> tuple[Lanes, Lanes, Lanes]:
+    """Vectors in the camera's axes, taken to the whitened axes of Gaussian `i`."""
+    row = gaussians[i]
+    u = row[WHITEN_U + X] * x + row[WHITEN_U + Y] * y + row[WHITEN_U + Z] * z
+    v = row[WHITEN_V + X] * x + row[WHITEN_V + Y] * y + row[WHITEN_V + Z] * z
+    w = row[WHITEN_W + X] * x + row[WHITEN_W + Y] * y + row[WHITEN_W + Z] * z
+    return u, v, w
 
 
 @inline
-def _meet(kernels: np.ndarray, i: int, x: Any, y: Any, z: Any, most: float) -> Any:
-    """On the ray through (x, y, z): the kernel's peak, as a share of the way past that point but at most `most`, and
-    the alpha there."""
-    u, v, w = _whitened(kernels, i, x, y, z)
-    a, b, c = _whitened(kernels, i, x - kernels[i, CENTRE], y - kernels[i, CENTRE + 1], z - kernels[i, CENTRE + 2])
-    past = lesser(0 - (a * u + b * v + c * w) / (u * u + v * v + w * w), most)
-    a, b, c = a + past * u, b + past * v, c + past * w
-    alpha = exp2(greater((a * a + b * b + c * c) * -HALF_LOG2_E, -30)) * kernels[i, OPACITY]
-    return past, where(alpha > MIN_ALPHA, lesser(alpha, MAX_ALPHA), 0)
+def _peak(gaussians: np.ndarray, i: int, x: Lanes, y: Lanes, z: Lanes, max_t: float) -> tuple[Lanes, Lanes]:
+    """Where Gaussian `i` is densest on the ray (1 + t) * (x, y, z), among all t up to `max_t`: that t, and the alpha.
+
+    The points (x, y, z) are in camera coordinates. Measuring t from them, and not from the camera, keeps float32
+    precise for small Gaussians.
+    """
+    ray_u, ray_v, ray_w = _whitened(gaussians, i, x, y, z)
+    u, v, w = _whitened(gaussians, i, x - gaussians[i, MEAN_X], y - gaussians[i, MEAN_Y], z - gaussians[i, MEAN_Z])
+    closest_t = 0 - (u * ray_u + v * ray_v + w * ray_w) / (ray_u * ray_u + ray_v * ray_v + ray_w * ray_w)
+    t = lesser(closest_t, max_t)
+    u, v, w = u + t * ray_u, v + t * ray_v, w + t * ray_w
+    squared_sigmas = u * u + v * v + w * w
+    alpha = exp2(greater(squared_sigmas * -HALF_LOG2_E, MIN_EXPONENT)) * gaussians[i, OPACITY]
+    return t, where(alpha > MIN_ALPHA, lesser(alpha, MAX_ALPHA), 0)
+
+
+@inline
+def _transmittance(gaussians: np.ndarray, members: np.ndarray, x: Lanes, y: Lanes, z: Lanes) -> Lanes:
+    """From the camera to points in camera coordinates, through the `members` of their tile."""
+    transmittance = spread(1)
+    for i in members:
+        if not some((z > gaussians[i, FRONT]) & (transmittance > OPAQUE_TRANSMITTANCE)):
+            break
+        _, alpha = _peak(gaussians, i, x, y, z, 0.0)  # a peak beyond the point has not been reached yet
+        transmittance = greater(transmittance * (1 - alpha), MIN_TRANSMITTANCE)
+    return transmittance
 
 
 @kernel
-def _opacity(
+def _opacities(
     queue: np.ndarray,
-    kernels: np.ndarray,
+    gaussians: np.ndarray,
     starts: np.ndarray,
     members: np.ndarray,
-    firsts: np.ndarray,
-    seen: np.ndarray,
+    point_starts: np.ndarray,
+    points: np.ndarray,
+    opacities: np.ndarray,
 ) -> None:
-    """Fill row 3 of `seen`, whose other rows are points in the camera's axes, sorted by tile."""
-    spare = np.empty(LANES, np.float32)
+    """Fill `opacities` (N,) at `points` (3, N + LANES), which are in camera coordinates and sorted by tile.
+
+    `point_starts` (tiles + 1,) says where each tile's points start. The arrays before it are those of `_Tiles`.
+    """
+    buffer = np.empty(LANES, np.float32)
     for tile in tasks(queue, len(starts) - 1):
-        for at in range(firsts[tile], firsts[tile + 1], LANES):
-            x, y, z, light = load(seen, (0, at)), load(seen, (1, at)), load(seen, (2, at)), spread(1)
-            for n in range(starts[tile], starts[tile + 1]):
-                if not some((z > kernels[members[n], FRONT]) & (light > 1e-4)):
-                    break
-                light = greater(light * (1 - _meet(kernels, members[n], x, y, z, 0.0)[1]), 1e-9)
-            store(spare, 0, 1 - light)
-            for lane in range(min(LANES, firsts[tile + 1] - at)):
-                seen[3, at + lane] = spare[lane]
+        tile_members = members[starts[tile] : starts[tile + 1]]
+        end = point_starts[tile + 1]
+        for first in range(point_starts[tile], end, LANES):
+            x, y, z = load(points, (X, first)), load(points, (Y, first)), load(points, (Z, first))
+            store(buffer, 0, 1 - _transmittance(gaussians, tile_members, x, y, z))
+            for lane in range(min(LANES, end - first)):  # the other lanes hold points of the next tile
+                opacities[first + lane] = buffer[lane]
+
+
+@inline
+def _pixel_rays(intrinsics: np.ndarray, left: int, top: int) -> tuple[Lanes, Lanes]:
+    """The x and y, at depth 1, of the rays through two rows of TILE pixels from the pixel (left, top)."""
+    in_first_row = ray_numbers() < TILE
+    columns = where(in_first_row, ray_numbers(), ray_numbers() - TILE)
+    x = (columns + (left + 0.5) - intrinsics[CX]) / intrinsics[FX]
+    first_y = (top + 0.5 - intrinsics[CY]) / intrinsics[FY]
+    second_y = (top + 1.5 - intrinsics[CY]) / intrinsics[FY]
+    return x, where(in_first_row, first_y, second_y)
+
+
+@inline
+def _median_depth(
+    gaussians: np.ndarray, members: np.ndarray, x: Lanes, y: Lanes, peak_depths: np.ndarray, passed: np.ndarray
+) -> Lanes:
+    """The median depth of the rays (x, y, 1), through the `members` of their tile.
+
+    Each ray meets the peaks in its own order. To avoid sorting, they are collected as they come, and the depth is
+    then found by bisection. The scratch arrays (members, RAY_LANES) take each peak's depth and its 1 - alpha.
+    """
+    count = 0
+    transmittance = for_all_rays(1)
+    near = for_all_rays(FAR)  # the median lies between these two
+    far = for_all_rays(0)
+    for i in members:
+        is_clear = transmittance > MEDIAN_TRANSMITTANCE
+        if not some(where(is_clear, FAR, far) > gaussians[i, FRONT]):
+            break  # every median is in front of all the remaining Gaussians
+        z = for_all_rays(gaussians[i, MEAN_Z])
+        t, alpha = _peak(gaussians, i, x * z, y * z, z, FAR)
+        is_hit = alpha > 0
+        if some(is_hit):
+            peak_depth = greater(z + t * z, NEAR)
+            store(peak_depths, (count, 0), peak_depth)
+            store(passed, (count, 0), 1 - alpha)
+            count += 1
+            near = where(is_hit, lesser(peak_depth, near), near)
+            far = where(is_hit & is_clear, greater(peak_depth, far), far)
+            transmittance = greater(transmittance * (1 - alpha), MIN_TRANSMITTANCE)
+    return where(transmittance > MEDIAN_TRANSMITTANCE, np.nan, _bisect(peak_depths, passed, count, near, far))
+
+
+@inline
+def _bisect(peak_depths: np.ndarray, passed: np.ndarray, count: int, near: Lanes, far: Lanes) -> Lanes:
+    """The depth, between `near` and `far`, at which the first `count` peaks bring the transmittance to a half."""
+    for _ in range(BISECTIONS):
+        middle = sqrt(near * far)
+        transmittance = for_all_rays(1)
+        for n in range(count):
+            factor = where(load_rays(peak_depths, (n, 0)) > middle, 1, load_rays(passed, (n, 0)))
+            transmittance = greater(transmittance * factor, MIN_TRANSMITTANCE)
+        is_clear = transmittance > MEDIAN_TRANSMITTANCE
+        near = where(is_clear, middle, near)
+        far = where(is_clear, far, middle)
+    return far
 
 
 @kernel
-def _median(
-    queue: np.ndarray, kernels: np.ndarray, starts: np.ndarray, members: np.ndarray, lens: np.ndarray, depth: np.ndarray
+def _median_depths(
+    queue: np.ndarray,
+    gaussians: np.ndarray,
+    starts: np.ndarray,
+    members: np.ndarray,
+    intrinsics: np.ndarray,
+    depths: np.ndarray,
 ) -> None:
-    met = np.empty((np.diff(starts).max(), 2, LANES), np.float32)
+    """Fill `depths` (tile rows, tile columns, TILE, TILE). The three arrays after `queue` are those of `_Tiles`."""
+    most_members = np.diff(starts).max()
+    peak_depths = np.empty((most_members, RAY_LANES), np.float32)
+    passed = np.empty((most_members, RAY_LANES), np.float32)
     for tile in tasks(queue, len(starts) - 1):
-        row, column = divmod(tile, depth.shape[1] // TILE)
-        for top in range(row * TILE, (row + 1) * TILE):
-            x, y = (ramp() + (column * TILE + 0.5) - lens[2]) / lens[0], spread((top + 0.5 - lens[3]) / lens[1])
-            count, light, low, high = 0, spread(1), spread(1e30), spread(0)
-            for n in range(starts[tile], starts[tile + 1]):
-                if not some(where(light > 0.5, 1e30, high) > kernels[members[n], FRONT]):
-                    break
-                z = spread(kernels[members[n], CENTRE + 2])
-                past, alpha = _meet(kernels, members[n], x * z, y * z, z, 1e30)
-                if some(alpha > 0):
-                    peak = greater(z + past * z, NEAR)
-                    store(met, (count, 0, 0), peak)
-                    store(met, (count, 1, 0), 1 - alpha)
-                    low = where(alpha > 0, lesser(peak, low), low)
-                    high = where((alpha > 0) & (light > 0.5), greater(peak, high), high)
-                    light, count = greater(light * (1 - alpha), 1e-9), count + 1
-            for _ in range(16):
-                middle, before = sqrt(low * high), spread(1)
-                for n in range(count):
-                    before = greater(before * where(load(met, (n, 0, 0)) > middle, 1, load(met, (n, 1, 0))), 1e-9)
-                low, high = where(before > 0.5, middle, low), where(before > 0.5, high, middle)
-            store(depth, (top, column * TILE), where(light > 0.5, np.nan, high))
+        tile_row, tile_column = divmod(tile, depths.shape[1])
+        tile_members = members[starts[tile] : starts[tile + 1]]
+        for row in range(0, TILE, ROWS_PER_VECTOR):
+            x, y = _pixel_rays(intrinsics, tile_column * TILE, tile_row * TILE + row)
+            depth = _median_depth(gaussians, tile_members, x, y, peak_depths, passed)
+            store(depths, (tile_row, tile_column, row, 0), depth)

@@ -1,75 +1,127 @@
-"""What one camera sees of the surface: its depth, its slope, and how far other points lie from it."""
+"""The surface as one camera sees it: a depth map, its normals, and the signed distances of other points from it."""
 
 from functools import cached_property
 
 import numpy as np
 
-from sparsesplat.compute.jit import kernel, tasks
+from sparsesplat.compute.jit import inline, kernel, tasks
 from sparsesplat.compute.threads import share
 from sparsesplat.geometry.camera import Camera
 
-JUMP = 0.03  # of depth: neighbours further apart than this are on different surfaces
-SPAN = 4096  # points to a task
+DEPTH_JUMP = 0.03  # as a fraction of depth: neighbours further apart than this are on different surfaces
+NORMAL_STEP_PIXELS = 2  # to the neighbours that give a normal
+MIN_FACING = 0.15  # at grazing angles the normal is too noisy to be believed
+POINTS_PER_TASK = 4096
 
 
 class Sight:
-    def __init__(self, camera: Camera, depth: np.ndarray) -> None:
-        """`depth` (height, width) is float32, and NaN where there is no surface."""
-        self.camera, self.depth = camera, depth
+    """A camera and its depth map, which is (height, width) float32, and NaN where there is no surface."""
 
-    def normals(self, step: int = 2) -> np.ndarray:
-        """(height, width, 3) in the camera's axes, facing it. Each slope is taken on the side with no jump."""
+    def __init__(self, camera: Camera, depth: np.ndarray) -> None:
+        self.camera = camera
+        self.depth = depth
+
+    def points(self) -> np.ndarray:
+        """(height, width, 3): the point that each pixel shows, in the frame that the camera is in; NaN if none."""
+        return self.camera.unproject(self.camera.pixel_grid(), self.depth)
+
+    def normals(self) -> np.ndarray:
+        """(height, width, 3): unit normals in the camera's axes, pointing towards it; NaN where there is no surface."""
         at_origin = self.camera.placed(np.eye(3), np.zeros(3))
         points = at_origin.unproject(at_origin.pixel_grid(), self.depth).astype(np.float32)
-        tangents = []
-        for axis in (0, 1):
-            around = np.pad(points, [(step * (axis == n),) * 2 for n in range(3)], constant_values=np.nan)
-            count = points.shape[axis]
-            behind = points - around.take(range(count), axis)
-            ahead = around.take(range(2 * step, 2 * step + count), axis) - points
-            back, front = (np.nan_to_num(np.abs(side[..., 2:]), nan=np.inf) for side in (behind, ahead))
-            even = np.maximum(back, front) < JUMP * points[..., 2:]
-            tangents.append(np.where(even, behind + ahead, np.where(back < front, behind, ahead)))
-        normals = np.cross(tangents[0], tangents[1])
+        downwards = _tangents(points)
+        rightwards = _tangents(points.swapaxes(0, 1)).swapaxes(0, 1)
+        normals = np.cross(downwards, rightwards)
         return normals / np.maximum(np.linalg.norm(normals, axis=2, keepdims=True), 1e-30)
 
     @cached_property
     def _facing(self) -> np.ndarray:
-        """How far along the normal a step of 1 in depth goes."""
-        rays = self.camera.rays(self.camera.pixel_grid()) @ self.camera.rotation.T
-        return np.nan_to_num(np.abs(np.sum(self.normals() * rays, 2)), nan=1).clip(0.15).astype(np.float32)
+        """(height, width) float32: how far along the normal a pixel's ray moves for each unit of depth."""
+        rays_in_camera = self.camera.rays(self.camera.pixel_grid()) @ self.camera.rotation.T
+        facing = np.abs(np.sum(self.normals() * rays_in_camera, 2))
+        return np.nan_to_num(facing, nan=1).clip(min=MIN_FACING).astype(np.float32)
 
     def gaps(self, points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """For points (N, 3): how far each lies in front of the surface, and how squarely the camera faces it there.
+        """The signed distances of points (N, 3) from the surface, and the surface's facing there. Both are (N,).
 
-        The gap is NaN outside the frame, and infinite where the camera sees nothing.
+        A distance is measured to the tangent plane at the pixel that the point projects to. It is positive in front
+        of the surface, infinite where that pixel shows no surface, and NaN outside the picture.
+
+        The facing is about the cosine between that pixel's ray and its normal, and 0 outside the picture.
         """
-        found = np.empty((2, len(points)), np.float32)
-        projection = self.camera.matrix @ self.camera.cam_from_world[:3]
-        share(_gaps, np.ascontiguousarray(points, np.float32), projection, self.depth, self._facing, found)
-        return found[0], found[1]
+        points = np.ascontiguousarray(points, np.float32)
+        distances = np.empty(len(points), np.float32)
+        facings = np.empty(len(points), np.float32)
+        share(_signed_distances, points, self.camera.projection, self.depth, self._facing, distances, facings)
+        return distances, facings
+
+
+def _tangents(points: np.ndarray) -> np.ndarray:
+    """Tangents, of any length, along the first axis of a map of points (rows, columns, 3) in camera coordinates.
+
+    They are central differences, except beside a jump in depth, where only the side with the smaller step counts.
+    """
+    step = NORMAL_STEP_PIXELS
+    differences = points[step:] - points[:-step]
+    backward = np.full_like(points, np.nan)
+    backward[step:] = differences
+    forward = np.full_like(points, np.nan)
+    forward[:-step] = differences
+    backward_jump = np.fmin(np.abs(backward[..., 2:]), np.inf)  # NaN becomes infinite
+    forward_jump = np.fmin(np.abs(forward[..., 2:]), np.inf)
+    is_smooth = np.maximum(backward_jump, forward_jump) < DEPTH_JUMP * points[..., 2:]
+    one_sided = np.where(backward_jump < forward_jump, backward, forward)
+    return np.where(is_smooth, backward + forward, one_sided)
+
+
+@inline
+def _row_times_point(matrix: np.ndarray, row: int, x: float, y: float, z: float) -> float:
+    """One row of a (3, 4) matrix times (x, y, z, 1)."""
+    return matrix[row, 0] * x + matrix[row, 1] * y + matrix[row, 2] * z + matrix[row, 3]
+
+
+@inline
+def _depth_at(depth: np.ndarray, x: float, y: float) -> float:
+    """The depth at pixel coordinates inside the map: bilinear on a smooth surface, and else the nearest pixel's."""
+    height, width = depth.shape
+    nearest = depth[int(y), int(x)]
+    left = min(max(int(x - 0.5), 0), width - 2)
+    top = min(max(int(y - 0.5), 0), height - 2)
+    top_left, top_right = depth[top, left], depth[top, left + 1]
+    bottom_left, bottom_right = depth[top + 1, left], depth[top + 1, left + 1]
+    diagonal_steps = abs(top_left - bottom_right) + abs(top_right - bottom_left)
+    if diagonal_steps < 2 * DEPTH_JUMP * nearest:
+        right_weight = x - 0.5 - left
+        bottom_weight = y - 0.5 - top
+        upper = top_left + (top_right - top_left) * right_weight
+        lower = bottom_left + (bottom_right - bottom_left) * right_weight
+        return upper * (1 - bottom_weight) + lower * bottom_weight
+    return nearest
 
 
 @kernel
-def _gaps(
-    queue: np.ndarray, points: np.ndarray, m: np.ndarray, depth: np.ndarray, facing: np.ndarray, found: np.ndarray
+def _signed_distances(
+    queue: np.ndarray,
+    points: np.ndarray,
+    projection: np.ndarray,
+    depth_map: np.ndarray,
+    facing_map: np.ndarray,
+    distances: np.ndarray,
+    facings: np.ndarray,
 ) -> None:
-    height, width = depth.shape
-    for task in tasks(queue, -(-len(points) // SPAN)):
-        for i in range(task * SPAN, min((task + 1) * SPAN, len(points))):
-            a, b, c = points[i, 0], points[i, 1], points[i, 2]
-            z = m[2, 0] * a + m[2, 1] * b + m[2, 2] * c + m[2, 3]
-            x = (m[0, 0] * a + m[0, 1] * b + m[0, 2] * c + m[0, 3]) / z
-            y = (m[1, 0] * a + m[1, 1] * b + m[1, 2] * c + m[1, 3]) / z
-            if not (z > 0 and 0 <= x < width and 0 <= y < height):
-                found[0, i], found[1, i] = np.nan, 0
-                continue
-            own = depth[int(y), int(x)]
-            left = min(max(int(x - 0.5), 0), width - 2)
-            top = min(max(int(y - 0.5), 0), height - 2)
-            right, down = x - 0.5 - left, y - 0.5 - top
-            p, q, r, s = depth[top, left], depth[top, left + 1], depth[top + 1, left], depth[top + 1, left + 1]
-            if abs(p - s) + abs(q - r) < 2 * JUMP * own:
-                own = (p + (q - p) * right) * (1 - down) + (r + (s - r) * right) * down
-            found[1, i] = facing[int(y), int(x)]
-            found[0, i] = np.inf if np.isnan(own) else (own - z) * found[1, i]
+    """Fill `distances` and `facings` (N,) for `points` (N, 3). `projection` (3, 4) is that of the maps' camera."""
+    height, width = depth_map.shape
+    task_count = (len(points) + POINTS_PER_TASK - 1) // POINTS_PER_TASK
+    for task in tasks(queue, task_count):
+        for i in range(task * POINTS_PER_TASK, min((task + 1) * POINTS_PER_TASK, len(points))):
+            point = points[i, 0], points[i, 1], points[i, 2]
+            depth = _row_times_point(projection, 2, *point)
+            x = _row_times_point(projection, 0, *point) / depth
+            y = _row_times_point(projection, 1, *point) / depth
+            if depth > 0 and 0 <= x < width and 0 <= y < height:
+                surface_depth = _depth_at(depth_map, x, y)
+                facings[i] = facing_map[int(y), int(x)]
+                distances[i] = np.inf if np.isnan(surface_depth) else (surface_depth - depth) * facings[i]
+            else:
+                facings[i] = 0
+                distances[i] = np.nan

@@ -1,13 +1,14 @@
-"""The splat's surface, matched again with the photos at their full size.
+"""Refining a splat's depth maps by stereo, before they are meshed.
 
-Training moves Gaussians wherever the pictures improve, so their depth is several times coarser than stereo's.
+Training moves Gaussians wherever the pictures improve, so their depth is several times coarser than stereo's. Here
+the splat's depth starts PatchMatch, rejects its outliers, and fills the large areas that cannot be matched.
 """
 
 import cv2
 import numpy as np
 
 from sparsesplat.compute.holes import push_pull
-from sparsesplat.geometry.camera import View
+from sparsesplat.geometry.camera import Camera, View, border_pixels
 from sparsesplat.geometry.survey import Tracks
 from sparsesplat.stereo.dense import measure
 from sparsesplat.stereo.depth import SURFACE
@@ -15,52 +16,115 @@ from sparsesplat.stereo.maps import DepthMap
 from sparsesplat.stereo.supplied import over
 from sparsesplat.surface.maps import Sight
 
-SEEDS = 12  # pixels between the splat's depths that start the search
-HOLE = 25  # pixels; the splat fills only holes wider than this, since narrow ones are the edges of things
-SMOOTH = 0.004, 3  # the share of depth, and the pixels, over which noise is averaged
-DOUBT, AROUND = 1.25, 5  # a match is chance if no depth of the splat within these pixels is within this factor
-ROUGH = 0.01  # of depth
-AGREE = 0.005  # of depth
+SEED_STRIDE_PIXELS = 12  # between the splat's depths that start the search
+
+# A match is an outlier if it is over this factor nearer, or further, than all the splat's depths in a window round it.
+OUTLIER_FACTOR = 1.25
+OUTLIER_WINDOW_PIXELS = 5
+
+MIN_FILLED_HOLE_PIXELS = 25  # in width; narrower holes are the edges of things, where the splat is unreliable
+AGREEMENT = 0.005  # as a fraction of depth: two cameras' surfaces this close are the same
+
+# A hole is interpolated if few pixels of its rim are far from a blur of the surface.
+RIM_BLUR_PIXELS = 9
+ROUGH_LOG_DEPTH = 0.01
+MAX_ROUGH_FRACTION = 0.1
+
+BILATERAL_SIGMA_LOG_DEPTH = 0.004
+BILATERAL_SIGMA_PIXELS = 3
+
+# OpenCV's filters cannot take NaN, so these stand for an unknown value.
+NO_LOG_DEPTH = -30
+FAR_DEPTH = 1e9
 
 
-def matched(sights: list[Sight], views: list[View], cells: float) -> list[Sight]:
-    seeds = Tracks()
-    for number, sight in enumerate(sights):
-        pixels, depths = sight.camera.pixel_grid()[::SEEDS, ::SEEDS], sight.depth[::SEEDS, ::SEEDS]
-        pixels, depths = pixels[np.isfinite(depths)], depths[np.isfinite(depths)]
-        seeds += Tracks(
-            sight.camera.unproject(pixels, depths), np.arange(len(depths)), np.full(len(depths), number), pixels
-        )
+def matched(surfaces: list[Sight], views: list[View], pixel_count: float) -> list[Sight]:
+    """Better depth maps, of about `pixel_count` pixels each, given the splat's for the same views.
+
+    A view's own depth map, where the user supplied one, takes the place of stereo.
+    """
+    seeds = _seeds(surfaces)
     if not len(seeds.points):
-        return sights
-    maps, searches = measure(views, seeds, cells, np.random.default_rng(0), SURFACE)
-    maps = list(map(over, maps, views))
-    return [_merged(depth, sights[n], [sights[s] for s in searches[n].sources]) for n, depth in enumerate(maps)]
+        return surfaces
+    stereo_maps, searches = measure(views, seeds, pixel_count, np.random.default_rng(0), SURFACE)
+    refined = []
+    for stereo, search, view, surface in zip(stereo_maps, searches, views, surfaces, strict=True):
+        neighbours = [surfaces[source] for source in search.sources]
+        refined.append(_merged(over(stereo, view), surface, neighbours))
+    return refined
 
 
-def _merged(depth: DepthMap, splat: Sight, others: list[Sight]) -> Sight:
-    """Blank surfaces cannot be matched, so there the splat's depth stands, if a second camera sees it too."""
-    camera = depth.camera
-    own = cv2.resize(splat.depth, (camera.width, camera.height), interpolation=cv2.INTER_NEAREST_EXACT)
-    points = camera.unproject(camera.pixel_grid(), own).reshape(-1, 3)
-    shared = np.any([np.abs(other.gaps(points)[0]) < AGREE * own.ravel() for other in others] or [own.ravel() > 0], 0)
-    around = np.ones((AROUND, AROUND), np.uint8)
-    nearest, furthest = cv2.erode(np.nan_to_num(own, nan=1e9), around), cv2.dilate(np.nan_to_num(own), around)
-    trusted = depth.trusted & (nearest * depth.inverse < DOUBT) & (furthest * depth.inverse > 1 / DOUBT)
-    holes = cv2.morphologyEx((~trusted).astype(np.uint8), cv2.MORPH_OPEN, np.ones((HOLE, HOLE), np.uint8)) > 0
-    logs = np.where(trusted, -np.log(depth.inverse), np.where(holes & shared.reshape(own.shape), np.log(own), -30))
-    logs = _patched(logs.astype(np.float32))
-    logs = np.where(logs > -30, logs, cv2.dilate(logs, None))  # the grid's cells lose a rim round every hole
-    return Sight(camera, np.where(logs > -30, np.exp(cv2.bilateralFilter(logs, -1, *SMOOTH)), np.nan))
+def _seeds(surfaces: list[Sight]) -> Tracks:
+    """A sparse lattice of each depth map's points, each with its one observation."""
+    seeds = Tracks()
+    lattice = np.s_[::SEED_STRIDE_PIXELS, ::SEED_STRIDE_PIXELS]
+    for view_idx, surface in enumerate(surfaces):
+        known = np.isfinite(surface.depth[lattice])
+        depths = surface.depth[lattice][known]
+        pixels = surface.camera.pixel_grid()[lattice][known]
+        seeds += Tracks(
+            points=surface.camera.unproject(pixels, depths),
+            point_idx=np.arange(len(depths)),
+            view_idx=np.full(len(depths), view_idx),
+            pixels=pixels,
+        )
+    return seeds
 
 
-def _patched(logs: np.ndarray) -> np.ndarray:
-    """Close each hole whose rim lies on one smooth surface. `logs` are of depth, and -30 in the holes."""
-    known = logs > -30
-    smooth = push_pull(np.dstack([logs, logs]), known)[..., 0]
-    count, labels = cv2.connectedComponents(cv2.dilate((~known).astype(np.uint8), None))
-    rim = known & (labels > 0)
-    rough = np.abs(logs - cv2.blur(smooth, (9, 9)))[rim] > ROUGH
-    even = np.bincount(labels[rim], rough, count) < 0.1 * np.bincount(labels[rim], minlength=count)
-    even[np.r_[labels[[0, -1]].ravel(), labels[:, [0, -1]].ravel()]] = False
-    return np.where(~known & even[labels], smooth, logs)
+def _merged(stereo: DepthMap, splat: Sight, neighbours: list[Sight]) -> Sight:
+    """One view's stereo depth, with its holes filled where that is safe, and smoothed.
+
+    Blank surfaces cannot be matched. There the splat's depth is used, if it is the same from one of the `neighbours`,
+    which are the splat's depth maps for other views.
+    """
+    camera = stereo.camera
+    splat_depth = cv2.resize(splat.depth, camera.size, interpolation=cv2.INTER_NEAREST_EXACT)
+    is_matched = stereo.trusted & _is_near_splat(stereo.inverse, splat_depth)
+    hole_window = np.ones((MIN_FILLED_HOLE_PIXELS, MIN_FILLED_HOLE_PIXELS), np.uint8)
+    in_wide_hole = cv2.morphologyEx((~is_matched).astype(np.uint8), cv2.MORPH_OPEN, hole_window) > 0
+    takes_splat = in_wide_hole & _is_seen_twice(camera, splat_depth, neighbours)
+
+    log_depth = np.where(takes_splat, np.log(splat_depth), NO_LOG_DEPTH)
+    log_depth = np.where(is_matched, -np.log(stereo.inverse), log_depth)
+    log_depth = _with_smooth_holes_closed(log_depth.astype(np.float32))
+    # Meshing loses the cells along the rim of every hole, so the depth first grows into the holes by a pixel.
+    log_depth = np.where(log_depth > NO_LOG_DEPTH, log_depth, cv2.dilate(log_depth, None))
+    smoothed = cv2.bilateralFilter(log_depth, -1, BILATERAL_SIGMA_LOG_DEPTH, BILATERAL_SIGMA_PIXELS)
+    return Sight(camera, np.where(log_depth > NO_LOG_DEPTH, np.exp(smoothed), np.nan))
+
+
+def _is_near_splat(inverse_depth: np.ndarray, splat_depth: np.ndarray) -> np.ndarray:
+    """(height, width) bool: where stereo's inverse depth is not an outlier, judged by the splat's depth."""
+    window = np.ones((OUTLIER_WINDOW_PIXELS, OUTLIER_WINDOW_PIXELS), np.uint8)
+    nearest = cv2.erode(np.nan_to_num(splat_depth, nan=FAR_DEPTH), window)
+    furthest = cv2.dilate(np.nan_to_num(splat_depth, nan=0), window)
+    return (nearest * inverse_depth < OUTLIER_FACTOR) & (furthest * inverse_depth > 1 / OUTLIER_FACTOR)
+
+
+def _is_seen_twice(camera: Camera, depth: np.ndarray, neighbours: list[Sight]) -> np.ndarray:
+    """(height, width) bool: where a depth map lies on some neighbour's surface. With no neighbours, all of it does."""
+    if not neighbours:
+        return depth > 0
+    points = camera.unproject(camera.pixel_grid(), depth).reshape(-1, 3)
+    agrees = np.zeros(depth.shape, bool)
+    for neighbour in neighbours:
+        distances, _ = neighbour.gaps(points)
+        agrees |= np.abs(distances).reshape(depth.shape) < AGREEMENT * depth
+    return agrees
+
+
+def _with_smooth_holes_closed(log_depth: np.ndarray) -> np.ndarray:
+    """Interpolate each hole of a (height, width) map whose rim lies on one smooth surface, unless it meets a border."""
+    known = log_depth > NO_LOG_DEPTH
+    # Two channels, since OpenCV would drop the axis of a single one.
+    interpolated = push_pull(np.dstack([log_depth, log_depth]), known)[..., 0]
+    holes_with_rims = cv2.dilate((~known).astype(np.uint8), None)
+    hole_count, hole_idx = cv2.connectedComponents(holes_with_rims)  # 0 is outside every hole
+    on_rim = known & (hole_idx > 0)
+    blurred = cv2.blur(interpolated, (RIM_BLUR_PIXELS, RIM_BLUR_PIXELS))
+    is_rough = np.abs(log_depth - blurred) > ROUGH_LOG_DEPTH
+    rim_pixels = np.bincount(hole_idx[on_rim], minlength=hole_count)
+    rough_pixels = np.bincount(hole_idx[on_rim & is_rough], minlength=hole_count)
+    is_closed = rough_pixels < MAX_ROUGH_FRACTION * rim_pixels
+    is_closed[border_pixels(hole_idx)] = False
+    return np.where(~known & is_closed[hole_idx], interpolated, log_depth)

@@ -1,138 +1,165 @@
-"""A coloured mesh of what the cameras saw. All lengths are in the local frame."""
+"""From Gaussians to a coloured mesh of what the cameras saw. All lengths are in the local frame.
+
+1. Each view gets the splat's median depth map. With the method "stereo", matching the photos then refines it.
+2. A sparse grid is laid round those depths, and a signed distance is sampled on it: by fusing the depth maps, or
+   with the method "field" from GVKF's opacity field.
+3. Marching cubes gives the surface, and `cleaning` removes what no camera saw.
+4. The vertices take their colours from the photos.
+"""
+
+import math
 
 import cv2
 import numpy as np
-from scipy import sparse
 from trimesh import Trimesh
 
 from sparsesplat.errors import SparsesplatError
-from sparsesplat.geometry.camera import View
+from sparsesplat.geometry.camera import View, is_opaque
 from sparsesplat.progress import track
 from sparsesplat.settings import MeshSettings
+from sparsesplat.surface.cleaning import cleaned, decimated
 from sparsesplat.surface.field import Field, signed_distance
 from sparsesplat.surface.grid import Grid
 from sparsesplat.surface.maps import Sight
 from sparsesplat.surface.matched import matched
 
-PIXELS_A_CELL, COARSEST, DEPTHS = 1.5, 240, 750_000  # by default, about this many pixels are matched in all
-BAND = 3.0  # cells on each side of the surface in which distance is measured
-GRAZING = 0.3  # the cosine below which a camera does not count as seeing a face
-PINHOLE = 40  # faces; a hole this small is noise, and is closed again
-SEEN = 2.0  # cells from a camera's surface
-SMALL_PIECE, FEWEST_FACES = 5e-5, 20  # a share of all the faces, and a number
-_NOTHING = "No surface was found. Try a higher --resolution or another --method, or train for more --steps."
+# The resolution is the number of grid cells across a photo's longer side, at the surface's median depth.
+PIXELS_PER_CELL = 1.5  # of the depth maps, along a side
+MATCHING_BUDGET = 750_000  # by default, the depth maps' pixels in all, times the number of other views
+MIN_DEFAULT_RESOLUTION = 240  # that budget does not lower the resolution below this
+MAX_CELLS_PER_PIXEL = 4  # of the photos, along a side
+UPSAMPLING_SLACK = 0.1  # a depth map with up to this fraction more cells than pixels is not upsampled
+
+TRUNCATION_CELLS = 3.0  # on each side of the surface, for fusion
+FIELD_BAND_CELLS = 9.0  # on each side of the surface; further from it, the opacity is taken as 0 or 1
+
+COLOUR_FALLOFF = 200  # a photo's weight halves for a vertex that is 1/200 of its depth off that photo's surface
+UNSEEN_GREY = 128
+
+NO_SURFACE = "No surface was found. Try a higher --resolution or another --method, or train for more --steps."
 
 
 def extract(table: np.ndarray, views: list[View], settings: MeshSettings) -> Trimesh:
-    """The views give the colours, and their transparent parts are left out."""
-    cameras = [view.camera for view in views]
-    side = float(np.median([max(camera.width, camera.height) for camera in cameras]))
-    pixels = float(np.median([view.alpha.size for view in views]))
-    affordable = max(side / PIXELS_A_CELL * np.sqrt(DEPTHS / (len(views) * max(len(views) - 1, 1) * pixels)), COARSEST)
-    resolution = settings.resolution or min(side / PIXELS_A_CELL, affordable)
-    if resolution > 4 * side:
+    """The surface of a table of Gaussians, with sRGB vertex colours. The views' transparent parts are left out."""
+    photo_side = float(np.median([max(view.camera.size) for view in views]))
+    photo_pixels = float(np.median([view.camera.width * view.camera.height for view in views]))
+    resolution = settings.resolution or _default_resolution(photo_side, photo_pixels, len(views))
+    max_resolution = MAX_CELLS_PER_PIXEL * photo_side
+    if resolution > max_resolution:
         raise SparsesplatError(
-            f"Photos {side:.0f} pixels wide hold no more detail than --resolution {4 * side:.0f}. Lower it."
+            f"Photos {photo_side:.0f} pixels wide hold no more detail than --resolution {max_resolution:.0f}. Lower it."
         )
-    sights = [
-        _sight(table, view, round(PIXELS_A_CELL * resolution)) for view in track("Finding depths", views, len(views))
-    ]
+
+    map_side = PIXELS_PER_CELL * resolution
+    surfaces = [_splat_surface(table, view, round(map_side)) for view in track("Finding depths", views, len(views))]
     if settings.method == "stereo" and len(views) > 1:
-        sights = matched(sights, views, pixels * (PIXELS_A_CELL * resolution / side) ** 2)
-    surfaces = [_surface_points(sight, int(np.ceil(resolution / max(sight.depth.shape) - 0.1))) for sight in sights]
-    distance = np.median([np.median(s.depth[np.isfinite(s.depth)]) for s in sights if np.isfinite(s.depth).any()] or 1)
-    grid = Grid(surfaces, float(distance * side / np.median([camera.fx for camera in cameras]) / resolution))
-    points, sizes = grid.samples()
-    distances = (
-        _from_field(table, sights, points, sizes) if settings.method == "field" else _fused(sights, points, sizes)
-    )
-    vertices, sizes, faces = grid.zero_level(distances)
+        surfaces = matched(surfaces, views, pixel_count=photo_pixels * (map_side / photo_side) ** 2)
+
+    focal = np.median([view.camera.fx for view in views])
+    cell_size = float(_median_depth(surfaces) * photo_side / focal / resolution)
+    grid = Grid([_surface_points(surface, resolution) for surface in surfaces], cell_size)
+    if settings.method == "field":
+        distances = _distances_from_field(table, surfaces, *grid.samples())
+    else:
+        distances = _fused_distances(surfaces, *grid.samples())
+    vertices, cell_sizes, faces = grid.zero_level(distances)
     if not len(faces):
-        raise SparsesplatError(_NOTHING)
-    faces = faces[_seen(vertices, sizes, faces, sights)]
-    faces = faces[_piece_sizes(faces, len(vertices)) >= max(SMALL_PIECE * len(faces), FEWEST_FACES)]
-    used, faces = np.unique(faces, return_inverse=True)
-    mesh = Trimesh(vertices[used], faces.reshape(-1, 3), process=False)
+        raise SparsesplatError(NO_SURFACE)
+
+    mesh = cleaned(vertices, cell_sizes, faces, surfaces)
     if settings.faces and len(mesh.faces) > settings.faces:
-        mesh = _decimated(mesh, settings.faces)
+        mesh = decimated(mesh, settings.faces)
     if not len(mesh.faces):
-        raise SparsesplatError(_NOTHING)
-    return Trimesh(mesh.vertices, mesh.faces, vertex_colors=_colours(mesh.vertices, sights, views), process=False)
+        raise SparsesplatError(NO_SURFACE)
+    colours = _vertex_colours(mesh.vertices, surfaces, views)
+    return Trimesh(mesh.vertices, mesh.faces, vertex_colors=colours, process=False)
 
 
-def _sight(table: np.ndarray, view: View, side: int) -> Sight:
+def _default_resolution(photo_side: float, photo_pixels: float, view_count: int) -> float:
+    """As fine as the photos are, unless matching them at that size would exceed the budget."""
+    finest = photo_side / PIXELS_PER_CELL
+    pair_count = view_count * max(view_count - 1, 1)
+    affordable = finest * np.sqrt(MATCHING_BUDGET / (pair_count * photo_pixels))
+    return min(finest, max(affordable, MIN_DEFAULT_RESOLUTION))
+
+
+def _splat_surface(table: np.ndarray, view: View, side: int) -> Sight:
+    """The splat's depth map for a view, at most `side` pixels long, with no surface where the view is transparent."""
     camera = view.camera.within(side)
-    shown = cv2.resize(view.alpha, (camera.width, camera.height), interpolation=cv2.INTER_AREA) > 127
-    return Sight(camera, np.where(shown, Field(table, camera).median_depth(), np.nan))
+    opaque = is_opaque(cv2.resize(view.alpha, camera.size, interpolation=cv2.INTER_AREA))
+    return Sight(camera, np.where(opaque, Field(table, camera).median_depth(), np.nan))
 
 
-def _surface_points(sight: Sight, factor: int) -> np.ndarray:
-    depth = sight.depth.repeat(factor, 0).repeat(factor, 1)
-    camera = sight.camera.resized(*depth.shape[::-1])
-    return camera.unproject(camera.pixel_grid(), depth)[np.isfinite(depth)]
+def _median_depth(surfaces: list[Sight]) -> np.floating:
+    """The median of the maps' median depths; 1 if all are empty."""
+    medians = []
+    for surface in surfaces:
+        known = surface.depth[np.isfinite(surface.depth)]
+        if known.size:
+            medians.append(np.median(known))
+    return np.median(medians or [1])
 
 
-def _fused(sights: list[Sight], points: np.ndarray, sizes: np.ndarray) -> np.ndarray:
-    """The mean of the cameras' truncated distances."""
-    total, weights = np.zeros((2, len(points)), np.float32)
-    for sight in track("Fusing", sights, len(sights)):
-        gaps, facing = sight.gaps(points)
-        gaps /= BAND * sizes
-        weight = facing * (gaps > -1) * (gaps < np.inf)
-        total, weights = total + np.fmin(gaps, 1) * weight, weights + weight
-    return total / np.where(weights > 0, weights, np.nan)
+def _surface_points(surface: Sight, resolution: float) -> np.ndarray:
+    """(N, 3): a depth map's points, upsampled if need be so that there is about one for each cell."""
+    factor = math.ceil(resolution / max(surface.camera.size) - UPSAMPLING_SLACK)
+    depth = surface.depth.repeat(factor, 0).repeat(factor, 1)
+    height, width = depth.shape
+    upsampled = Sight(surface.camera.resized(width, height), depth)
+    return upsampled.points()[np.isfinite(depth)]
 
 
-def _from_field(table: np.ndarray, sights: list[Sight], points: np.ndarray, sizes: np.ndarray) -> np.ndarray:
-    """GVKF's rule: one camera that sees a point empty makes it empty."""
-    distances = np.full(len(points), np.nan, np.float32)
-    for sight in track("Measuring opacity", sights, len(sights)):
-        gaps = sight.gaps(points)[0] / sizes
-        opacity, near = np.where(gaps < np.inf, gaps < 0, np.nan).astype(np.float32), np.abs(gaps) < 3 * BAND
-        opacity[near] = Field(table, sight.camera).opacity(points[near])
-        distances = np.fmax(distances, signed_distance(opacity))
-    return distances
+def _fused_distances(surfaces: list[Sight], points: np.ndarray, cell_sizes: np.ndarray) -> np.ndarray:
+    """(N,) in -1..1: the truncated signed distance (Curless and Levoy 1996) at points (N, 3); NaN if none is known.
+
+    It is a mean over the depth maps, weighted towards those that face the surface squarely. A map says nothing of a
+    point that is far behind its surface, or where it shows no surface.
+    """
+    weighted_sum = np.zeros(len(points), np.float32)
+    total_weight = np.zeros(len(points), np.float32)
+    for surface in track("Fusing", surfaces, len(surfaces)):
+        distances, facings = surface.gaps(points)
+        distances /= TRUNCATION_CELLS * cell_sizes
+        weights = np.where((distances > -1) & (distances < np.inf), facings, 0)
+        weighted_sum += np.fmin(distances, 1) * weights  # fmin also replaces NaN
+        total_weight += weights
+    return weighted_sum / np.where(total_weight > 0, total_weight, np.nan)
 
 
-def _seen(vertices: np.ndarray, sizes: np.ndarray, faces: np.ndarray, sights: list[Sight]) -> np.ndarray:
-    """Whether each face lies on some camera's surface and looks at it. Others are skirts that hang from outlines."""
-    a, b, c = vertices.astype(np.float32)[faces.T]
-    centres, normals, seen = (a + b + c) / 3, np.cross(b - a, c - a), np.zeros(len(faces), bool)
-    # Its neighbours steady a face's normal.
-    corners = sparse.csr_array((np.ones(faces.size, np.float32), faces.ravel(), np.arange(0, faces.size + 1, 3)))
-    normals = corners @ (corners.T @ normals)
-    for sight in sights:
-        near = np.flatnonzero(~seen & (np.abs(sight.gaps(centres)[0]) < SEEN * sizes[faces[:, 0]]))
-        rays, own = sight.camera.centre - centres[near], normals[near]
-        seen[near] = np.sum(rays * own, 1) > GRAZING * np.linalg.norm(rays, axis=1) * np.linalg.norm(own, axis=1)
-    seen[~seen] = _piece_sizes(faces[~seen], len(vertices)) < PINHOLE
-    return seen
+def _distances_from_field(
+    table: np.ndarray, surfaces: list[Sight], points: np.ndarray, cell_sizes: np.ndarray
+) -> np.ndarray:
+    """(N,): GVKF's signed distance at points (N, 3); NaN if none is known.
+
+    It is the largest over the cameras, so that one camera that sees a point as empty makes it empty.
+    """
+    largest = np.full(len(points), np.nan, np.float32)
+    for surface in track("Measuring opacity", surfaces, len(surfaces)):
+        distances, _ = surface.gaps(points)
+        cells_in_front = distances / cell_sizes
+        opacities = np.full(len(points), np.nan, np.float32)
+        opacities[np.isfinite(cells_in_front)] = 0
+        opacities[cells_in_front < 0] = 1
+        in_band = np.abs(cells_in_front) < FIELD_BAND_CELLS
+        opacities[in_band] = Field(table, surface.camera).opacity(points[in_band])
+        largest = np.fmax(largest, signed_distance(opacities))
+    return largest
 
 
-def _piece_sizes(faces: np.ndarray, vertices: int) -> np.ndarray:
-    """For each face, how many are joined to it."""
-    links = sparse.coo_array(
-        (np.ones(2 * len(faces), bool), (faces[:, :2].ravel(), faces[:, 1:].ravel())), (vertices,) * 2
-    )
-    pieces = sparse.csgraph.connected_components(links, directed=False)[1][faces[:, 0]] if len(faces) else faces[:, 0]
-    return np.bincount(pieces)[pieces]
-
-
-def _decimated(mesh: Trimesh, budget: int) -> Trimesh:
-    """Open borders resist the collapse of edges, so the smallest faces go if the budget is still not met."""
-    mesh = mesh.simplify_quadric_decimation(face_count=budget)
-    mesh.update_faces(np.sort(np.argsort(-mesh.area_faces)[:budget]))
-    mesh.remove_unreferenced_vertices()
-    return mesh
-
-
-def _colours(vertices: np.ndarray, sights: list[Sight], views: list[View]) -> np.ndarray:
-    """Mostly from the cameras that see a vertex, and see it squarely."""
-    total = np.zeros((len(vertices), 4))
-    for sight, view in zip(sights, views, strict=True):
-        (gaps, facing), (pixels, depths) = sight.gaps(vertices), view.camera.project(vertices)
-        shown = np.flatnonzero(np.isfinite(gaps))
-        x, y = np.minimum(pixels[shown].astype(int), [view.camera.width - 1, view.camera.height - 1]).T
-        weights = facing[shown] ** 2 / (1 + (200 * gaps[shown] / depths[shown]) ** 4)
-        total[shown] += np.c_[view.pixels[y, x, :3], np.ones(len(shown))] * weights[:, None]
-    return np.where(total[:, 3:] > 0, total[:, :3] / np.maximum(total[:, 3:], 1e-300), 128).round().astype(np.uint8)
+def _vertex_colours(vertices: np.ndarray, surfaces: list[Sight], views: list[View]) -> np.ndarray:
+    """(V, 3) uint8: a mean over the photos, weighted towards those that see a vertex unoccluded and squarely."""
+    weighted_sum = np.zeros((len(vertices), 3))
+    total_weight = np.zeros((len(vertices), 1))
+    for surface, view in zip(surfaces, views, strict=True):
+        distances, facings = surface.gaps(vertices)
+        pixels, depths = view.camera.project(vertices)
+        shown = np.flatnonzero(np.isfinite(distances))
+        last_pixel = [view.camera.width - 1, view.camera.height - 1]
+        x, y = np.minimum(pixels[shown].astype(int), last_pixel).T
+        off_surface = COLOUR_FALLOFF * distances[shown] / depths[shown]
+        weights = (facings[shown] ** 2 / (1 + off_surface**4))[:, None]
+        weighted_sum[shown] += view.pixels[y, x, :3] * weights
+        total_weight[shown] += weights
+    colours = np.full_like(weighted_sum, UNSEEN_GREY)
+    np.divide(weighted_sum, total_weight, out=colours, where=total_weight > 0)
+    return colours.round().astype(np.uint8)
