@@ -15,27 +15,29 @@ from sparsesplat.commands.report import write_report
 from sparsesplat.quality.consistency import Evidence, Photo, check_depth
 from sparsesplat.surface.maps import Sight
 
-WALL = 1  # its number in `synthetic.trace`
 MISFIT = "does not reproduce its own training photos"
 
 
-def things(camera):
+def on_wall(camera):
+    """(height, width) bool: the pixels that show the wall."""
     rays = camera.rays(camera.pixel_grid()).reshape(-1, 3)
-    return synthetic.trace(camera.centre, rays)[1].reshape(camera.height, camera.width)
+    _, shapes = synthetic.trace(camera.centre, rays)
+    return shapes.reshape(camera.height, camera.width) == synthetic.Shape.WALL
 
 
 def with_blank_wall(view):
     paint = np.random.default_rng(int(view.name)).normal(195, 1, view.pixels.shape).astype(np.uint8)
-    return replace(view, pixels=np.where((things(view.camera) == WALL)[..., None], paint, view.pixels))
+    return replace(view, pixels=np.where(on_wall(view.camera)[..., None], paint, view.pixels))
 
 
 def middle_evidence(views, wall_factor=1.0):
-    """For the middle of three views, given the true depth with the wall's scaled by this factor."""
+    """The middle of three views' evidence and wall, given the true depth with the wall's scaled by this factor."""
     photos = []
     for view in views:
-        depth = synthetic.depths(view.camera) * np.where(things(view.camera) == WALL, wall_factor, 1)
+        depth = synthetic.depths(view.camera) * np.where(on_wall(view.camera), wall_factor, 1)
         photos.append(Photo.of(view, Sight(view.camera, depth.astype(np.float32))))
-    return check_depth(photos[1], photos[::2]), things(views[1].camera) == WALL
+    left, middle, right = photos
+    return check_depth(middle, [left, right]), on_wall(views[1].camera)
 
 
 def page(workspace, tmp_path):
@@ -84,7 +86,7 @@ def test_the_page_tints_a_blank_wall_and_names_what_was_left_out(views, tmp_path
     text = (tmp_path / "w" / "report.html").read_text("utf-8")
     assert "Left out, 1 of 4: a&amp;b." in text
     assert "More photos will not help" in text
-    wall = np.mean([things(view.camera) == WALL for view in views[::2]])
+    wall = np.mean([on_wall(view.camera) for view in views[::2]])
     assert int(re.search(r"(\d+)% of what the photos show is too plain", text)[1]) == pytest.approx(100 * wall, abs=8)
     jpeg = base64.b64decode(re.search(r'view from 002" src="[^,]*,([^"]*)', text)[1])
     blue, _, red = cv2.imdecode(np.frombuffer(jpeg, np.uint8), cv2.IMREAD_COLOR)[35:55, 60:260].mean((0, 1))

@@ -1,167 +1,202 @@
-"""One HTML file that shows how good the model is, and where it is guessing."""
+"""One HTML file that shows how good the model is, and where it is guessing. `pages/report.html` is its template."""
 
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple, TypeVar
 
-import cv2
 import numpy as np
 
 from sparsesplat.commands import advice
-from sparsesplat.commands.scene import Scene
+from sparsesplat.commands.report_pictures import TINTS, Comparison, clip_coverage, comparison, photo_coverage
+from sparsesplat.commands.scene import ClipScene, Scene
 from sparsesplat.compute.threads import each
-from sparsesplat.geometry.camera import Camera, View, are_cut_out
+from sparsesplat.geometry.camera import View, are_cut_out
 from sparsesplat.geometry.gaussians import MEANS
 from sparsesplat.geometry.turning import levelling
 from sparsesplat.model import Model
 from sparsesplat.pages import write_page
-from sparsesplat.quality import consistency
-from sparsesplat.quality.consistency import DepthCheck, Evidence, Photo
-from sparsesplat.quality.coverage import Coverage
-from sparsesplat.quality.scores import psnr
+from sparsesplat.quality.consistency import PHOTO_SIDE_PIXELS, DepthCheck, Evidence, Photo
 from sparsesplat.stereo.exposure import exposed
 from sparsesplat.version import VERSION
 from sparsesplat.workspace import LOSSES
 from sparsesplat.workspace.start import read_start
 from sparsesplat.workspace.views import read_views
 
-SIDE = 400  # pixels of a picture
-SCORED_VIEWS = 6  # the most that are shown
-TRAINING_VIEWS = 3
-CHECKED_PHOTOS = 24  # the most whose depth is checked
-TINTS = {
-    Evidence.ONE_VIEWPOINT: (255, 190, 0),
-    Evidence.BLANK: (0, 110, 255),
-    Evidence.MISMATCHED: (255, 30, 0),
-    Evidence.UNSEEN: (190, 0, 220),
-}
-STRIPE = 4  # pixels; stripes keep a tint visible on a surface of its own colour
-STRIPE_OPACITIES = 0.3, 0.65
-EMPTY_GREY = 128
+T = TypeVar("T")
+
+MAX_CHECKED_PHOTOS = 24  # training photos whose depth is checked
+MAX_EXAMPLES = 3  # of those, the ones that are shown and that the fit is judged by
+MAX_SCORED_VIEWS = 6  # that are shown
+TIMED_STAGES = "sfm", "densify", "upsample", "train"
+
+MIN_STEPS_PER_LOSS_POINT = 6  # single steps are too noisy to plot
+MAX_LOSS_POINTS = 100
+
+# The plan shows the scene from above, in coordinates from -1 to 1.
+MAX_PLAN_POINTS = 2000
+PLAN_MARGIN = 1.3  # its half width, as a multiple of the furthest camera's coordinate
+MIN_PLAN_EXTENT = 0.5  # in local units, in place of that coordinate if it is less
+POINTER_LENGTH = 0.12  # of the line along a camera's optical axis
+SVG_DECIMALS = 3
+
+
+class CameraMark(NamedTuple):
+    """A camera on the plan."""
+
+    name: str
+    trains: bool
+    centre: np.ndarray  # (2,)
+    pointer_end: np.ndarray  # (2,)
+
+
+class Plan(NamedTuple):
+    """The scene from above, with x to the right and y down the page."""
+
+    points: list[list[float]]  # the (x, y) of some of the Gaussians
+    cameras: list[CameraMark]
 
 
 def write_report(
     output: Path, scene: Scene, views: list[View] | None = None, scores: dict[str, Any] | None = None
 ) -> None:
-    """Write the page for the scored `views`, or else for some that were trained on."""
+    """Write the page for the `views` that `eval` gave these `scores`, or else for some that were trained on."""
     model = scene.model
-    train = scene.result("train")
-    checked = _some(list(scene.training), CHECKED_PHOTOS)
-    examples = _as_trained(scene, _some(checked, TRAINING_VIEWS))
-    is_clip = examples[0].camera.time is not None
-    cut_out = are_cut_out(examples)
-    check = None if model.moves else _check(scene, checked)
-    shown = _some(views, SCORED_VIEWS) if views else examples
-    known = {view["name"]: view["psnr"] for view in scores["views"]} if scores else {}
-    losses = np.load((scene.workspace.root / train["model"]).with_name(LOSSES))
-    means = [float(part.mean()) for part in np.array_split(losses, max(min(len(losses) // 6, 100), 1)) if len(part)]
-    stages = {stage: scene.result(stage) for stage in ("sfm", "densify", "upsample", "train")}
-    misfit = advice.about_fit(scene, examples)
+    is_clip = isinstance(scene, ClipScene)
+    checked_names = _evenly_spaced(list(scene.training), MAX_CHECKED_PHOTOS)
+    example_names = _evenly_spaced(checked_names, MAX_EXAMPLES)
+    check, examples = _check_photos(scene, checked_names, example_names)
+    is_cut_out = are_cut_out(examples)
+
+    detail, comparisons = _judge_examples(model, examples, is_cut_out, with_comparisons=not views)
+    if views:
+        comparisons = _compare_scored(model, _evenly_spaced(views, MAX_SCORED_VIEWS), scores, is_cut_out)
+    misfit = advice.about_fit(scene, detail, is_clip)
+
+    confirmed = None
+    depth_advice = []
+    if is_clip:
+        coverage = each(lambda view: clip_coverage(model, view, check), examples)
+    else:
+        assert check  # only a clip's model can move
+        coverage = each(lambda view: photo_coverage(model, view, check, is_cut_out), examples)
+        confirmed = check.fractions()[Evidence.CONFIRMED]
+        if not misfit:  # the depth of a model that does not fit says nothing about the photos
+            depth_advice = advice.about_depth(scene, check)
+
+    losses = _mean_losses(scene)
+    results = {stage: scene.result(stage) for stage in TIMED_STAGES}
     write_page(
         output,
         "report.html",
         title=scene.title,
-        train=train,
-        sfm=stages["sfm"],
+        train=results["train"],
+        sfm=results["sfm"],
         photos=len(scene.training),
-        checked=len(checked),
+        checked=len(checked_names),
         scores=scores,
         is_clip=is_clip,
         tints={evidence.name: tint for evidence, tint in TINTS.items()},
-        coverage=[(view.name, _tinted(model, check, view, cut_out)) for view in examples],
-        confirmed=check.shares()[Evidence.CONFIRMED] if check else None,
+        coverage=list(zip(example_names, coverage, strict=True)),
+        confirmed=confirmed,
         misfit=misfit,
-        advice=advice.about_depth(scene, check) if check and not is_clip and not misfit else [],
-        views=[_compared(model, view, known.get(view.name), cut_out) for view in shown],
-        losses=means,
-        curve=np.c_[np.linspace(0, 1, len(means)), 1 - np.array(means) / max(means, default=1)].round(3).tolist(),
-        times={stage: result["seconds"] for stage, result in stages.items() if result},
+        advice=depth_advice,
+        views=comparisons,
+        plan=_plan(scene, views or []),
+        losses=losses,
+        curve=_loss_curve(losses),
+        times={stage: result["seconds"] for stage, result in results.items() if result},
         version=VERSION,
-        **_layout(scene, views or []),
     )
 
 
-def _as_trained(scene: Scene, names: list[str]) -> list[View]:
-    """These training photos, with their exposure evened as it was for training."""
+def _evenly_spaced(items: list[T], count: int) -> list[T]:
+    """At most `count` of the items, from the first to the last."""
+    indices = np.linspace(0, len(items) - 1, count).round().astype(int)
+    return [items[index] for index in np.unique(indices)]
+
+
+def _check_photos(scene: Scene, names: list[str], example_names: list[str]) -> tuple[DepthCheck | None, list[View]]:
+    """The check of these training photos' depth, and the examples among them, exposed as they were for training.
+
+    A moving model gets no check, since its frames show different moments.
+    """
+    model = scene.model
+
+    def reduced(view: View) -> Photo:
+        return Photo.of(view, model.sight(view.camera.within(PHOTO_SIDE_PIXELS)))
+
+    if model.moves:
+        views = read_views(scene.workspace, example_names)
+        check = None
+    else:
+        views = read_views(scene.workspace, names)
+        check = DepthCheck(dict(zip(names, each(reduced, views), strict=True)))
     start = read_start(scene.workspace, upsampled=False)
     gains = dict(zip(start.split.train, start.gains, strict=True))
-    return [exposed(view, gains[view.name]) for view in read_views(scene.workspace, names)]
+    return check, [exposed(view, gains[view.name]) for view in views if view.name in example_names]
 
 
-def _check(scene: Scene, names: list[str]) -> DepthCheck:
-    def reduced(view: View) -> Photo:
-        return Photo.of(view, scene.model.sight(view.camera.within(consistency.SIDE)))
+def _judge_examples(
+    model: Model, examples: list[View], is_cut_out: bool, with_comparisons: bool
+) -> tuple[float, list[Comparison]]:
+    """The mean fraction of the examples' detail that the model reproduces; and their comparisons, if asked for."""
 
-    return DepthCheck(dict(zip(names, each(reduced, read_views(scene.workspace, names)), strict=True)))
+    def judge(view: View) -> tuple[float, Comparison | None]:
+        picture = model.render(view.camera, with_depth=with_comparisons)
+        detail = advice.detail_reproduced(view, picture.pixels(), model.background)
+        if with_comparisons:
+            return detail, comparison(model, view, picture, known_psnr=None, is_cut_out=is_cut_out)
+        return detail, None
 
-
-def _some(items: list[Any], count: int) -> list[Any]:
-    return [items[n] for n in np.unique(np.linspace(0, len(items) - 1, count).round().astype(int))]
-
-
-def _jpeg(pixels: np.ndarray, camera: Camera) -> bytes:
-    small = cv2.resize(pixels.astype(np.uint8), (camera.width, camera.height), interpolation=cv2.INTER_AREA)
-    return cv2.imencode(".jpg", small[..., ::-1], [cv2.IMWRITE_JPEG_QUALITY, 88])[1].tobytes()
-
-
-def _heat(values: np.ndarray, colours: int) -> np.ndarray:
-    return cv2.applyColorMap((255 * np.nan_to_num(values).clip(0, 1)).astype(np.uint8), colours)[..., ::-1]
+    details, comparisons = zip(*each(judge, examples), strict=True)
+    return float(np.mean(details)), [row for row in comparisons if row]
 
 
-def _compared(model: Model, view: View, score: float | None, cut_out: bool) -> dict[str, Any]:
-    picture = model.render(view.camera, with_depth=True)
-    counted = cut_out | (view.alpha > 127)
-    photo = view.over(model.background)
-    ours = picture.pixels() / np.float32(255)
-    nearness = (picture.alpha / picture.depth).where(picture.alpha > 0.5, np.nan).cpu().numpy()
-    solid = np.isfinite(nearness)
-    far, near = np.percentile(nearness[solid], [2, 98]) if solid.any() else (0, 1)
-    depth = _heat((nearness - far) / (near - far + 1e-30), cv2.COLORMAP_TURBO)
-    error = _heat(4 * np.abs(ours - photo).mean(2) * counted, cv2.COLORMAP_HOT)
-    pictures = {
-        "Photo": 255 * photo,
-        "Render": 255 * ours,
-        "Error; white is a quarter of the range or more": error,
-        "Depth; red is near, and grey is empty": np.where(solid[..., None], depth, np.uint8(EMPTY_GREY)),
-    }
-    return {
-        "name": view.name,
-        "psnr": psnr(ours[counted], photo[counted]) if score is None else score,
-        "pictures": {caption: _jpeg(pixels, view.camera.within(SIDE)) for caption, pixels in pictures.items()},
-    }
+def _compare_scored(
+    model: Model, views: list[View], scores: dict[str, Any] | None, is_cut_out: bool
+) -> list[Comparison]:
+    """The comparisons of scored views. They quote `eval`'s PSNR, which may have used masks of its own."""
+    known_psnrs = {row["name"]: row["psnr"] for row in scores["views"]} if scores else {}
+
+    def compare(view: View) -> Comparison:
+        picture = model.render(view.camera, with_depth=True)
+        return comparison(model, view, picture, known_psnrs.get(view.name), is_cut_out)
+
+    return list(each(compare, views))
 
 
-def _tinted(model: Model, check: DepthCheck | None, view: View, cut_out: bool) -> bytes:
-    """A wider view from where a training photo was taken, striped where the model is guessing."""
-    camera = view.camera
-    wider = camera.padded(camera.width // 6, camera.height // 6).within(SIDE)
-    sight = model.sight(wider.within(SIDE // 2))
-    evidence = check.around(view.name, sight) if check else Coverage(model, {}).counts(sight)
-    untinted = np.zeros(evidence.shape, bool)
-    if camera.time is not None:  # a fixed camera can say only what it saw
-        untinted = evidence != Evidence.UNSEEN
-    elif cut_out:  # the space round it is known to be empty
-        untinted = np.isnan(sight.depth) & (evidence == Evidence.UNSEEN)
-    evidence = np.where(untinted, Evidence.CONFIRMED, evidence).astype(np.uint8)
-    evidence = cv2.resize(evidence, (wider.width, wider.height), interpolation=cv2.INTER_NEAREST_EXACT)
-    opacity = np.take(STRIPE_OPACITIES, np.indices(evidence.shape).sum(0) // STRIPE % 2)[..., None]
-    pixels = model.render(wider).pixels()
-    for kind, tint in TINTS.items():
-        at = evidence == kind
-        pixels[at] = (1 - opacity[at]) * pixels[at] + opacity[at] * tint
-    return _jpeg(pixels, wider)
+def _mean_losses(scene: Scene) -> list[float]:
+    """The training loss, averaged over equal runs of steps."""
+    model_path = scene.workspace.root / scene.result("train")["model"]
+    losses = np.load(model_path.with_name(LOSSES))
+    if not len(losses):
+        return []
+    point_count = np.clip(len(losses) // MIN_STEPS_PER_LOSS_POINT, 1, MAX_LOSS_POINTS)
+    return [float(run.mean()) for run in np.array_split(losses, point_count)]
 
 
-def _layout(scene: Scene, scored: list[View]) -> dict[str, Any]:
-    """The training and scored cameras, and some of the Gaussians, from above and within -1..1."""
-    cameras = [(name, True, camera) for name, camera in scene.training.items()]
-    cameras += [(view.name, False, view.camera) for view in scored]
-    plan = levelling(np.array([camera.rotation for camera in scene.training.values()]))[[0, 2]].T * [1, -1]
+def _loss_curve(losses: list[float]) -> list[list[float]]:
+    """Each loss as an (x, y) in 0..1. SVG's y runs down, so the highest loss is at 0, and a loss of zero at 1."""
+    x = np.linspace(0, 1, len(losses))
+    y = 1 - np.array(losses) / max(losses, default=1)
+    return np.c_[x, y].round(SVG_DECIMALS).tolist()
+
+
+def _plan(scene: Scene, scored: list[View]) -> Plan:
+    """The training and scored cameras, and some of the Gaussians, from above."""
+    right, _, ahead = levelling(np.array([camera.rotation for camera in scene.training.values()]))
+    onto_page = np.stack([right, -ahead], axis=1)  # (3, 2); the cameras' heading is up the page
+    cameras = [*scene.training.values(), *(view.camera for view in scored)]
+    names = [*scene.training, *(view.name for view in scored)]
+    centres = scene.model.frame.local(np.array([camera.centre for camera in cameras])) @ onto_page
+    half_width = PLAN_MARGIN * max(np.abs(centres).max(), MIN_PLAN_EXTENT)
+
+    marks = []
+    for number, (name, camera, centre) in enumerate(zip(names, cameras, centres / half_width, strict=True)):
+        pointer_end = centre + POINTER_LENGTH * camera.forward @ onto_page
+        trains = number < len(scene.training)
+        marks.append(CameraMark(name, trains, centre.round(SVG_DECIMALS), pointer_end.round(SVG_DECIMALS)))
+
     means = scene.model.table()[MEANS].T.cpu().numpy()
-    points = means[:: len(means) // 2000 + 1] @ plan
-    centres = scene.model.frame.local(np.array([camera.centre for _, _, camera in cameras])) @ plan
-    half_width = 1.3 * max(np.abs(centres).max(), 0.5)
-    marks = [
-        (name, trains, at.round(3), (at + 0.12 * camera.rotation[2] @ plan).round(3))
-        for (name, trains, camera), at in zip(cameras, centres / half_width, strict=True)
-    ]
-    return {"points": (points / half_width).round(3).tolist(), "cameras": marks}
+    stride = len(means) // MAX_PLAN_POINTS + 1
+    points = means[::stride] @ onto_page / half_width
+    return Plan(points.round(SVG_DECIMALS).tolist(), marks)

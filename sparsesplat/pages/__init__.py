@@ -2,7 +2,6 @@
 
 import base64
 from pathlib import Path
-from typing import Any
 
 import jinja2
 
@@ -14,6 +13,8 @@ _PAGES = jinja2.Environment(
 _PAGES.filters["base64"] = lambda data: base64.b64encode(data).decode()
 
 
-def write_page(path: Path, template: str, **values: Any) -> None:
+def write_page(path: Path, template: str, **values: object) -> None:
+    """Fill in one of this folder's Jinja templates with `values`, and write it to `path` atomically."""
     with replacing(path) as draft:
-        draft.write_text(_PAGES.get_template(template).render(values), "utf-8", "replace")
+        page = _PAGES.get_template(template).render(values)
+        draft.write_text(page, encoding="utf-8", errors="replace")  # a file's name need not be valid Unicode

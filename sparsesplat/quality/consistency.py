@@ -11,63 +11,69 @@ import cv2
 import numpy as np
 
 from sparsesplat.compute.threads import each
-from sparsesplat.geometry.camera import View
-from sparsesplat.quality.coverage import HIDDEN, sees
+from sparsesplat.geometry.camera import View, is_opaque
+from sparsesplat.quality.coverage import HIDDEN_BEHIND, sees
 from sparsesplat.surface.maps import Sight
 
-SIDE = 256  # pixels along a reduced photo's longer side
-PATCH = 7  # pixels along a side
+PHOTO_SIDE_PIXELS = 256  # photos are reduced to this, along their longer side
+PATCH_SIDE_PIXELS = 7
+MEDIAN_FILTER_PIXELS = 5  # evidence on anything smaller is chance
+
 CLOSE_DEPTHS = 0.98, 1.0, 1.02  # as factors of the model's depth: a match at one of these confirms it
-RIVAL_DEPTHS = 0.88, 0.94, 1.06, 1.13
+RIVAL_DEPTHS = 0.88, 0.94, 1.06, 1.13  # likewise: a better match at one of these contradicts it
 MIN_NCC = 0.6
 MIN_LEAD = 0.03  # in NCC, over every rival depth
-MIN_CONTRAST = 1.2  # standard deviation of a patch, in grey levels of 255
+MIN_CONTRAST = 1.2  # the standard deviation of a patch, in grey levels of 255
+VARIANCE_FLOOR = (MIN_CONTRAST / 2) ** 2  # keeps the noise on a blank patch from scoring a high NCC
+
+# Each photo is compared with a few others, its sources.
+MAX_SOURCES = 3
 MIN_PARALLAX_DEGREES = 2.0
 BEST_PARALLAX_DEGREES = 12.0  # a wider angle distorts the patches, and a narrower one says less about depth
-OCCLUDED = 0.15  # of depth, behind another photo's surface. Short of this, the pixels decide whether it sees a point
-MAX_SOURCES = 3  # photos compared with each one
-SAMPLE_STRIDE = 8  # pixels between the points by which those photos are chosen
-SATISFIED = 0.9  # how much of a point's need for another photo one at the best angle meets
-SPECK = 5  # pixels; a verdict on anything smaller is chance
+OCCLUDED_BEHIND = 0.15  # as a fraction of depth, behind a source's surface. Short of this, the pixels decide
+SAMPLE_STRIDE_PIXELS = 8  # between the points by which the sources are chosen
+NEED_MET = 0.9  # the fraction of a point's need for a source that one at the best angle meets
 
 
 class Evidence(IntEnum):
     """What the photos say about a point's depth. Where they differ, the highest value holds."""
 
-    UNSEEN = 0
+    UNSEEN = 0  # no photo shows it
     ONE_VIEWPOINT = 1  # no second photo sees it with enough parallax
     BLANK = 2  # it has no texture that tells one depth from another
     MISMATCHED = 3  # it has texture, and the photos do not agree at this depth
-    CONFIRMED = 4
+    CONFIRMED = 4  # two photos match better at this depth than nearer or further
 
 
 @dataclass(frozen=True, eq=False)
 class Photo:
-    """A reduced photo, with the model's depth at each of its pixels."""
+    """A reduced photo, with the model's depth at each of its pixels. Its camera is in the local frame."""
 
-    sight: Sight
+    surface: Sight
     grey: np.ndarray  # (height, width) float32, in 0..255
-    shown: np.ndarray  # (height, width) bool: not masked out
+    opaque: np.ndarray  # (height, width) bool: not masked out
 
     @classmethod
-    def of(cls, view: View, sight: Sight) -> "Photo":
-        size = sight.camera.width, sight.camera.height
-        pixels = cv2.resize(view.pixels, size, interpolation=cv2.INTER_AREA)
+    def of(cls, view: View, surface: Sight) -> "Photo":
+        """A view, reduced to the size of the model's depth map for it."""
+        pixels = cv2.resize(view.pixels, surface.camera.size, interpolation=cv2.INTER_AREA)
         grey = cv2.cvtColor(pixels[..., :3].astype(np.float32), cv2.COLOR_RGB2GRAY)
-        return cls(sight, grey, cv2.resize(view.alpha, size, interpolation=cv2.INTER_AREA) > 127)
+        alpha = cv2.resize(view.alpha, surface.camera.size, interpolation=cv2.INTER_AREA)
+        return cls(surface, grey, is_opaque(alpha))
 
-    def lookup(self, image: np.ndarray, points: np.ndarray, slack: np.ndarray) -> np.ndarray:
-        """The values of `image` (height, width) at points (rows, columns, 3), and 0 where the photo does not see them.
+    def lookup(self, image: np.ndarray, points: np.ndarray, tolerances: np.ndarray) -> np.ndarray:
+        """(rows, columns) uint8: the values of an `image` (height, width) where points (rows, columns, 3) project.
 
-        `slack` (rows, columns) is how far behind the photo's surface each may lie.
+        It is 0 for a point outside the photo, or further behind its surface than `tolerances` (rows, columns).
         """
-        pixels = self.sight.camera.project(points)[0].astype(np.float32) - 0.5
-        values = cv2.remap(image.astype(np.uint8), pixels[..., 0], pixels[..., 1], cv2.INTER_NEAREST)
-        return values * sees(self.sight, points, slack)
+        pixels, _ = self.surface.camera.project(points)
+        opencv_pixels = pixels.astype(np.float32) - 0.5
+        values = cv2.remap(image.astype(np.uint8), opencv_pixels, None, cv2.INTER_NEAREST)
+        return np.where(sees(self.surface, points, tolerances), values, 0)
 
 
 class DepthCheck:
-    """The evidence at every pixel of some photos, by name."""
+    """Checks each of some photos against the others. `maps` holds each one's result from `check_depth`, by name."""
 
     def __init__(self, photos: dict[str, Photo]) -> None:
         def check(photo: Photo) -> np.ndarray:
@@ -76,107 +82,127 @@ class DepthCheck:
         self._photos = photos
         self.maps = dict(zip(photos, each(check, photos.values()), strict=True))
 
-    def shares(self, name: str | None = None) -> np.ndarray:
-        """Indexed by `Evidence`: its share of the unmasked pixels of one photo, or of all."""
+    def fractions(self, name: str | None = None) -> np.ndarray:
+        """Indexed by `Evidence`: its fraction of the unmasked pixels of one photo, or of all."""
         maps = self.maps.values() if name is None else [self.maps[name]]
         counts = np.sum([np.bincount(evidence.ravel(), minlength=len(Evidence)) for evidence in maps], axis=0)
-        counts[Evidence.UNSEEN] = 0
+        counts[Evidence.UNSEEN] = 0  # in a photo's own map, these are the masked pixels
         return counts / max(counts.sum(), 1)
 
     def around(self, name: str, wider: Sight) -> np.ndarray:
-        """(height, width) uint8: the evidence in a wider view from where a photo was taken.
+        """(height, width) uint8: the `Evidence` for a `wider` depth map from where the named photo was taken.
 
-        Inside that photo's frame its own evidence holds, and elsewhere the best from the photos that see the point.
+        Inside that photo its own evidence holds, and elsewhere the best from the photos that see the point.
         """
         camera = wider.camera
-        points = camera.unproject(camera.pixel_grid(), wider.depth)
-        found = [photo.lookup(self.maps[other], points, HIDDEN * wider.depth) for other, photo in self._photos.items()]
-        directions = camera.centre + camera.rays(camera.pixel_grid())
-        own = self._photos[name].lookup(self.maps[name], directions, np.full(wider.depth.shape, np.inf))
-        return np.where(own == Evidence.UNSEEN, np.max(found, axis=0), own)
+        rays = camera.rays(camera.pixel_grid())
+        points = camera.centre + rays * wider.depth[..., None]
+        tolerances = HIDDEN_BEHIND * wider.depth
+        from_each = [photo.lookup(self.maps[other], points, tolerances) for other, photo in self._photos.items()]
+        # The two cameras have one centre, so any point on a ray finds its pixel, even where the model has no depth.
+        from_named = self._photos[name].lookup(self.maps[name], camera.centre + rays, np.full_like(tolerances, np.inf))
+        return np.where(from_named == Evidence.UNSEEN, np.max(from_each, axis=0), from_named)
 
 
 def check_depth(photo: Photo, others: list[Photo]) -> np.ndarray:
-    """(height, width) uint8: the `Evidence` for the model's depth at each pixel of `photo`."""
-    sight = photo.sight
-    points = sight.camera.unproject(sight.camera.pixel_grid(), sight.depth)
-    evidence = np.full(sight.depth.shape, Evidence.ONE_VIEWPOINT, np.uint8)
-    for source in _sources(photo, points, others):
-        shared = photo.shown & (_parallax(photo, source, points, sight.depth) > MIN_PARALLAX_DEGREES)
-        evidence = np.maximum(evidence, _compare(photo, source, shared) * shared)
-    evidence[np.isnan(sight.depth)] = Evidence.MISMATCHED  # the photo shows something where the model has nothing
-    # A patch that reaches an object's edge matches at the object's depth, so all of a blank patch counts as blank.
-    blank = photo.shown & (_Patches(photo.grey, photo.shown).variance < MIN_CONTRAST**2)
-    evidence[cv2.dilate(blank.astype(np.uint8), np.ones((PATCH, PATCH), np.uint8)) > 0] = Evidence.BLANK
-    return cv2.medianBlur(evidence, SPECK) * photo.shown
+    """(height, width) uint8: the `Evidence` for the model's depth at each pixel of `photo`; UNSEEN if it is masked."""
+    depth = photo.surface.depth
+    points = photo.surface.points()
+    evidence = np.full(depth.shape, Evidence.ONE_VIEWPOINT, np.uint8)
+    for source in _choose_sources(photo, points, others):
+        in_both = photo.opaque & (_parallax(photo, source, points, depth) > MIN_PARALLAX_DEGREES)
+        np.maximum(evidence, _compare(photo, source, in_both), out=evidence, where=in_both)
+    evidence[np.isnan(depth)] = Evidence.MISMATCHED  # the photo shows something where the model has nothing
+
+    # A patch that touches an object's edge matches at the object's depth, so all of a blank patch counts as blank.
+    is_blank_centre = photo.opaque & (_Patches(photo.grey, photo.opaque).variance < MIN_CONTRAST**2)
+    patch = np.ones((PATCH_SIDE_PIXELS, PATCH_SIDE_PIXELS), np.uint8)
+    evidence[cv2.dilate(is_blank_centre.astype(np.uint8), patch) > 0] = Evidence.BLANK
+
+    evidence = cv2.medianBlur(evidence, MEDIAN_FILTER_PIXELS)
+    evidence[~photo.opaque] = Evidence.UNSEEN
+    return evidence
 
 
 def _parallax(photo: Photo, source: Photo, points: np.ndarray, depths: np.ndarray) -> np.ndarray:
-    """The angle in degrees between the two photos' rays to each of the points; 0 where `source` does not see it."""
-    ours = points - photo.sight.camera.centre
-    theirs = points - source.sight.camera.centre
-    cosines = np.vecdot(ours, theirs) / np.sqrt(np.vecdot(ours, ours) * np.vecdot(theirs, theirs))
-    seen = source.lookup(source.shown, points, OCCLUDED * depths)
-    return np.where(seen, np.degrees(np.arccos(cosines.clip(-1, 1))), 0)
+    """(rows, columns): the angle in degrees between the two photos' rays to each point; 0 if `source` does not see it.
+
+    `points` (rows, columns, 3) have these `depths` in `photo`.
+    """
+    from_photo = points - photo.surface.camera.centre
+    from_source = points - source.surface.camera.centre
+    lengths = np.sqrt(np.vecdot(from_photo, from_photo) * np.vecdot(from_source, from_source))
+    cosines = np.vecdot(from_photo, from_source) / lengths
+    is_seen = source.lookup(source.opaque, points, OCCLUDED_BEHIND * depths)
+    return np.where(is_seen, np.degrees(np.arccos(cosines.clip(-1, 1))), 0)
 
 
-def _sources(photo: Photo, points: np.ndarray, others: list[Photo]) -> list[Photo]:
-    """The few photos that between them see most of this one's points from a useful angle."""
-    sample = np.s_[SAMPLE_STRIDE // 2 :: SAMPLE_STRIDE, SAMPLE_STRIDE // 2 :: SAMPLE_STRIDE]
-    merits = {}
+def _choose_sources(photo: Photo, points: np.ndarray, others: list[Photo]) -> list[Photo]:
+    """The few photos that between them see most of this one's `points` (height, width, 3) from a useful angle.
+
+    The choice is greedy. A point counts for less once a chosen photo sees it well.
+    """
+    every = slice(SAMPLE_STRIDE_PIXELS // 2, None, SAMPLE_STRIDE_PIXELS)
+    sample_points = points[every, every]
+    sample_depths = photo.surface.depth[every, every]
+    merits = {}  # for each candidate and point: 1 at the best angle, and less on either side of it
     for other in others:
-        angles = _parallax(photo, other, points[sample], photo.sight.depth[sample])
+        angles = _parallax(photo, other, sample_points, sample_depths)
         merit = np.minimum(angles, BEST_PARALLAX_DEGREES) / np.maximum(angles, BEST_PARALLAX_DEGREES)
-        merits[other] = merit * (angles > MIN_PARALLAX_DEGREES)
-    need = np.ones(points[sample].shape[:2])
+        merits[other] = np.where(angles > MIN_PARALLAX_DEGREES, merit, 0)
+    needs = np.ones(sample_depths.shape)
     chosen: list[Photo] = []
     while merits and len(chosen) < MAX_SOURCES:
-        chosen.append(max(merits, key=lambda other: np.sum(need * merits[other])))
-        need *= 1 - SATISFIED * merits.pop(chosen[-1])
+        best = max(merits, key=lambda other: np.sum(needs * merits[other]))
+        chosen.append(best)
+        needs *= 1 - NEED_MET * merits.pop(best)
     return chosen
 
 
-def _compare(photo: Photo, source: Photo, shared: np.ndarray) -> np.ndarray:
-    """(height, width) uint8: the `Evidence` from one other photo, valid at the `shared` pixels that both see."""
-    camera = photo.sight.camera
-    projection = source.sight.camera.matrix @ source.sight.camera.cam_from_world[:3]
+def _compare(photo: Photo, source: Photo, in_both: np.ndarray) -> np.ndarray:
+    """(height, width) uint8: the `Evidence` from one source. It is valid only at the pixels that are `in_both`."""
+    camera = photo.surface.camera
+    projection = source.surface.camera.projection
     # In the source's homogeneous pixels, a point is its ray's vanishing point plus the epipole over its depth.
     vanishing = np.tensordot(projection[:, :3], camera.rays(camera.pixel_grid()), (1, 2)).astype(np.float32)
     epipole = (projection @ [*camera.centre, 1]).astype(np.float32)
-    shift = epipole[:, None, None] * np.where(shared, 1 / photo.sight.depth, 0)
-    patches = _Patches(photo.grey, shared)
+    shift = epipole[:, None, None] * np.where(in_both, 1 / photo.surface.depth, 0)
+    patches = _Patches(photo.grey, in_both)
 
-    def ncc(factor: float) -> np.ndarray:
-        x, y, z = vanishing + shift / factor
-        z = np.maximum(z, 1e-6)
+    def ncc(depth_factor: float) -> np.ndarray:
+        """With the source warped through the model's depth times this factor."""
+        x, y, z = vanishing + shift / depth_factor
+        z = np.maximum(z, 1e-6)  # a point behind the source lands far outside it
         warped = cv2.remap(source.grey, x / z - 0.5, y / z - 0.5, cv2.INTER_LINEAR, borderMode=cv2.BORDER_REPLICATE)
         return patches.ncc(warped)
 
     close = np.max([ncc(factor) for factor in CLOSE_DEPTHS], axis=0)
     rival = np.max([ncc(factor) for factor in RIVAL_DEPTHS], axis=0)
-    evidence = np.full(shared.shape, Evidence.MISMATCHED, np.uint8)
-    evidence[(close > MIN_NCC) & (close > rival - MIN_LEAD)] = Evidence.BLANK  # a gradient, or a line along the shift
-    evidence[(close > MIN_NCC) & (close > rival + MIN_LEAD)] = Evidence.CONFIRMED
+    evidence = np.full(in_both.shape, Evidence.MISMATCHED, np.uint8)
+    matches = close > MIN_NCC
+    # A tie with a rival depth means a smooth gradient, or an edge along the epipolar line.
+    evidence[matches & (close > rival - MIN_LEAD)] = Evidence.BLANK
+    evidence[matches & (close > rival + MIN_LEAD)] = Evidence.CONFIRMED
     return evidence
 
 
 class _Patches:
-    """The patch round every pixel of a grey picture, counting only the pixels that are `used`."""
+    """The patch round every pixel of a grey picture (height, width), counting only the pixels that are `used`."""
 
     def __init__(self, grey: np.ndarray, used: np.ndarray) -> None:
         self._grey = grey
         self._weights = used.astype(np.float32)
-        self._total = np.maximum(cv2.blur(self._weights, (PATCH, PATCH)), 1e-6)
+        self._used_fraction = np.maximum(cv2.blur(self._weights, (PATCH_SIDE_PIXELS, PATCH_SIDE_PIXELS)), 1e-6)
         self._mean = self._average(grey)
         self.variance = self._average(grey * grey) - self._mean**2
 
     def _average(self, values: np.ndarray) -> np.ndarray:
-        return cv2.blur(values * self._weights, (PATCH, PATCH)) / self._total
+        """(height, width): the mean of `values` over the used pixels of each patch."""
+        return cv2.blur(values * self._weights, (PATCH_SIDE_PIXELS, PATCH_SIDE_PIXELS)) / self._used_fraction
 
     def ncc(self, other: np.ndarray) -> np.ndarray:
         """(height, width) in -1..1, against the same patches of another picture."""
         mean = self._average(other)
         variance = self._average(other * other) - mean**2
         covariance = self._average(self._grey * other) - self._mean * mean
-        floor = (MIN_CONTRAST / 2) ** 2
-        return covariance / np.sqrt(np.maximum(self.variance, floor) * np.maximum(variance, floor))
+        return covariance / np.sqrt(np.maximum(self.variance, VARIANCE_FLOOR) * np.maximum(variance, VARIANCE_FLOOR))

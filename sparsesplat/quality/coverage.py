@@ -1,4 +1,6 @@
-"""Which parts of a picture the training photos saw. `consistency` says whether they confirm its depth."""
+"""Which parts of a rendered view the training photos saw. `consistency` says whether they also confirm its depth."""
+
+import math
 
 import numpy as np
 import torch
@@ -9,28 +11,39 @@ from sparsesplat.model import Model
 from sparsesplat.raster import render_values
 from sparsesplat.surface.maps import Sight
 
-SIDE = 200  # pixels of the photos' depth maps
-HIDDEN = 0.06  # of depth, behind a photo's surface
-MOST = 48  # photos that are asked
+DEPTH_MAP_SIDE_PIXELS = 200
+HIDDEN_BEHIND = 0.06  # as a fraction of depth: a point this far behind a photo's surface is hidden from it
+MAX_PHOTOS = 48  # of more, an evenly spaced subset is used
 
 
 class Coverage:
+    """What the training photos saw of a model. Their `cameras` are in the world, by name."""
+
     def __init__(self, model: Model, cameras: dict[str, Camera]) -> None:
         self._model = model
-        chosen = [] if model.moves else list(cameras.values())[:: -(-len(cameras) // MOST)]
-        self._sights = list(each(lambda camera: model.sight(camera.within(SIDE)), chosen))
+        self._photo_surfaces: list[Sight] = []
+        if not model.moves:  # a moving model has its own record of what was seen
+            stride = math.ceil(len(cameras) / MAX_PHOTOS)
+            chosen = [camera.within(DEPTH_MAP_SIDE_PIXELS) for camera in list(cameras.values())[::stride]]
+            self._photo_surfaces = list(each(model.sight, chosen))
 
-    def counts(self, sight: Sight) -> np.ndarray:
-        """(height, width): how many photos saw what each pixel shows. In a clip, 1 if any frame did."""
-        model = self._model
-        if model.moves:
-            seen = torch.as_tensor(model.arrays["seen"], dtype=torch.float32, device=model.device).expand(3, -1)
-            picture = render_values(model.table(sight.camera.time), sight.camera, seen)
-            return (picture.colour[0] > 0.5).int().cpu().numpy()
-        points = sight.camera.unproject(sight.camera.pixel_grid(), sight.depth)
-        return np.sum([sees(other, points, HIDDEN * sight.depth) for other in self._sights], axis=0)
+    def counts(self, surface: Sight) -> np.ndarray:
+        """(height, width): how many photos saw each point of a local depth map. In a clip, 1 if any frame did."""
+        if self._model.moves:
+            return seen_in_clip(self._model, surface.camera).astype(int)
+        points = surface.points()
+        tolerances = HIDDEN_BEHIND * surface.depth
+        return np.sum([sees(photo, points, tolerances) for photo in self._photo_surfaces], axis=0)
 
 
-def sees(sight: Sight, points: np.ndarray, slack: np.ndarray) -> np.ndarray:
-    """Which of the points (..., 3) are in a camera's frame, and less than `slack` (...) behind the surface it sees."""
-    return sight.gaps(points.reshape(-1, 3))[0].reshape(slack.shape) > -slack
+def seen_in_clip(model: Model, local_camera: Camera) -> np.ndarray:
+    """(height, width) bool: where a moving model's picture is mostly of Gaussians that some training frame showed."""
+    was_seen = torch.as_tensor(model.arrays["seen"], dtype=torch.float32, device=model.device)  # 0 or 1 for each
+    picture = render_values(model.table(local_camera.time), local_camera, was_seen.expand(3, -1))
+    return (picture.colour[0] > 0.5).cpu().numpy()
+
+
+def sees(surface: Sight, points: np.ndarray, tolerances: np.ndarray) -> np.ndarray:
+    """(...) bool: which points (..., 3) are in a camera's picture, less than `tolerances` (...) behind its surface."""
+    distances, _ = surface.gaps(points.reshape(-1, 3))
+    return distances.reshape(tolerances.shape) > -tolerances

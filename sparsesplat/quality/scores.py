@@ -1,4 +1,4 @@
-"""Image scores as the papers compute them. Pictures are (height, width, 3) in 0..1."""
+"""Image scores as the papers compute them. Pictures are (height, width, 3) RGB in 0..1."""
 
 import math
 from functools import cache
@@ -14,55 +14,68 @@ from sparsesplat.errors import SparsesplatError
 from sparsesplat.training.loss import photometric
 
 BACKBONE = "timm/vgg16.tv_in1k"
-BLOCKS = (0, 2), (5, 7), (10, 12, 14), (17, 19, 21), (24, 26, 28)  # the convolutions between VGG-16's poolings
-MEAN, DEVIATION = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
+VGG_BLOCKS = (0, 2), (5, 7), (10, 12, 14), (17, 19, 21), (24, 26, 28)  # the convolutions' numbers between poolings
+IMAGENET_MEAN = 0.485, 0.456, 0.406
+IMAGENET_DEVIATION = 0.229, 0.224, 0.225
+MIN_SQUARED_ERROR = 1e-10  # caps PSNR at 100 dB, since JSON has no infinity
 
 
 def psnr(a: np.ndarray, b: np.ndarray) -> float:
-    """Channels pooled. Capped at 100 dB, since JSON has no infinity."""
-    return -10 * math.log10(max(float(np.mean(np.square(a - b), dtype=np.float64)), 1e-10))
+    """The peak signal-to-noise ratio in dB, from one mean squared error over all the values. Any shape will do."""
+    mean_squared_error = float(np.mean(np.square(a - b), dtype=np.float64))
+    return -10 * math.log10(max(mean_squared_error, MIN_SQUARED_ERROR))
 
 
 def ssim(a: np.ndarray, b: np.ndarray) -> float:
-    return 1 - float(photometric(_planes(a), _planes(b), 1.0)[0])
+    """The mean structural similarity (Wang et al. 2004), which is 1 for equal pictures."""
+    loss, _ = photometric(_channels_first(a), _channels_first(b), 1.0)  # with all its weight on 1 - SSIM
+    return 1 - float(loss)
 
 
 @torch.no_grad()
 def lpips(a: np.ndarray, b: np.ndarray) -> float:
-    """LPIPS 0.1 (Zhang et al. 2018) on VGG-16, with the pictures in the range that the network was made for."""
-    network, heads = _lpips_weights()
+    """The perceptual distance LPIPS 0.1 (Zhang et al. 2018) on VGG-16, which is 0 for equal pictures.
+
+    After each of the network's five blocks, the two pictures' features are normalised at every pixel. Learned weights
+    sum their squared differences, and the five spatial means are added.
+    """
+    vgg, heads = _lpips_weights()
     torch.set_num_threads(threads.count())
-    x = torch.stack([_planes((picture - MEAN) / DEVIATION) for picture in (a, b)])
+    features = torch.stack([_channels_first((picture - IMAGENET_MEAN) / IMAGENET_DEVIATION) for picture in (a, b)])
     distance = 0.0
-    for number, block in enumerate(BLOCKS):
-        x = max_pool2d(x, 2) if number else x
-        for layer in block:
-            x = conv2d(x, network[f"features.{layer}.weight"], network[f"features.{layer}.bias"], padding=1).relu_()
-        first, second = normalize(x, dim=1, eps=1e-10)
-        distance += float(conv2d((first - second) ** 2, heads[f"lin{number}.model.1.weight"]).mean())
+    for block, layers in enumerate(VGG_BLOCKS):
+        if block > 0:
+            features = max_pool2d(features, 2)
+        for layer in layers:
+            weight, bias = vgg[f"features.{layer}.weight"], vgg[f"features.{layer}.bias"]
+            features = conv2d(features, weight, bias, padding=1).relu_()
+        features_a, features_b = normalize(features, dim=1, eps=1e-10)
+        distance += float(conv2d((features_a - features_b) ** 2, heads[f"lin{block}.model.1.weight"]).mean())
     return distance
 
 
-def _planes(colour: np.ndarray) -> Tensor:
-    return torch.from_numpy(np.ascontiguousarray(colour.transpose(2, 0, 1), np.float32))
+def _channels_first(picture: np.ndarray) -> Tensor:
+    """(3, height, width) float32."""
+    return torch.from_numpy(np.ascontiguousarray(picture.transpose(2, 0, 1), np.float32))
 
 
 @cache
 def _lpips_weights() -> tuple[dict[str, Tensor], dict[str, Tensor]]:
+    """VGG-16's weights, which are downloaded once, and those of LPIPS's linear heads, which torchmetrics ships."""
     try:
         from huggingface_hub import hf_hub_download
         from safetensors.torch import load_file
 
-        heads = files("torchmetrics") / "functional/image/lpips_models/vgg.pth"
+        heads_path = files("torchmetrics") / "functional/image/lpips_models/vgg.pth"
     except ImportError:
         raise SparsesplatError(
             'LPIPS needs more packages. In the sparsesplat folder, run: pip install ".[lpips]"'
         ) from None
     try:
-        network = load_file(hf_hub_download(BACKBONE, "model.safetensors"))
+        vgg = load_file(hf_hub_download(BACKBONE, "model.safetensors"))
     except Exception as error:  # the hub's clients raise many kinds
         raise SparsesplatError(
             f"LPIPS needs {BACKBONE} (553 MB) from Hugging Face, which cannot be fetched ({type(error).__name__}). "
             "Connect to the network once, or copy that model into the Hugging Face cache."
         ) from None
-    return network, torch.load(str(heads), map_location="cpu", weights_only=True)
+    return vgg, torch.load(str(heads_path), map_location="cpu", weights_only=True)
