@@ -10,6 +10,7 @@ from sparsesplat.errors import SparsesplatError
 
 
 def read_arrays(path: Path) -> dict[str, np.ndarray]:
+    """Every array in a file that one of our stages wrote, by name."""
     try:
         with np.load(path, allow_pickle=False) as file:
             return dict(file)

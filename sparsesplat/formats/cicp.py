@@ -6,6 +6,8 @@ from functools import cache
 import cv2
 import numpy as np
 
+from sparsesplat.formats import srgb
+
 # Primaries, by their codes.
 BT709 = 1
 BT2020 = 9
@@ -15,8 +17,8 @@ DISPLAY_P3 = 12
 # Transfer functions, by their codes.
 LINEAR = 8
 SRGB = 13
-PQ = 16
-HLG = 18
+PQ = 16  # HDR by the perceptual quantiser
+HLG = 18  # HDR by hybrid log-gamma
 
 CHROMATICITIES = {  # x and y of red, green and blue
     BT709: ((0.640, 0.330), (0.300, 0.600), (0.150, 0.060)),
@@ -24,8 +26,9 @@ CHROMATICITIES = {  # x and y of red, green and blue
     DCI_P3: ((0.680, 0.320), (0.265, 0.690), (0.150, 0.060)),
     DISPLAY_P3: ((0.680, 0.320), (0.265, 0.690), (0.150, 0.060)),
 }
-D65 = 0.3127, 0.3290
+D65 = 0.3127, 0.3290  # x and y of white
 
+# Video's narrow range leaves room below black and above white.
 NARROW_BLACK = 16 / 255
 NARROW_WHITE = 235 / 255
 REFERENCE_WHITE_NITS = 203  # of a white sheet of paper in HDR (ITU-R BT.2408)
@@ -38,9 +41,11 @@ LINEAR_LEVELS = 1 << 16  # in the table that encodes linear light
 
 @dataclass(frozen=True)
 class ColourSpace:
+    """RGB with these codes for its primaries and transfer function."""
+
     primaries: int
     transfer: int
-    full_range: bool = True
+    full_range: bool = True  # or else narrow
 
     @property
     def is_hdr(self) -> bool:
@@ -69,18 +74,20 @@ def to_srgb(pixels: np.ndarray, space: ColourSpace) -> np.ndarray:
     linear = _decoding_table(space, np.iinfo(pixels.dtype).max)[pixels]
     xyz_from_rgb = _xyz_from_rgb(space.primaries)
     if space.transfer == HLG:  # from the scene's light to the display's: the OOTF of ITU-R BT.2100
-        luminance = cv2.transform(linear, xyz_from_rgb[1:2])
+        y_from_rgb = xyz_from_rgb[[1]]
+        luminance = cv2.transform(linear, y_from_rgb)
         gain = luminance ** (HLG_SYSTEM_GAMMA - 1) * (HLG_PEAK_NITS / REFERENCE_WHITE_NITS)
         linear *= gain[..., None]
-    linear = cv2.transform(linear, np.linalg.solve(_xyz_from_rgb(BT709), xyz_from_rgb))
+    bt709_from_rgb = np.linalg.solve(_xyz_from_rgb(BT709), xyz_from_rgb)  # sRGB has the primaries of BT.709
+    linear = cv2.transform(linear, bt709_from_rgb)
     if space.is_hdr:
         linear *= _highlight_gain(linear)[..., None]
-    levels = linear.clip(0, 1) * (LINEAR_LEVELS - 1) + 0.5
+    levels = linear.clip(0, 1) * (LINEAR_LEVELS - 1) + 0.5  # so that truncating rounds
     return _srgb_encoding_table()[levels.astype(np.uint16)]
 
 
 def _xyz_from_rgb(primaries: int) -> np.ndarray:
-    """(3, 3), such that equal red, green and blue are D65 white."""
+    """(3, 3): from linear RGB to CIE XYZ, scaled such that equal red, green and blue are D65 white."""
     columns = np.array([[x, y, 1 - x - y] for x, y in CHROMATICITIES[primaries]]).T
     x, y = D65
     white = np.array([x, y, 1 - x - y]) / y
@@ -98,14 +105,14 @@ def _decoding_table(space: ColourSpace, highest: int) -> np.ndarray:
     elif space.transfer == HLG:
         linear = _decode_hlg(signal)
     elif space.transfer == SRGB:
-        linear = np.where(signal <= 0.04045, signal / 12.92, ((signal + 0.055) / 1.055) ** 2.4)
+        linear = srgb.linear(signal)
     else:
         linear = signal
     return linear.astype(np.float32)
 
 
 def _decode_pq(signal: np.ndarray) -> np.ndarray:
-    """The EOTF of ITU-R BT.2100, with its names for the constants."""
+    """The display's light, as a fraction of PQ's peak: the EOTF of ITU-R BT.2100, with its names for constants."""
     m1 = 2610 / 16384
     m2 = 2523 / 4096 * 128
     c1 = 3424 / 4096
@@ -116,7 +123,7 @@ def _decode_pq(signal: np.ndarray) -> np.ndarray:
 
 
 def _decode_hlg(signal: np.ndarray) -> np.ndarray:
-    """The inverse OETF of ITU-R BT.2100, with its names for the constants."""
+    """The scene's light, as a fraction of its peak: the inverse OETF of ITU-R BT.2100, with its names for constants."""
     a = 0.17883277
     b = 1 - 4 * a
     c = 0.5 - a * np.log(4 * a)
@@ -137,6 +144,6 @@ def _highlight_gain(linear: np.ndarray) -> np.ndarray:
 
 @cache
 def _srgb_encoding_table() -> np.ndarray:
-    linear = np.linspace(0, 1, LINEAR_LEVELS)
-    signal = np.where(linear <= 0.0031308, linear * 12.92, 1.055 * linear ** (1 / 2.4) - 0.055)
+    """The sRGB byte for each of `LINEAR_LEVELS` even steps of linear light from 0 to 1."""
+    signal = srgb.encode(np.linspace(0, 1, LINEAR_LEVELS))
     return np.round(signal * 255).astype(np.uint8)

@@ -1,4 +1,4 @@
-"""Depth maps, as PNG or NPY files."""
+"""Depth maps, as PNG or NPY files, and the conversion of their stored values to depths. 0 always means unknown."""
 
 from contextlib import suppress
 from dataclasses import replace
@@ -8,51 +8,82 @@ import cv2
 import numpy as np
 
 from sparsesplat.errors import SparsesplatError
-from sparsesplat.formats.layers import Layer
+from sparsesplat.formats.layers import UPRIGHT, Layer, Size
 from sparsesplat.formats.photos import UnreadablePhoto, read_header
 from sparsesplat.geometry.camera import View
 
+OUTLIER_RATIO = 4  # in a close scene such as tissue, nothing is this many times nearer or further than the median
+SMALLEST_BASE = 1e-12  # keeps a negative power finite
 
-def read_depth(path: Path, size: tuple[int, int]) -> np.ndarray:
-    """(height, width) float32, as `load_depth` gives them. The map must have the shape of `size`."""
+
+def read_depth(path: Path, size: Size) -> np.ndarray:
+    """The values of `load_depth`, resized to (height, width) float32. The map must have the aspect ratio of `size`."""
     return load_depth(path).resized(size)
 
 
 def load_depth(path: Path) -> Layer:
-    """A depth map at its own size: the stored values, never rescaled by their bit depth. 0 is unknown."""
+    """A depth map at its own size: the stored values, never rescaled by their bit depth.
+
+    Values that are negative or not finite become 0.
+    """
     is_array = path.suffix.lower() == ".npy"
+    values = _single_channel(path, _decode(path, is_array))
+    orientation = UPRIGHT
+    if not is_array:
+        with suppress(UnreadablePhoto):  # OpenCV reads some kinds of file that Pillow does not
+            orientation = read_header(path).orientation
+    is_known = np.isfinite(values) & (values > 0)
+    return Layer.from_stored(path, np.where(is_known, values, 0), orientation)
+
+
+def _decode(path: Path, is_array: bool) -> np.ndarray:
+    """The file's values as float32, in whatever shape they have. They are empty if it cannot be read."""
     try:
-        values = np.load(path, "r") if is_array else cv2.imdecode(np.fromfile(path, np.uint8), cv2.IMREAD_UNCHANGED)
-        values = np.asarray(values if np.ndim(values) == 2 else np.squeeze(values), np.float32)
+        if is_array:
+            values = np.load(path, mmap_mode="r")  # mapped, so that a damaged shape is not allocated
+        else:
+            values = cv2.imdecode(np.fromfile(path, np.uint8), cv2.IMREAD_UNCHANGED)
+        if np.ndim(values) != 2:
+            values = np.squeeze(values)  # networks save (1, height, width) and the like
+        return np.asarray(values, np.float32)
     except (OSError, ValueError, TypeError, EOFError, cv2.error):
-        values = np.empty(0)
+        return np.empty(0)
+
+
+def _single_channel(path: Path, values: np.ndarray) -> np.ndarray:
+    """(height, width), from values that have this shape or are a grey picture saved as RGB or RGBA."""
     if values.ndim == 3 and values.shape[2] in (3, 4):
-        if np.ptp(values[..., :3], axis=2).any():
+        channels_differ = np.ptp(values[..., :3], axis=2).any()
+        if channels_differ:
             raise SparsesplatError(f"{path} is a coloured picture of depth. Save the values, as 16-bit PNG or NPY.")
         values = values[..., 0]
     if values.ndim != 2 or not values.size:
         raise SparsesplatError(
             f"{path} is missing, or not a depth map. Give a grey PNG, or an NPY array of rows and columns."
         )
-    orientation = 1
-    if not is_array:
-        with suppress(UnreadablePhoto):  # OpenCV reads some kinds of file that Pillow does not
-            orientation = read_header(path).orientation
-    known = np.isfinite(values) & (values > 0)
-    return Layer.from_stored(path, np.where(known, values, 0), orientation)
+    return values
 
 
 def without_strays(depth: np.ndarray) -> np.ndarray:
-    """For a close scene such as tissue, where nothing is four times nearer or further than the median."""
-    usual = np.median(depth[depth > 0]) if depth.any() else 0
-    return depth * ((depth > usual / 4) & (depth < usual * 4))
+    """The depth map of a close scene, with the values that are `OUTLIER_RATIO` from its median made unknown."""
+    median = np.median(depth[depth > 0]) if depth.any() else 0
+    is_plausible = (depth > median / OUTLIER_RATIO) & (depth < median * OUTLIER_RATIO)
+    return np.where(is_plausible, depth, 0)
 
 
 def fitted(stored: np.ndarray, fit: np.ndarray) -> np.ndarray:
-    """Depths (a x + b) ** p from stored values x, where `fit` is a, b and p."""
-    values = fit[0] * stored + fit[1]
-    return np.where((stored > 0) & (values > 0), np.maximum(values, 1e-12) ** fit[2], 0).astype(np.float32)
+    """Depths (scale * stored + shift) ** power, as float32 in the world's units.
+
+    `fit` (3,) is the scale, the shift and the power, which is 1 for stored depth and -1 for stored inverse depth.
+    """
+    scale, shift, power = fit
+    base = scale * stored + shift
+    is_known = (stored > 0) & (base > 0)
+    return np.where(is_known, np.maximum(base, SMALLEST_BASE) ** power, 0).astype(np.float32)
 
 
 def with_fitted_depth(view: View, fit: np.ndarray) -> View:
-    return replace(view, depth=fitted(view.depth, fit) if view.depth is not None and fit.any() else None)
+    """The view with its stored depth converted by `fitted`. A fit of all zeros says that the map is of no use."""
+    if view.depth is None or not fit.any():
+        return replace(view, depth=None)
+    return replace(view, depth=fitted(view.depth, fit))

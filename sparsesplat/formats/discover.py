@@ -1,35 +1,43 @@
 """What an input is and which files belong to it. Nothing heavy is imported, so that it is instant."""
 
-import json
 from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
-from typing import Any, Literal, NamedTuple
+from typing import Literal, NamedTuple
 
 from sparsesplat.errors import SparsesplatError
+from sparsesplat.formats.json_files import JsonObject, read_json
 from sparsesplat.formats.listing import list_photos, pictures_in, pictures_under, sort_out
-from sparsesplat.formats.names import as_stored, comparable
+from sparsesplat.formats.names import as_stored, comparable, with_forward_slashes
 from sparsesplat.formats.polycam_layout import alignment_file, camera_folder, keyframe_photo_folder, list_keyframes
 
 VIDEO_SUFFIXES = {".mp4", ".mov", ".m4v", ".mkv", ".avi", ".webm", ".mts", ".3gp", ".mpg", ".wmv"}
-CLIP_FOLDERS = "gt_masks", "masks", "depth", "images_right"
-_MODEL_SUFFIXES = ".bin", ".txt"
-_MODEL_PARTS = "cameras", "images", "rigs", "frames"
-_EXPORTED_MODEL_FOLDERS = "colmap", "colmap/0", "colmap_text", "colmap_sparse/0", "model", "0"
+
+# An endoscopic clip is laid out as LLFF, with a folder of tool masks and one of depth maps or right-eye pictures.
+_CLIP_MASK_FOLDERS = ("gt_masks", "masks")
+_CLIP_DEPTH_FOLDERS = ("depth", "images_right")
+CLIP_FOLDERS = (*_CLIP_MASK_FOLDERS, *_CLIP_DEPTH_FOLDERS)
+
+# A COLMAP model is a folder with a file for each part. Its points are not used.
+_MODEL_SUFFIXES = (".bin", ".txt")
+_MODEL_PARTS = ("cameras", "images", "rigs", "frames")
+_EXPORTED_MODEL_FOLDERS = ("colmap", "colmap/0", "colmap_text", "colmap_sparse/0", "model", "0")
 
 
 class FrameFiles(NamedTuple):
-    """The files of one frame of a transforms.json that exist."""
+    """The files of one entry of a transforms.json's "frames". Each is None unless it exists."""
 
     photo: Path | None
-    mask: Path | None
+    mask: Path | None  # in which black hides
     depth: Path | None
     dynamic_mask: Path | None  # instant-ngp's, in which white hides
 
 
 @dataclass(frozen=True)
 class Source:
+    """An input: its kind, and where its parts are."""
+
     kind: Literal["photos", "video", "transforms", "colmap", "llff", "polycam"]
-    root: Path
+    root: Path  # the folder that was given, or that holds the file that was given
     poses: tuple[Path, ...]  # JSON files, COLMAP model folders, poses_bounds.npy or Polycam's folder of cameras
     photo_folder: Path  # or the video
 
@@ -38,76 +46,98 @@ class Source:
         if self.kind == "video":
             return [self.photo_folder]
         if self.kind == "transforms":
-            return [*self.poses, *(file for listing in self.poses for file in self._listed_files(listing))]
+            return self._transforms_files()
         if self.kind == "colmap":
-            models = [file for folder in self.poses for file in self._model_files(folder)]
-            return [*models, *pictures_under(self.photo_folder)]
+            return self._colmap_files()
         if self.kind == "polycam":
-            named = [file for keyframe in list_keyframes(self.photo_folder) for file in keyframe]
-            return [file for file in (*named, alignment_file(self.photo_folder)) if file.is_file()]
+            return self._polycam_files()
         if self.kind == "llff":
-            return [*self.poses, *self._llff_pictures()]
-        return sort_out(self.photo_folder)[0]
+            return self._llff_files()
+        return sort_out(self.photo_folder).photos
 
-    def _listed_files(self, listing: Path) -> list[Path]:
-        content, frames = read_frames(listing)
-        return [file for frame in frames for file in self.frame_files(listing, content, frame) if file]
-
-    def _model_files(self, folder: Path) -> list[Path]:
-        files = sorted(filter(Path.is_file, folder.iterdir()))
-        if folder in (self.root, self.photo_folder):  # which hold other things too
-            return [file for file in files if file.stem in _MODEL_PARTS and file.suffix in _MODEL_SUFFIXES]
+    def _transforms_files(self) -> list[Path]:
+        files = list(self.poses)
+        for json_path in self.poses:
+            content, frames = read_frames(json_path)
+            for frame in frames:
+                files += [file for file in self.frame_files(json_path, content, frame) if file]
         return files
 
-    def _llff_pictures(self) -> list[Path]:
+    def _colmap_files(self) -> list[Path]:
+        files = []
+        for folder in self.poses:
+            found = sorted(filter(Path.is_file, folder.iterdir()))
+            if folder in (self.root, self.photo_folder):  # which hold other things too
+                found = [file for file in found if file.stem in _MODEL_PARTS and file.suffix in _MODEL_SUFFIXES]
+            files += found
+        return files + pictures_under(self.photo_folder)
+
+    def _polycam_files(self) -> list[Path]:
+        files: list[Path] = []
+        for keyframe in list_keyframes(self.photo_folder):
+            files.extend(keyframe)
+        files.append(alignment_file(self.photo_folder))
+        return [file for file in files if file.is_file()]
+
+    def _llff_files(self) -> list[Path]:
+        """A clip's pictures are in the order of their numbers, and a still scene's are sorted as text."""
         folders = [self.photo_folder, *(self.root / name for name in CLIP_FOLDERS)]
         present = {folder.name for folder in folders if folder.is_dir()}
-        is_clip = present & {"gt_masks", "masks"} and present & {"depth", "images_right"}
-        found = []
+        is_clip = present.intersection(_CLIP_MASK_FOLDERS) and present.intersection(_CLIP_DEPTH_FOLDERS)
+        files = list(self.poses)
         for folder in folders:
             also = "" if folder == self.photo_folder else ".npy"
-            found += list_photos(folder, also=also) if is_clip else sort_out(folder, also)[0]
-        return found
+            files += list_photos(folder, also=also) if is_clip else sort_out(folder, also).photos
+        return files
 
-    def frame_files(self, listing: Path, content: dict[str, Any], frame: dict[str, Any]) -> FrameFiles:
-        """Under nerfstudio's names, or else under instant-ngp's."""
+    def frame_files(self, json_path: Path, content: JsonObject, frame: JsonObject) -> FrameFiles:
+        """The files of one frame of a transforms.json: under nerfstudio's keys, or else by instant-ngp's rules."""
 
-        def named_by(key: str) -> Path | None:
-            return self.resolve(listing, frame[key], is_photo=key == "file_path") if frame.get(key) else None
+        def named_by(key: str, is_photo: bool = False) -> Path | None:
+            return self.resolve(json_path.parent, frame[key], is_photo) if frame.get(key) else None
 
-        photo = named_by("file_path")
+        photo = named_by("file_path", is_photo=True)
         mask = named_by("mask_path")
         depth = named_by("depth_file_path")
         if not depth and content.get("enable_depth_loading", True):
             depth = named_by("depth_path")
         if mask or not photo:
             return FrameFiles(photo, mask, depth, None)
-        written = listing.parent / _relative(frame["file_path"])
+        # instant-ngp does not list its masks, but finds them by the photo's name.
+        written = json_path.parent / with_forward_slashes(frame["file_path"])
         alpha = _first_file(written.parent / f"{written.name}.alpha{photo.suffix}")
         dynamic_name = f"dynamic_mask_{photo.stem}.png"
         dynamic_mask = _first_file(photo.parent / dynamic_name, written.parent / dynamic_name)
         return FrameFiles(photo, alpha, depth, dynamic_mask)
 
-    def resolve(self, listing: Path, written: str, is_photo: bool = True) -> Path | None:
-        """The file that a dataset means by a name: as written, else the lone one that differs in spelling or suffix."""
-        relative = _relative(written)
-        places = [listing.parent / relative]
+    def resolve(self, folder: Path, written: str, is_photo: bool = True) -> Path | None:
+        """The file that a dataset means by a path relative to `folder`, if there is one.
+
+        That is the file as written, or else the only one that differs from it in spelling or suffix. A photo is also
+        looked for in `photo_folder`.
+        """
+        relative = PurePosixPath(with_forward_slashes(written))
+        places = [folder / relative]
         if is_photo and self.photo_folder != self.root:
-            elsewhere = [self.photo_folder / relative, self.photo_folder / relative.name]
-            places = [*places, *elsewhere] if self.photo_folder.name == "images" else [*elsewhere, *places]
-        if exact := _first_file(*places):
+            in_photo_folder = [self.photo_folder / relative, self.photo_folder / relative.name]
+            # A folder of another name, such as images_4, stands in for the one that is written.
+            is_substitute = self.photo_folder.name != "images"
+            places = in_photo_folder + places if is_substitute else places + in_photo_folder
+        exact = _first_file(*places)
+        if exact:
             return exact
-        for path in places:
-            names = {comparable(path.name), comparable(path.stem)}
-            pictures = pictures_in(as_stored(path.parent))
-            alike = [file for file in pictures if comparable(file.name) in names or comparable(file.stem) in names]
+        for place in places:
+            alike = _pictures_named_like(place)
             if len(alike) == 1:
                 return alike[0]
         return _first_file(*map(as_stored, places))
 
 
-def _relative(written: object) -> PurePosixPath:
-    return PurePosixPath(str(written).replace("\\", "/"))
+def _pictures_named_like(path: Path) -> list[Path]:
+    """The pictures in the path's folder that have its name, apart from case, the encoding of accents and the suffix."""
+    names = {comparable(path.name), comparable(path.stem)}
+    pictures = pictures_in(as_stored(path.parent))
+    return [file for file in pictures if comparable(file.name) in names or comparable(file.stem) in names]
 
 
 def _first_file(*paths: Path) -> Path | None:
@@ -115,7 +145,7 @@ def _first_file(*paths: Path) -> Path | None:
 
 
 def discover(path: Path, images: str | None = None) -> Source:
-    """`images` names the folder of pictures inside a dataset."""
+    """What a folder, a video or a JSON file is. `images` names the folder of pictures inside a dataset."""
     if not path.exists():
         raise SparsesplatError(f"{path} does not exist. Give a folder of photos, a video or a posed dataset.")
     if path.is_dir():
@@ -128,25 +158,35 @@ def discover(path: Path, images: str | None = None) -> Source:
 
 
 def _discover_folder(root: Path, images: str | None) -> Source:
-    folder = _photo_folder(root, images)
+    """The first layout that the folder has, or else plain photos."""
+    photo_folder = _photo_folder(root, images)
     if (root / "transforms.json").is_file():
-        return Source("transforms", root, (root / "transforms.json",), folder)
+        return Source("transforms", root, (root / "transforms.json",), photo_folder)
     if (root / "transforms_train.json").is_file():
-        parts = root / "transforms_train.json", root / "transforms_test.json"
-        return Source("transforms", root, tuple(filter(Path.is_file, parts)), folder)
-    if models := _sparse_models(root):
-        return Source("colmap", root, models, folder)
+        parts = (root / "transforms_train.json", root / "transforms_test.json")
+        return Source("transforms", root, tuple(filter(Path.is_file, parts)), photo_folder)
+
+    models = _sparse_models(root)
+    if models:
+        return Source("colmap", root, models, photo_folder)
+
     if (root / "poses_bounds.npy").is_file():
-        return Source("llff", root, (root / "poses_bounds.npy",), folder)
-    if keyframe_photos := (folder if images else keyframe_photo_folder(root)):
-        if cameras := camera_folder(keyframe_photos):
+        return Source("llff", root, (root / "poses_bounds.npy",), photo_folder)
+
+    keyframe_photos = photo_folder if images else keyframe_photo_folder(root)
+    if keyframe_photos:
+        cameras = camera_folder(keyframe_photos)
+        if cameras:
             return Source("polycam", root, (cameras,), keyframe_photos)
-        folder = keyframe_photos
-    if models := _exported_models(root, folder):
-        return Source("colmap", root, models, folder)
-    if images is None and len(pictures_in(root)) > 1:
-        folder = root
-    return Source("photos", root, (), folder)
+        photo_folder = keyframe_photos  # Polycam's photo mode exports no cameras
+
+    models = _exported_models(root, photo_folder)
+    if models:
+        return Source("colmap", root, models, photo_folder)
+
+    if images is None and len(pictures_in(root)) > 1:  # a lone picture is only a thumbnail of the subfolders'
+        photo_folder = root
+    return Source("photos", root, (), photo_folder)
 
 
 def _sparse_models(root: Path) -> tuple[Path, ...]:
@@ -158,7 +198,7 @@ def _sparse_models(root: Path) -> tuple[Path, ...]:
 
 
 def _exported_models(root: Path, photo_folder: Path) -> tuple[Path, ...]:
-    """Those that lie beside the photos or near them. Here an images.txt alone is only a list of pictures."""
+    """The COLMAP models beside the photos or near them. Here an images.txt alone is only a list of pictures."""
     places = dict.fromkeys([root, photo_folder, *(root / name for name in _EXPORTED_MODEL_FOLDERS)])
     return tuple(place for place in places if _has_part(place, "images") and _has_part(place, "cameras"))
 
@@ -168,27 +208,19 @@ def _has_part(folder: Path, part: str) -> bool:
 
 
 def _photo_folder(root: Path, images: str | None) -> Path:
+    """The folder that `images` names. Else the first with photos among images, images_2, images_4 ..., or the root."""
     if images is not None:
         folder = as_stored(root / images)
         if not folder.is_dir():
             raise SparsesplatError(f"{folder} is not a folder. --images names one inside {root}.")
         return folder
-    factors = {folder: folder.name.removeprefix("images_") for folder in sorted(root.glob("images_*"))}
-    reduced = sorted((folder for folder in factors if factors[folder].isdecimal()), key=lambda f: int(factors[f]))
+    reduced = [folder for folder in sorted(root.glob("images_*")) if folder.name.removeprefix("images_").isdecimal()]
+    reduced.sort(key=lambda folder: int(folder.name.removeprefix("images_")))
     return next((folder for folder in (root / "images", *reduced) if list_photos(folder)), root)
 
 
-def read_json(path: Path) -> Any:
-    try:
-        return json.loads(path.read_bytes())
-    except UnicodeError:
-        raise SparsesplatError(f"{path} is not UTF-8 text. Save it as UTF-8.") from None
-    except (ValueError, RecursionError) as error:
-        raise SparsesplatError(f"{path} is not valid JSON ({error}). Correct it, or export it again.") from None
-
-
-def read_frames(path: Path) -> tuple[dict[str, Any], list[dict[str, Any]]]:
-    """A transforms.json, and its frames."""
+def read_frames(path: Path) -> tuple[JsonObject, list[JsonObject]]:
+    """The whole content of a transforms.json, and its "frames": an entry for each picture."""
     content = read_json(path)
     frames = content.get("frames") if isinstance(content, dict) else None
     if not isinstance(frames, list) or not frames or not all(isinstance(frame, dict) for frame in frames):

@@ -6,7 +6,7 @@ from typing import Any
 
 from PIL import ExifTags, Image
 
-from sparsesplat.formats.layers import Size, same_shape
+from sparsesplat.formats.layers import UPRIGHT, Size, same_shape, transposed
 
 Tag = ExifTags.Base
 Tags = dict[int, Any]
@@ -14,7 +14,7 @@ Tags = dict[int, Any]
 ISO_OVERFLOW = 65535  # the usual ISO tag has 16 bits, and holds this for any higher speed
 FULL_FRAME_DIAGONAL_MM = math.hypot(36, 24)
 INCH = 2  # the unit of the focal plane's resolution, if none is given
-MM_PER_UNIT = {INCH: 25.4, 3: 10.0, 4: 1.0, 5: 0.001}
+MM_PER_UNIT = {INCH: 25.4, 3: 10.0, 4: 1.0, 5: 0.001}  # by the code for that unit
 SMALLEST_SENSOR_MM = 3.0  # diagonals, from a webcam's to medium format's
 LARGEST_SENSOR_MM = 70.0
 
@@ -36,9 +36,9 @@ def _positive(tags: Tags, tag: Tag) -> float | None:
 
 
 def orientation(image: Image.Image) -> int:
-    """The EXIF orientation, 1 to 8, that is left to apply. Pillow turns a TIFF itself, as libheif does a HEIC."""
-    value = image.getexif().get(Tag.Orientation, 1)
-    return int(value) if value in range(1, 9) and image.format != "TIFF" else 1
+    """The EXIF orientation, 1 to 8, that is left to apply. Pillow rotates a TIFF itself, as libheif does a HEIC."""
+    value = image.getexif().get(Tag.Orientation, UPRIGHT)
+    return int(value) if value in range(1, 9) and image.format != "TIFF" else UPRIGHT
 
 
 def device(tags: Tags) -> str:
@@ -48,7 +48,7 @@ def device(tags: Tags) -> str:
 
 
 def focal_over_diagonal(tags: Tags, size: Size) -> float | None:
-    """The focal length as a share of the picture's diagonal, for a picture that is now of this size."""
+    """The focal length as a fraction of the picture's diagonal, for a picture that is now of this size."""
     if equivalent_mm := _positive(tags, Tag.FocalLengthIn35mmFilm):
         return equivalent_mm / FULL_FRAME_DIAGONAL_MM
     focal_mm = _positive(tags, Tag.FocalLength)
@@ -60,7 +60,7 @@ def focal_over_diagonal(tags: Tags, size: Size) -> float | None:
 
 
 def _sensor_diagonal_mm(tags: Tags, size: Size) -> float | None:
-    """From the focal plane's resolution, which counts the pixels that the camera wrote."""
+    """The sensor's diagonal, if plausible, from the focal plane's resolution in the pixels that the camera wrote."""
     resolution = _positive(tags, Tag.FocalPlaneXResolution)
     mm_per_unit = MM_PER_UNIT.get(tags.get(Tag.FocalPlaneResolutionUnit, INCH))
     diagonal_px = _original_diagonal_px(tags, size)
@@ -79,8 +79,8 @@ def _original_diagonal_px(tags: Tags, size: Size) -> float | None:
     height = _positive(tags, Tag.ExifImageHeight)
     if width and height and {width, height} != set(size):
         tagged = round(width), round(height)
-        is_whole = same_shape(tagged, size) or same_shape(tagged[::-1], size)
-        return math.hypot(width, height) if is_whole else None
+        is_uncropped = same_shape(tagged, size) or same_shape(transposed(tagged), size)
+        return math.hypot(width, height) if is_uncropped else None
     taken = tags.get(Tag.DateTimeOriginal)
     saved = tags.get(Tag.DateTime)
     was_edited = taken and saved and taken != saved

@@ -19,9 +19,12 @@ from sparsesplat.progress import log
 PRIMARIES = {"bt2020": cicp.BT2020, "smpte431": cicp.DCI_P3, "smpte432": cicp.DISPLAY_P3}
 TRANSFERS = {"linear": cicp.LINEAR, "smpte2084": cicp.PQ, "arib-std-b67": cicp.HLG}
 
-TALLEST_INTERLACED = 1088  # lines
-COMBED_SHARE = 0.3  # of the frames that can be judged; film on television has two combed frames in five
+# An interlaced frame weaves two moments ("fields") from its even and odd lines, so that moving edges look combed.
+# The field order says which came first: the top field ("tff") or the bottom one ("bff").
+TALLEST_INTERLACED = 1088  # lines: no broadcast or camera format above HD is interlaced
+MIN_COMBED_FRACTION = 0.3  # of the frames that can be judged; film on television has two combed frames in five
 FIELD_ORDER_MAJORITY = 9  # true interlacing keeps one field order, whereas fine texture is mistaken for either
+# Stretches the width by the sample aspect ratio.
 SQUARE_PIXELS = "scale=iw*sar:ih:flags=bicubic+accurate_rnd+full_chroma_int"
 
 
@@ -29,6 +32,7 @@ class Footage:
     """A video file. Run through `thumbnails` before `frames`: that pass finds interlacing which is not flagged."""
 
     def __init__(self, path: Path) -> None:
+        """Decode the first frame, for what ffmpeg's `showinfo` filter logs about it."""
         self._path = path
         command = self._command("showinfo", "-frames:v 1 -f null -")
         messages = subprocess.run(command, capture_output=True, check=False).stderr.decode(errors="replace")
@@ -37,16 +41,16 @@ class Footage:
             raise SparsesplatError(
                 f"No picture can be decoded from {path}. If it plays elsewhere, convert it: ffmpeg -i IN OUT.mp4"
             )
-        self._field_order = {"T": "tff", "B": "bff"}.get(first_frame["scan"])
+        self._field_order = {"T": "tff", "B": "bff"}.get(first_frame["scan"])  # P is progressive
         self._may_hide_fields = not self._field_order and int(first_frame["height"]) <= TALLEST_INTERLACED
         colour = dict(re.findall(r"\bcolor_(primaries|trc):(\S+)", messages))
-        self._colour_space = cicp.colour_space(
-            PRIMARIES.get(colour.get("primaries", ""), cicp.BT709), TRANSFERS.get(colour.get("trc", ""), cicp.SRGB)
-        )
+        primaries = PRIMARIES.get(colour.get("primaries", ""), cicp.BT709)
+        transfer = TRANSFERS.get(colour.get("trc", ""), cicp.SRGB)
+        self._colour_space = cicp.colour_space(primaries, transfer)
 
     def thumbnails(self, side: int) -> Iterator[np.ndarray]:
         """Each frame as (side, side) uint8: grey, and squeezed into a square."""
-        filters = ["idet"] if self._may_hide_fields else []
+        filters = ["idet"] if self._may_hide_fields else []  # which counts the combed frames
         filters.append(f"scale={side}:{side}:flags=area")
         count, messages = yield from self._decode(",".join(filters), "-c:v pgm -pix_fmt gray", channels=1)
         if "[error]" in messages:
@@ -62,14 +66,16 @@ class Footage:
         space = self._colour_space
         if space:
             log.info("Converting %s from %s to sRGB.", self._path.name, "HDR" if space.is_hdr else "its colour space")
-        output = f"-frames:v {len(numbers)} -c:v ppm -pix_fmt {'rgb48be' if space else 'rgb24'}"
+        pixel_format = "rgb48be" if space else "rgb24"  # 16 bits, so that converting leaves no bands
+        output = f"-frames:v {len(numbers)} -c:v ppm -pix_fmt {pixel_format}"
         for frame in self._decode(",".join(filters), output, channels=3, expected=len(numbers)):
             yield cicp.to_srgb(frame, space) if space else frame
 
     def _command(self, filters: str, output: str) -> list[str]:
-        """For every stored frame once, upright, whatever count the header gives."""
+        """An ffmpeg call that passes each stored frame, upright, through `filters` once, whatever the frame rate."""
         options = "-nostdin -hide_banner -nostats -loglevel level+info -protocol_whitelist file"
         source = ["-threads", str(threads.count()), "-i", f"file:{self._path}"]
+        # 0:V:0 is the first video stream that is not a cover picture.
         selection = ["-map", "0:V:0", "-fps_mode", "passthrough", "-vf", filters]
         return [get_ffmpeg_exe(), *options.split(), *source, *selection, *output.split()]
 
@@ -82,7 +88,7 @@ class Footage:
         with tempfile.TemporaryFile() as log_file:
             with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=log_file) as decoder:
                 assert decoder.stdout
-                while (frame := _read_netpbm(decoder.stdout, channels)) is not None:
+                for frame in _netpbm_pictures(decoder.stdout, channels):
                     count += 1
                     yield frame
             log_file.seek(0)
@@ -95,18 +101,20 @@ class Footage:
         return count, messages
 
 
-def _read_netpbm(stream: IO[bytes], channels: int) -> np.ndarray | None:
-    """The next picture, grey or RGB, of 8 or 16 bits. None if the stream ends first."""
-    header = b"".join(stream.readline() for _ in range(3)).split()
-    if len(header) < 4:
-        return None
-    width, height, highest = map(int, header[1:])
-    sample = np.dtype(np.uint8 if highest < 256 else ">u2")
-    length = height * width * channels * sample.itemsize
-    data = stream.read(length)
-    if len(data) < length:
-        return None
-    return np.frombuffer(data, sample).reshape((height, width, channels) if channels > 1 else (height, width))
+def _netpbm_pictures(stream: IO[bytes], channels: int) -> Iterator[np.ndarray]:
+    """Each whole picture of a stream of PGM (height, width) or PPM (height, width, 3) files, of 8 or 16 bits."""
+    while True:
+        header = b"".join(stream.readline() for _ in range(3)).split()  # the kind, width, height and highest value
+        if len(header) < 4:
+            return
+        width, height, highest = map(int, header[1:])
+        sample = np.dtype(np.uint8 if highest < 256 else ">u2")
+        length = height * width * channels * sample.itemsize
+        data = stream.read(length)
+        if len(data) < length:
+            return
+        shape = (height, width, channels) if channels > 1 else (height, width)
+        yield np.frombuffer(data, sample).reshape(shape)
 
 
 def _detected_field_order(messages: str) -> str | None:
@@ -116,12 +124,19 @@ def _detected_field_order(messages: str) -> str | None:
         return None
     top_first, bottom_first, progressive = map(int, summaries[-1])
     fewer, more = sorted((top_first, bottom_first))
-    if more <= COMBED_SHARE * (more + fewer + progressive) or more < FIELD_ORDER_MAJORITY * fewer:
+    is_often_combed = more > MIN_COMBED_FRACTION * (more + fewer + progressive)
+    keeps_its_order = more >= FIELD_ORDER_MAJORITY * fewer
+    if not (is_often_combed and keeps_its_order):
         return None
     return "tff" if top_first > bottom_first else "bff"
 
 
 def _any_of(numbers: list[int]) -> str:
-    """As a balanced tree, since ffmpeg limits an expression's depth."""
+    """An ffmpeg expression that is true for the frames with these numbers.
+
+    It is a balanced tree of sums, since ffmpeg limits an expression's depth.
+    """
+    if len(numbers) == 1:
+        return f"eq(n,{numbers[0]})"
     half = len(numbers) // 2
-    return f"({_any_of(numbers[:half])}+{_any_of(numbers[half:])})" if half else f"eq(n,{numbers[0]})"
+    return f"({_any_of(numbers[:half])}+{_any_of(numbers[half:])})"

@@ -1,4 +1,4 @@
-"""Masks and depth maps as layers over a photo: turning them, checking their shape and resizing them."""
+"""Masks and depth maps as layers over a photo: orienting them, checking their shape and resizing them."""
 
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -14,7 +14,8 @@ Size = tuple[int, int]  # width, height
 ROUNDING_PX = 1.5  # by which the side of a reduced copy may be off
 ASPECT_TOLERANCE = 0.02  # networks stretch their output to a multiple of their patch size, such as 518x392 for 4:3
 
-# The EXIF orientations, by the steps that turn stored pixels upright, in this order.
+UPRIGHT = 1  # the EXIF orientation of pixels that are stored as they are to be shown
+# The other orientations, by the steps that bring stored pixels upright, in this order.
 TRANSPOSED = {5, 6, 7, 8}
 FLIPPED_LEFT_RIGHT = {2, 3, 6, 7}
 FLIPPED_TOP_BOTTOM = {3, 4, 7, 8}
@@ -25,16 +26,25 @@ def inverse_orientation(orientation: int) -> int:
     return {6: 8, 8: 6}.get(orientation, orientation)
 
 
+def transposed(size: Size) -> Size:
+    width, height = size
+    return height, width
+
+
 def same_shape(size: Size, other: Size, tolerance: float = 0.0) -> bool:
     """Whether two aspect ratios agree, up to the rounding of a reduced copy and a relative `tolerance`."""
     width, height = size
     other_width, other_height = other
+    # The ratios are cross-multiplied, so a side that is off by a pixel changes this by at most the longest side.
     difference = abs(width * other_height - height * other_width)
-    return difference <= max(ROUNDING_PX * max(*size, *other), tolerance * width * other_height)
+    from_rounding = ROUNDING_PX * max(*size, *other)
+    return difference <= max(from_rounding, tolerance * width * other_height)
 
 
 @dataclass(frozen=True, eq=False)
 class Layer:
+    """A mask or a depth map at its own size, with its file's path for messages."""
+
     path: Path
     values: np.ndarray  # (height, width): bool for a mask, float32 for depth
     known_upright: bool = False  # the file has an orientation tag of its own, which has been applied
@@ -42,7 +52,7 @@ class Layer:
     @classmethod
     def from_stored(cls, path: Path, values: np.ndarray, orientation: int) -> Self:
         """From a file's stored values and its own EXIF orientation."""
-        return cls(path, values, known_upright=orientation != 1).turned(orientation)
+        return cls(path, values, known_upright=orientation != UPRIGHT).turned(orientation)
 
     @property
     def size(self) -> Size:
@@ -61,9 +71,11 @@ class Layer:
         return replace(self, values=values)
 
     def fits(self, size: Size) -> bool:
+        """Whether it has the aspect ratio of a photo of this size."""
         return same_shape(self.size, size, ASPECT_TOLERANCE)
 
     def misfit_error(self, size: Size) -> SparsesplatError:
+        """The error to raise if it does not."""
         width, height = self.size
         photo_width, photo_height = size
         return SparsesplatError(
@@ -76,5 +88,5 @@ class Layer:
         if not self.fits(size):
             raise self.misfit_error(size)
         is_mask = self.values.dtype == bool
-        values = self.values.view(np.uint8) if is_mask else self.values
+        values = self.values.view(np.uint8) if is_mask else self.values  # OpenCV has no bool
         return cv2.resize(values, size, interpolation=cv2.INTER_NEAREST_EXACT).view(self.values.dtype)

@@ -8,15 +8,20 @@ from pathlib import Path
 _SPACE = re.compile(r"\s")
 _DIGITS = re.compile(r"([0-9]+)")
 _TIMESTAMP = re.compile(r"([0-9]+)\.([0-9]+)")
-_TIMESTAMP_DECIMALS = 18
+_TIMESTAMP_DECIMALS = 18  # fractions of a second are padded to this many digits, so that they compare as integers
 
 
 def comparable(name: str) -> str:
-    """Equal for names that differ only in case, or that look the same.
+    """A text that is equal for names that differ only in case, or that look the same.
 
     macOS stores é as an e and an accent, and puts a narrow space in its screenshots' names.
     """
     return _SPACE.sub(" ", unicodedata.normalize("NFC", name).casefold())
+
+
+def with_forward_slashes(written: object) -> str:
+    """A path from a dataset, which may have been written on Windows, and in damaged JSON need not be a string."""
+    return str(written).replace("\\", "/")
 
 
 def as_stored(path: Path) -> Path:
@@ -35,17 +40,22 @@ def as_stored(path: Path) -> Path:
 def natural_key(path: Path) -> list[list[str | int]]:
     """Sorts numbers by their value: 2.png comes before 10.png, and the timestamp 0.25.png before 0.5.png."""
     stem = path.stem
-    if timestamp := _TIMESTAMP.fullmatch(stem):
+    timestamp = _TIMESTAMP.fullmatch(stem)
+    if timestamp:
         seconds, fraction = timestamp.groups()
         stem = f"{seconds}.{fraction.ljust(_TIMESTAMP_DECIMALS, '0')}"
-    pieces = [_DIGITS.split(part) for part in (*path.parent.parts, stem)]
-    return [[int(piece) if _DIGITS.fullmatch(piece) else piece for piece in part] for part in pieces]
+    return [_text_and_numbers(part) for part in (*path.parent.parts, stem)]
+
+
+def _text_and_numbers(name: str) -> list[str | int]:
+    """Texts and numbers in turn, starting with a text, so that like is compared with like: "2b" gives "", 2, "b"."""
+    return [int(piece) if _DIGITS.fullmatch(piece) else piece for piece in _DIGITS.split(name)]
 
 
 def unique_names(paths: list[Path]) -> list[str]:
     """Each file's stem, with a number added where two would collide on a file system that ignores case."""
     counts = Counter(comparable(path.stem) for path in paths)
-    taken = {stem for stem, count in counts.items() if count == 1}
+    taken = {stem for stem, count in counts.items() if count == 1}  # these keep their names, whatever comes first
     names = []
     for path in paths:
         name = path.stem

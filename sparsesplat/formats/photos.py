@@ -1,4 +1,4 @@
-"""Photos of any common kind to 8-bit sRGB, and PNG files."""
+"""Reading photos of any common kind as 8-bit sRGB, reading masks, and writing PNG files."""
 
 import math
 import warnings
@@ -14,37 +14,45 @@ from PIL import Image, ImageOps, UnidentifiedImageError
 
 from sparsesplat.errors import SparsesplatError
 from sparsesplat.formats import exif
-from sparsesplat.formats.layers import TRANSPOSED, Layer
+from sparsesplat.formats.columns import BYTE_TO_16_BITS
+from sparsesplat.formats.layers import TRANSPOSED, Layer, Size, transposed
 from sparsesplat.formats.profiles import Profile, in_srgb, read_profile
 
+MAX_PIXELS = 260_000_000  # above any phone's 200 megapixels
+WORKING_SIDE = 1024  # pixels: by default, a photo's longer side is reduced to this
+MIN_RECTILINEAR_FOCAL = 0.25  # of the diagonal: 11 mm equivalent. A shorter lens is taken for a fisheye
+JPEG_BLOCK = 8  # pixels
+WIDE_MODES = ("I", "F")  # how Pillow's modes start for grey of more than 8 bits: integers, and floats in 0..1
+
 pi_heif.register_heif_opener()
-MAX_PIXELS = Image.MAX_IMAGE_PIXELS = 260_000_000  # above any phone's 200 megapixels
+Image.MAX_IMAGE_PIXELS = MAX_PIXELS
 warnings.filterwarnings("ignore", category=Image.DecompressionBombWarning)  # `_opened` refuses those files itself
-WORKING_SIDE = 1024
-SHORTEST_STRAIGHT_FOCAL = 0.25  # of the diagonal: 11 mm equivalent
 
 
 class UnreadablePhoto(SparsesplatError):
-    pass
+    """A file that is damaged, too large or not a picture. Callers may leave it out and carry on."""
 
 
 @dataclass(frozen=True)
 class Header:
-    size: tuple[int, int]  # of the stored pixels
+    """What is known of a photo without decoding its pixels."""
+
+    size: Size  # of the stored pixels
     orientation: int  # EXIF's, 1 to 8
     device: str  # equal for photos from one camera at one zoom
-    focal_over_diagonal: float | None
+    focal_over_diagonal: float | None  # the focal length as a fraction of the picture's diagonal
     profile: Profile
-    is_panorama: bool  # by its tags: a sphere, or a lens too wide to be straight
+    is_panorama: bool  # by its tags: a 360-degree picture, or a fisheye's
     exposure: float | None  # seconds x ISO / f-number squared
 
     @property
-    def upright_size(self) -> tuple[int, int]:
-        return self.size[::-1] if self.orientation in TRANSPOSED else self.size
+    def upright_size(self) -> Size:
+        return transposed(self.size) if self.orientation in TRANSPOSED else self.size
 
 
 @contextmanager
 def _opened(path: Path) -> Iterator[Image.Image]:
+    """The picture, not yet decoded. A failure to open it, or to decode it in the block, raises UnreadablePhoto."""
     try:
         # Given a path, Pillow maps an uncompressed TIFF into memory, and scrambles one that is tagged as sideways.
         with path.open("rb") as file, Image.open(file) as image:
@@ -60,11 +68,12 @@ def _opened(path: Path) -> Iterator[Image.Image]:
 
 
 def read_header(path: Path) -> Header:
+    """The photo's size and what its tags say."""
     with _opened(path) as image:
         tags = exif.read_tags(image)
         focal = exif.focal_over_diagonal(tags, image.size)
         is_sphere = b"equirectangular" in image.info.get("xmp", b"")
-        is_fisheye = focal is not None and focal < SHORTEST_STRAIGHT_FOCAL
+        is_fisheye = focal is not None and focal < MIN_RECTILINEAR_FOCAL
         return Header(
             size=image.size,
             orientation=exif.orientation(image),
@@ -76,40 +85,66 @@ def read_header(path: Path) -> Header:
         )
 
 
-def working_size(size: tuple[int, int], downscale: float | None) -> tuple[int, int]:
+def working_size(size: Size, downscale: float | None) -> Size:
+    """The size divided by `downscale`, or without one, reduced until its longer side is at most `WORKING_SIDE`."""
+    width, height = size
     factor = downscale or max(1, max(size) / WORKING_SIDE)
-    return max(1, round(size[0] / factor)), max(1, round(size[1] / factor))
+    return max(1, round(width / factor)), max(1, round(height / factor))
 
 
-def read_photo(
-    path: Path, size: tuple[int, int] | None = None, upright: bool = False, to_srgb: bool = True
-) -> np.ndarray:
-    """(height, width, 3) uint8, with a fourth channel if anything is transparent."""
+def read_photo(path: Path, size: Size | None = None, upright: bool = False, to_srgb: bool = True) -> np.ndarray:
+    """(height, width, 3) uint8, with a fourth channel if anything is transparent.
+
+    `upright` applies the EXIF orientation, and `size` is the result's width and height. Without `to_srgb`, the colour
+    profile is ignored, except for CMYK, which has no meaning without one.
+    """
     with _opened(path) as image:
         profile = read_profile(image, path) if to_srgb or image.mode == "CMYK" else None
-        if size and image.width % 8 == image.height % 8 == 0:  # otherwise JPEG's own reduction shifts the pixels
-            factor = max(size) / max(image.size)
-            image.draft(None, (math.ceil(factor * image.width), math.ceil(factor * image.height)))
+        if size:
+            _request_reduced_decoding(image, size)
         image.load()
         if upright:
             ImageOps.exif_transpose(image, in_place=True)
-        if image.mode.startswith(("I", "F")):
-            values = np.asarray(image) * (255 if image.mode == "F" else 1 / 257)
-            image = Image.fromarray(values.clip(0, 255).round().astype(np.uint8))
-        if image.mode != "CMYK":
-            image = image.convert("RGBA" if image.has_transparency_data else "RGB")
-        image = in_srgb(image.resize(size or image.size, Image.Resampling.LANCZOS), profile)
-    return (
-        with_alpha(np.asarray(image)[..., :3], np.asarray(image)[..., 3]) if image.mode == "RGBA" else np.array(image)
-    )
+        image = _in_8_bit_colour(image)
+        image = image.resize(size or image.size, Image.Resampling.LANCZOS)
+        image = in_srgb(image, profile)
+    if image.mode != "RGBA":
+        return np.array(image)
+    rgba = np.asarray(image)
+    return with_alpha(rgba[..., :3], rgba[..., 3])
+
+
+def _request_reduced_decoding(image: Image.Image, size: Size) -> None:
+    """Let a JPEG be decoded at a half, a quarter or an eighth of its size, if that is still at least `size`."""
+    if image.width % JPEG_BLOCK or image.height % JPEG_BLOCK:  # a partial block would shift the reduced pixels
+        return
+    factor = max(size) / max(image.size)  # by the longer sides, since `size` may be the other way up
+    image.draft(None, (math.ceil(factor * image.width), math.ceil(factor * image.height)))
+
+
+def _in_8_bit_colour(image: Image.Image) -> Image.Image:
+    """The picture as RGB or RGBA. CMYK stays as it is, for its profile to convert."""
+    if image.mode == "CMYK":
+        return image
+    if image.mode.startswith(WIDE_MODES):
+        to_bytes = 255 if image.mode == "F" else 1 / BYTE_TO_16_BITS
+        values = np.asarray(image) * to_bytes
+        image = Image.fromarray(values.clip(0, 255).round().astype(np.uint8))
+    return image.convert("RGBA" if image.has_transparency_data else "RGB")
 
 
 def with_alpha(pixels: np.ndarray, alpha: np.ndarray) -> np.ndarray:
-    """Hide more of a picture. Hidden colours become black, so that they can affect nothing."""
-    alpha = np.minimum(alpha, pixels[..., 3]) if pixels.shape[2] == 4 else alpha
+    """RGB or RGBA pixels, made at most as opaque as `alpha` (height, width). All are uint8.
+
+    The result is RGB if it is wholly opaque. Hidden colours become black, so that they can affect nothing.
+    """
+    if pixels.shape[2] == 4:
+        alpha = np.minimum(alpha, pixels[..., 3])
+    rgb = pixels[..., :3]
     if alpha.min() == 255:
-        return np.array(pixels[..., :3])
-    return np.dstack([pixels[..., :3] * (alpha[..., None] > 0), alpha])
+        return np.array(rgb)
+    is_visible = alpha[..., None] > 0
+    return np.dstack([rgb * is_visible, alpha])
 
 
 def load_mask(path: Path, hides_white: bool = False) -> Layer:
@@ -126,18 +161,21 @@ def load_mask(path: Path, hides_white: bool = False) -> Layer:
 
 def _brightness(image: Image.Image) -> np.ndarray:
     """(height, width): the largest channel, with the picture laid over black."""
-    if image.mode.startswith(("I", "F")) or (image.mode in ("1", "L") and not image.has_transparency_data):
+    if image.mode.startswith(WIDE_MODES) or (image.mode in ("1", "L") and not image.has_transparency_data):
         return np.asarray(image)
-    *colours, _alpha = image.convert("RGBA").convert("RGBa").split()
+    *colours, _alpha = image.convert("RGBA").convert("RGBa").split()  # RGBa has premultiplied alpha
     return np.max([np.asarray(channel) for channel in colours], axis=0)
 
 
-def read_mask(path: Path, size: tuple[int, int]) -> np.ndarray:
+def read_mask(path: Path, size: Size) -> np.ndarray:
     """(height, width) bool: true where the mask is light and opaque. It must have the shape of `size`."""
     return load_mask(path).resized(size)
 
 
 def write_png(path: Path, pixels: np.ndarray) -> None:
     """Grey, RGB or RGBA, of 8 or 16 bits. OpenCV's encoder is several times faster than Pillow's."""
-    swapped = pixels if pixels.ndim == 2 else pixels[..., [2, 1, 0, 3][: pixels.shape[2]]]
-    path.write_bytes(cv2.imencode(".png", swapped)[1])
+    if pixels.ndim == 3:
+        bgra_order = [2, 1, 0, 3]  # OpenCV's
+        pixels = pixels[..., bgra_order[: pixels.shape[2]]]
+    _, content = cv2.imencode(".png", pixels)
+    path.write_bytes(content)

@@ -14,7 +14,7 @@ _CAMERA_FOLDERS = {CORRECTED_IMAGES: "corrected_cameras", "images": "cameras"}  
 
 
 class Keyframe(NamedTuple):
-    """Only the photo is sure to exist."""
+    """The paths of one picture's files. Only the photo is sure to exist."""
 
     photo: Path
     camera: Path
@@ -24,31 +24,36 @@ class Keyframe(NamedTuple):
 
 def keyframe_photo_folder(root: Path) -> Path | None:
     """The best folder of pictures, if `root` is an export or its `keyframes` folder. Photo mode has no cameras."""
-    folders = [parent / name for parent in (root / "keyframes", root) for name in _CAMERA_FOLDERS]
-    if posed := next(filter(camera_folder, folders), None):
-        return posed
+    for parent in (root / "keyframes", root):
+        for name in _CAMERA_FOLDERS:
+            if camera_folder(parent / name):
+                return parent / name
     unposed = root / "keyframes" / "images"
     return unposed if pictures_in(unposed) else None
 
 
 def camera_folder(photo_folder: Path) -> Path | None:
-    """The cameras that go with these pictures, if they are Polycam's."""
+    """The folder of cameras that goes with these pictures, if they are Polycam's."""
     if photo_folder.name not in _CAMERA_FOLDERS:
         return None
     folder = photo_folder.with_name(_CAMERA_FOLDERS[photo_folder.name])
     if not folder.is_dir():
         return None
-    camera = next(filter(Path.is_file, (keyframe.camera for keyframe in list_keyframes(photo_folder))), None)
+    camera = next((keyframe.camera for keyframe in list_keyframes(photo_folder) if keyframe.camera.is_file()), None)
+    if camera is None:
+        return None
     is_in_export = photo_folder.resolve().parent.name == "keyframes"
-    # Other programs also keep a JSON file for each picture in `cameras`.
-    return folder if camera and (is_in_export or b'"t_00"' in camera.read_bytes()) else None
+    # Other programs also keep a JSON file for each picture in `cameras`, but none has Polycam's key "t_00".
+    return folder if is_in_export or b'"t_00"' in camera.read_bytes() else None
 
 
 def list_keyframes(photo_folder: Path) -> list[Keyframe]:
+    """A keyframe for each picture in `images` or `corrected_images`."""
     return [keyframe_of(photo) for photo in pictures_in(photo_folder)]
 
 
 def keyframe_of(photo: Path) -> Keyframe:
+    """The files that belong with a picture in one of those folders."""
     keyframes = photo.parent.parent
     return Keyframe(
         photo=photo,
@@ -59,5 +64,5 @@ def keyframe_of(photo: Path) -> Keyframe:
 
 
 def alignment_file(photo_folder: Path) -> Path:
-    """It says how the app turned its mesh away from the cameras' frame."""
+    """The file that says how the app rotated and shifted its mesh out of the cameras' world."""
     return photo_folder.parent / ".." / "mesh_info.json"

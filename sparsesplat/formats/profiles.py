@@ -10,7 +10,7 @@ from PIL import Image, ImageCms
 
 from sparsesplat.formats import cicp
 
-Profile = bytes | cicp.ColourSpace | None  # None is sRGB
+Profile = bytes | cicp.ColourSpace | None  # bytes are an ICC profile, and None is sRGB
 
 PNG_SIGNATURE_BYTES = 8
 PNG_CHUNK_HEADER = struct.Struct(">I4s")  # length and type
@@ -19,14 +19,17 @@ PNG_CHECKSUM_BYTES = 4
 
 def read_profile(image: Image.Image, path: Path) -> Profile:
     """The profile of a picture opened from `path`. Of two, a PNG's code points win, and elsewhere the ICC data."""
-    if image.format == "PNG" and (codes := _png_cicp(path)):
+    codes = _png_cicp(path) if image.format == "PNG" else None
+    if codes:
         primaries, transfer, _matrix, full_range = codes
         return cicp.colour_space(primaries, transfer, bool(full_range))
-    if icc := image.info.get("icc_profile"):
+    icc = image.info.get("icc_profile")
+    if icc:
         return icc
     # Pillow does not report an AVIF's code points. It has HEIC's container, which libheif reads without decoding.
     info = pi_heif.open_heif(path).info if image.format == "AVIF" else image.info
-    if nclx := info.get("nclx_profile"):  # the decoder has applied its matrix and range
+    nclx = info.get("nclx_profile")  # the container's name for code points
+    if nclx:  # the decoder has applied its matrix and range
         return cicp.colour_space(nclx["color_primaries"], nclx["transfer_characteristics"])
     return None
 
@@ -35,14 +38,16 @@ def _png_cicp(path: Path) -> bytes | None:
     """The content of the cICP chunk, which Pillow skips. It comes before the pixels."""
     with path.open("rb") as file:
         file.seek(PNG_SIGNATURE_BYTES)
-        while len(header := file.read(PNG_CHUNK_HEADER.size)) == PNG_CHUNK_HEADER.size:
+        while True:
+            header = file.read(PNG_CHUNK_HEADER.size)
+            if len(header) < PNG_CHUNK_HEADER.size:
+                return None
             length, kind = PNG_CHUNK_HEADER.unpack(header)
             if kind == b"cICP":
                 return file.read(length)
             if kind == b"IDAT":
-                break
+                return None
             file.seek(length + PNG_CHECKSUM_BYTES, io.SEEK_CUR)
-    return None
 
 
 def in_srgb(image: Image.Image, profile: Profile) -> Image.Image:

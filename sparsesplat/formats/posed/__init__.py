@@ -15,15 +15,8 @@ from sparsesplat.progress import listed, log
 
 
 def read_dataset(source: Source, colmap: Colmap) -> list[Shot]:
-    """The dataset's shots whose pictures exist, sorted by name."""
-    if source.kind == "llff":
-        shots = read_llff(source)
-    elif source.kind == "colmap":
-        shots = read_colmap(source, colmap)
-    elif source.kind == "polycam":
-        shots = read_polycam(source)
-    else:
-        shots = [shot for path in source.poses for shot in read_transforms(source, path)]
+    """The dataset's shots whose pictures exist, sorted by name. The poses keep the dataset's world and units."""
+    shots = _read_shots(source, colmap)
     present = [shot for shot in shots if shot.path.is_file()]
     missing = [shot.path.name for shot in shots if not shot.path.is_file()]
     if missing and not present:
@@ -38,6 +31,21 @@ def read_dataset(source: Source, colmap: Colmap) -> list[Shot]:
     return sorted(named(present), key=lambda shot: shot.name)
 
 
+def _read_shots(source: Source, colmap: Colmap) -> list[Shot]:
+    """Every camera that the dataset lists. Their names are empty, since a name depends on all the others."""
+    if source.kind == "llff":
+        return read_llff(source)
+    if source.kind == "colmap":
+        return read_colmap(source, colmap)
+    if source.kind == "polycam":
+        return read_polycam(source)
+    shots = []
+    for path in source.poses:
+        shots += read_transforms(source, path)
+    return shots
+
+
 def named(shots: list[Shot]) -> list[Shot]:
+    """The shots, each named by its picture's stem, with a number added where two would have the same name."""
     names = unique_names([shot.path for shot in shots])
     return [replace(shot, name=name) for shot, name in zip(shots, names, strict=True)]

@@ -1,16 +1,19 @@
-"""A COLMAP model, paired with its pictures."""
+"""A COLMAP model, paired with its pictures. `sparsesplat.colmap` parses its files."""
+
+from pathlib import Path
 
 import numpy as np
 
 from sparsesplat.colmap import Colmap
 from sparsesplat.formats.discover import Source
 from sparsesplat.formats.listing import sort_out
-from sparsesplat.formats.posed.checks import checked, rigid_inverse
-from sparsesplat.geometry.survey import Shot
+from sparsesplat.formats.posed.checks import checked_lens, rigid_inverse
+from sparsesplat.geometry.survey import Lens, Shot
 from sparsesplat.progress import listed, log
 
 
 def read_colmap(source: Source, colmap: Colmap) -> list[Shot]:
+    """A shot, not yet named, for each image of the source's largest model, in the order of the images' names."""
     models = {folder: colmap.read_model(folder) for folder in source.poses}
     folder = max(models, key=lambda folder: len(models[folder]))
     if len(models) > 1:
@@ -20,14 +23,28 @@ def read_colmap(source: Source, colmap: Colmap) -> list[Shot]:
             folder,
         )
     shots = []
-    for name, lens, cam_from_world in sorted(models[folder], key=lambda image: image[0]):
+    for name, lens, cam_from_world in sorted(models[folder], key=_image_name):
         where = f"{folder}, image {name}"
-        picture = source.resolve(source.photo_folder / "-", name) or source.photo_folder / name
-        rotation = cam_from_world[:3, :3]
-        world_from_cam = np.c_[rotation.T, -rotation.T @ cam_from_world[:3, 3]]
-        shots.append(Shot("", picture, checked(lens, where), rigid_inverse(world_from_cam, where)))
-    placed = {shot.path for shot in shots}
-    photos, _ = sort_out(source.photo_folder)
-    if unplaced := [photo.name for photo in photos if photo not in placed]:
-        log.warning("Left out %s, for which the COLMAP model in %s has no pose.", listed(unplaced), folder)
+        picture = source.resolve(source.photo_folder, name) or source.photo_folder / name
+        shots.append(Shot("", picture, checked_lens(lens, where), _checked_pose(cam_from_world, where)))
+    _report_unplaced(source.photo_folder, shots, folder)
     return shots
+
+
+def _image_name(image: tuple[str, Lens, np.ndarray]) -> str:
+    name, _lens, _cam_from_world = image
+    return name
+
+
+def _checked_pose(cam_from_world: np.ndarray, where: str) -> np.ndarray:
+    """The same pose (4, 4), inverted and back so that it meets the checks that other formats' poses do."""
+    axes = cam_from_world[:3, :3].T
+    centre = -axes @ cam_from_world[:3, 3]
+    return rigid_inverse(np.column_stack([axes, centre]), where)
+
+
+def _report_unplaced(photo_folder: Path, shots: list[Shot], model_folder: Path) -> None:
+    placed = {shot.path for shot in shots}
+    unplaced = [photo.name for photo in sort_out(photo_folder).photos if photo not in placed]
+    if unplaced:
+        log.warning("Left out %s, for which the COLMAP model in %s has no pose.", listed(unplaced), model_folder)

@@ -1,4 +1,8 @@
-"""Polycam's raw export: ARKit's cameras, in metres with +y up, and LiDAR depth in millimetres."""
+"""Polycam's raw export: ARKit's cameras, in metres with +y up, and LiDAR depth in millimetres.
+
+A keyframe's JSON file has its pinhole in pixels, and in t_00 to t_23 the rows of its pose: from camera to world, for a
+camera whose axes are right, up and back. `polycam_layout` says where the files are.
+"""
 
 from dataclasses import replace
 from pathlib import Path
@@ -6,30 +10,35 @@ from pathlib import Path
 import numpy as np
 
 from sparsesplat.formats.depths import read_depth
-from sparsesplat.formats.discover import Source, read_json
+from sparsesplat.formats.discover import Source
+from sparsesplat.formats.json_files import read_json
 from sparsesplat.formats.listing import pictures_in
 from sparsesplat.formats.polycam_layout import CORRECTED_IMAGES, alignment_file, keyframe_of, list_keyframes
-from sparsesplat.formats.posed.checks import FROM_OPENGL, checked, reading_fields, rigid_inverse
+from sparsesplat.formats.posed.checks import FROM_OPENGL, checked_lens, reading_fields, rigid_inverse
 from sparsesplat.geometry.camera import View
 from sparsesplat.geometry.survey import Lens, Shot
 from sparsesplat.progress import listed, log
 
-WIDEST_BORDER = 15 / 1024  # of the longer side; nerfstudio always crops this much
-BLACK = 16  # of 255, which allows for JPEG's noise
-BORDER_BLUR_PX = 2
+MAX_BORDER_FRACTION = 15 / 1024  # of the longer side; nerfstudio always crops this much
+BLACK_LEVEL = 16  # of 255, which allows for JPEG's noise
+BORDER_BLUR_PX = 2  # beside a black border, which are darkened by it and cropped with it
 
 
 def read_polycam(source: Source) -> list[Shot]:
+    """A shot, not yet named, for each keyframe that has a camera, with its depth map if there is one."""
     shots = []
     for keyframe in list_keyframes(source.photo_folder):
         if keyframe.camera.is_file():
+            lens, cam_from_world = _read_camera(keyframe.camera)
             depth = keyframe.depth if keyframe.depth.is_file() else None
-            shots.append(Shot("", keyframe.photo, *_read_camera(keyframe.camera), depth=depth))
+            shots.append(Shot("", keyframe.photo, lens, cam_from_world, depth=depth))
     # ARKit's poses drift away from the optimised ones, so they cannot stand in for a missing one.
     photos = pictures_in(source.photo_folder) + pictures_in(source.photo_folder.with_name("images"))
-    if unposed := sorted({photo.stem for photo in photos} - {shot.path.stem for shot in shots}):
-        log.warning("Left out %s, for want of a picture or a camera in %s.", listed(unposed), source.poses[0])
-    log.info("This is a Polycam export. Using its %s and %s.", source.photo_folder.name, source.poses[0].name)
+    unposed = sorted({photo.stem for photo in photos} - {shot.path.stem for shot in shots})
+    (camera_folder,) = source.poses
+    if unposed:
+        log.warning("Left out %s, for want of a picture or a camera in %s.", listed(unposed), camera_folder)
+    log.info("This is a Polycam export. Using its %s and %s.", source.photo_folder.name, camera_folder.name)
     return shots
 
 
@@ -40,24 +49,26 @@ def _read_camera(path: Path) -> tuple[Lens, np.ndarray]:
     with reading_fields(where):
         pinhole = tuple(float(fields[key]) for key in ("fx", "fy", "cx", "cy"))
         lens = Lens("PINHOLE", round(fields["width"]), round(fields["height"]), pinhole)
-        pose = np.array([[float(fields[f"t_{row}{column}"]) for column in range(4)] for row in range(3)])
-    return checked(lens, where), rigid_inverse(pose * FROM_OPENGL, where)
+        world_from_cam = np.empty((3, 4))
+        for row, column in np.ndindex(3, 4):
+            world_from_cam[row, column] = float(fields[f"t_{row}{column}"])
+    return checked_lens(lens, where), rigid_inverse(world_from_cam * FROM_OPENGL, where)
 
 
 def read_mesh_transform(source: Source) -> np.ndarray | None:
-    """(3, 4): from the frame of the app's mesh to the cameras'. None if the export does not say."""
+    """(3, 4): from the coordinates of the app's mesh to the cameras' world. None if the export does not say."""
     path = alignment_file(source.photo_folder)
     fields = read_json(path) if path.is_file() else {}
     with reading_fields(str(path)):
         if "alignmentTransform" not in fields:
             return None
-        mesh_from_world = np.array(fields["alignmentTransform"], float).reshape(4, 4, order="F")
+        mesh_from_world = np.array(fields["alignmentTransform"], float).reshape(4, 4, order="F")  # column by column
         return np.linalg.inv(mesh_from_world)[:3]
 
 
 def without_artefacts(source: Source, shots: list[Shot], views: list[View]) -> list[View]:
     """The views without the depths that ARKit doubts, and without the black border that undistortion leaves."""
-    views = list(map(_confident, shots, views))
+    views = [_with_confident_depth(shot, view) for shot, view in zip(shots, views, strict=True)]
     if source.photo_folder.name != CORRECTED_IMAGES:
         return views
     border = max(map(_black_border, views))
@@ -67,7 +78,8 @@ def without_artefacts(source: Source, shots: list[Shot], views: list[View]) -> l
     return [_cropped(view, border) for view in views]
 
 
-def _confident(shot: Shot, view: View) -> View:
+def _with_confident_depth(shot: Shot, view: View) -> View:
+    """The view with its depth unknown where ARKit's confidence is lowest. A depth map of the user's own is kept."""
     keyframe = keyframe_of(shot.path)
     if view.depth is None or shot.depth != keyframe.depth or not keyframe.confidence.is_file():
         return view
@@ -77,17 +89,20 @@ def _confident(shot: Shot, view: View) -> View:
 
 def _black_border(view: View) -> int:
     """How many pixels to crop from each side, so that no black is left at the edge."""
-    is_black = (view.pixels[..., :3].max(axis=2) <= BLACK) & (view.alpha > 0)
+    is_black = (view.pixels[..., :3].max(axis=2) <= BLACK_LEVEL) & (view.alpha > 0)
     height, width = is_black.shape
-    widest = round(WIDEST_BORDER * max(width, height))
+    widest = round(MAX_BORDER_FRACTION * max(width, height))
     for border in range(widest):
         inner = is_black[border : height - border, border : width - border]
-        if not (inner[[0, -1]].any() or inner[:, [0, -1]].any()):
+        top_and_bottom = inner[[0, -1]]
+        left_and_right = inner[:, [0, -1]]
+        if not top_and_bottom.any() and not left_and_right.any():
             return border + BORDER_BLUR_PX if border else 0
     return widest + BORDER_BLUR_PX
 
 
 def _cropped(view: View, border: int) -> View:
+    """The view without `border` pixels on each side."""
     inner = np.s_[border:-border, border:-border]
     depth = None if view.depth is None else view.depth[inner].copy()
     return View(view.name, view.camera.padded(-border, -border), view.pixels[inner].copy(), depth)

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from sparsesplat.formats.listing import is_searched
 
-_POSE_FILES = (
+_POSE_FILE_PATTERNS = (
     *("cameras.xml", "*.psx", "*.psz"),  # Metashape
     *("*.rcproj", "*.rsproj"),  # RealityCapture
     *("bundle*.out", "*.nvm"),  # Bundler and VisualSFM
@@ -16,14 +16,14 @@ _POSE_FILES = (
     *("pose", "poses", "cams", "cameras"),  # folders with a file for each picture
     *("cameras.txt", "cameras.bin", "transforms*.json", "poses_bounds.npy"),  # readable, but not where they lie
 )
-_DEEPEST = 3  # folders below the input
+_SEARCH_DEPTH = 3  # folders below the input
 
 
-def unread_pose_files(folder: Path, depth: int = _DEEPEST) -> list[Path]:
+def unread_pose_files(folder: Path, depth: int = _SEARCH_DEPTH) -> list[Path]:
     """The files and folders under `folder` whose names say that they hold camera poses."""
     found = []
-    for path in sorted(folder.glob("[!.]*")):
-        if any(fnmatchcase(path.name.lower(), pattern) for pattern in _POSE_FILES):
+    for path in sorted(folder.glob("[!.]*")):  # all but hidden files
+        if any(fnmatchcase(path.name.lower(), pattern) for pattern in _POSE_FILE_PATTERNS):
             found.append(path)
         elif depth and path.is_dir() and is_searched(path):
             found += unread_pose_files(path, depth - 1)

@@ -1,37 +1,63 @@
-"""The .splat format: 32 bytes for each Gaussian, with no header and no view-dependent colour."""
+"""The .splat format of antimatter15's WebGL viewer: 32 bytes a Gaussian, no header and no view-dependent colour."""
 
 from pathlib import Path
 
 import numpy as np
 
 from sparsesplat.formats.splats import packing
-from sparsesplat.formats.splats.splat import Splat
-from sparsesplat.geometry.gaussians import BASE_COLOURS, LOG_SCALES, MEANS, SH_C0, WXYZS, sh_degree
+from sparsesplat.formats.splats.splat import (
+    SMALLEST_SCALE,
+    Splat,
+    base_harmonics,
+    base_rgb,
+    check_gaussian_count,
+    stack_table,
+)
+from sparsesplat.geometry.gaussians import LOG_SCALES, MEANS, WXYZS, sh_degree
 from sparsesplat.progress import log
 
-RECORD = np.dtype([("mean", "<f4", 3), ("scale", "<f4", 3), ("rgb", "u1", 3), ("opacity", "u1"), ("wxyz", "u1", 4)])
+RECORD = np.dtype(
+    [
+        ("mean", "<f4", 3),
+        ("scale", "<f4", 3),  # standard deviations, and not their logarithms
+        ("rgb", "u1", 3),  # 255 for white
+        ("opacity", "u1"),  # 255 for opaque
+        ("wxyz", "u1", 4),  # (q + 1) * QUATERNION_STEPS, for each component q of a unit quaternion
+    ]
+)
+QUATERNION_STEPS = 128  # to a unit
 
 
 def read(path: Path) -> Splat:
-    count, spare = divmod(path.stat().st_size, RECORD.itemsize)
-    if spare:
+    """The file's Gaussians, with harmonics of degree 0."""
+    count, spare_bytes = divmod(path.stat().st_size, RECORD.itemsize)
+    if spare_bytes:
         raise ValueError("its size is not a multiple of 32 bytes")
-    rows = np.fromfile(path, RECORD, packing.checked(path, count))
-    shape = rows["mean"].T, np.log(np.maximum(rows["scale"].T, 1e-30)), rows["wxyz"].T / 128 - 1
-    return Splat(np.vstack([*shape, packing.logits(rows["opacity"]), (rows["rgb"].T / 255 - 0.5) / SH_C0]))
+    check_gaussian_count(path, count)
+    records = np.fromfile(path, RECORD, count)
+    table = stack_table(
+        means=records["mean"].T,
+        log_scales=np.log(np.maximum(records["scale"].T, SMALLEST_SCALE)),
+        wxyz=records["wxyz"].T / QUATERNION_STEPS - 1,
+        logits=packing.logits_from_bytes(records["opacity"]),
+        harmonics=[base_harmonics(records["rgb"].T / 255)],
+    )
+    return Splat(table)
 
 
 def encode(table: np.ndarray) -> bytes:
-    """The most visible first, for viewers that draw while they load."""
+    """A file's content, by falling volume times opacity, so that viewers which draw while loading start well."""
     if sh_degree(table):
         log.warning("This format holds no view-dependent colour, so that is left out.")
-    rows = np.empty(table.shape[1], RECORD)
-    rows["mean"] = table[MEANS].T
-    rows["scale"] = np.exp(table[LOG_SCALES].T)
-    rows["opacity"] = packing.opacity_bytes(table)
-    rows["rgb"] = packing.quantised(0.5 + SH_C0 * table[BASE_COLOURS].T)
-    rows["wxyz"] = packing.quantised((table[WXYZS] / np.linalg.norm(table[WXYZS], axis=0) + 1).T * (128 / 255))
-    return rows[np.argsort(-rows["scale"].prod(1) * rows["opacity"], kind="stable")].tobytes()
+    unit_wxyz = table[WXYZS] / np.linalg.norm(table[WXYZS], axis=0)
+    records = np.empty(table.shape[1], RECORD)
+    records["mean"] = table[MEANS].T
+    records["scale"] = np.exp(table[LOG_SCALES].T)
+    records["rgb"] = packing.quantise(base_rgb(table).T)
+    records["opacity"] = packing.opacity_bytes(table)
+    records["wxyz"] = packing.quantise((unit_wxyz.T + 1) * (QUATERNION_STEPS / 255))
+    visibility = records["scale"].prod(axis=1) * records["opacity"]
+    return records[np.argsort(-visibility, kind="stable")].tobytes()
 
 
 def write(path: Path, splat: Splat) -> None:

@@ -1,11 +1,14 @@
-"""SPZ's extension records, of which one says what the file's axes are."""
+"""SPZ's extension records, of which one says what the file's axes are.
+
+Axes are named by where +x, +y and +z point: right or left, up or down, forward or back. PLY's are "RDF".
+"""
 
 import struct
 from pathlib import Path
 
 import numpy as np
 
-from sparsesplat.geometry.gaussians import MEANS, SH, sh_degree
+from sparsesplat.geometry.gaussians import MEANS, row_count, sh_degree
 from sparsesplat.geometry.turning import turned_table
 from sparsesplat.progress import log
 
@@ -19,11 +22,12 @@ COORDINATE_SYSTEMS = (
     *("RUB", "LDB", "RDB", "LUB", "RUB", "LDF", "RDF", "LUF", "RUF"),
     *("LBU", "RBU", "LFU", "RFU", "LBD", "RBD", "LFD", "RFD"),
 )
+# Each direction as a vector in PLY's axes.
 PLY_DIRECTIONS = {"R": (1, 0, 0), "L": (-1, 0, 0), "D": (0, 1, 0), "U": (0, -1, 0), "F": (0, 0, 1), "B": (0, 0, -1)}
 
 
 def stated_axes(path: Path, records: bytes) -> str | None:
-    """The axes that a file's extension records state, such as "RUB" for right, up and back."""
+    """The axes that a file's extension records state, such as "RUB", or None. `path` is for messages."""
     axes = None
     start = 0
     while start < len(records):
@@ -51,5 +55,5 @@ def in_ply_axes(table: np.ndarray, axes: str) -> np.ndarray:
     table = turned_table(table, -ply_from_file).copy()
     table[MEANS] *= -1
     for degree in range(1, sh_degree(table) + 1, 2):
-        table[SH + 3 * degree**2 : SH + 3 * (degree + 1) ** 2] *= -1
+        table[row_count(degree - 1) : row_count(degree)] *= -1
     return table

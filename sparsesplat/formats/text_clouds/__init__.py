@@ -1,8 +1,12 @@
-"""Point clouds as tables of text: XYZ, TXT, CSV and PTS. All four are read alike, by what they hold."""
+"""Point clouds as tables of text: XYZ, TXT, CSV and PTS. All four are read alike, by what they hold.
+
+None has a specification. `layout` judges the table's form from its first lines, with the help of `cells`. `table` then
+reads the numbers, and `unnamed` works out what the columns are if no header says. What stays in doubt is an error.
+"""
 
 from itertools import chain, islice
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -32,13 +36,14 @@ def read(path: Path) -> tuple[Columns, ColumnOrder]:
         with path.open(encoding="utf-8-sig", errors="replace") as file:
             sample = list(islice(file, SAMPLE_LINES))
             layout = find_layout(sample)
-            table = TableReader(path, layout).read(chain(sample[layout.first_line - 1 :], file))
+            lines_from_first_point = chain(sample[layout.first_line - 1 :], file)
+            table = TableReader(path, layout).read(lines_from_first_point)
         if layout.fields:
             columns = dict(zip(layout.fields, table.T, strict=True))
         else:
-            columns, unknown = name_columns(table, intensity_leads=path.suffix.lower() == ".pts")
-            if unknown:
-                log.warning("Left out %d columns of %s. A first line can name them.", unknown, path.name)
+            columns, unknown_count = name_columns(table, intensity_leads=path.suffix.lower() == ".pts")
+            if unknown_count:
+                log.warning("Left out %d columns of %s. A first line can name them.", unknown_count, path.name)
     except TableError as error:
         raise SparsesplatError(f"Cannot read {path}: {error}") from None
     for name in columns.keys() & {*RGB, "intensity"}:
@@ -46,26 +51,29 @@ def read(path: Path) -> tuple[Columns, ColumnOrder]:
             del columns[name]
     if "intensity" in columns:
         columns["intensity"] = _whole_if_counts(columns["intensity"])
-    return columns, ColumnOrder(intensity_is_last="red" in columns and list(columns)[-1] == "intensity")
+    last_name = list(columns)[-1]
+    return columns, ColumnOrder(intensity_is_last="red" in columns and last_name == "intensity")
 
 
 def _whole_if_counts(intensity: np.ndarray) -> np.ndarray:
     """A scanner's counts become integers, so that they are still whole after blending, as PTS has them."""
-    are_counts = np.array_equal(intensity, intensity.round()) and 1 < np.abs(intensity).max() < 2**31
+    are_whole = np.array_equal(intensity, intensity.round())
+    are_counts = are_whole and 1 < np.abs(intensity).max() < 2**31  # only 0 and 1 would be the ends of a range 0..1
     return intensity.astype(np.int32) if are_counts else intensity
 
 
-def write(path: Path, columns: Columns, order: Any) -> None:
+def write(path: Path, columns: Columns, source_header: object) -> None:
     """CSV gets a header and PTS a count line. The others get a comment where the columns' order needs telling."""
     suffix = path.suffix.lower()
     count = len(columns["x"])
     names = list(columns)
     has_both = "intensity" in columns and "red" in columns
-    if has_both and suffix != ".pts" and isinstance(order, ColumnOrder) and order.intensity_is_last:
+    intensity_was_last = isinstance(source_header, ColumnOrder) and source_header.intensity_is_last
+    if has_both and suffix != ".pts" and intensity_was_last:  # PTS fixes the order
         names.remove("intensity")
         names.append("intensity")
     delimiter = "," if suffix == ".csv" else " "
-    line = delimiter.join(_number_format(columns[name].dtype) for name in names) + "\n"
+    line_format = delimiter.join(_number_format(columns[name].dtype) for name in names) + "\n"
     with path.open("w", encoding="ascii") as file:
         if suffix == ".csv":
             print(*names, sep=delimiter, file=file)
@@ -75,11 +83,12 @@ def write(path: Path, columns: Columns, order: Any) -> None:
             print("#", *names, file=file)
         for start in range(0, count, WRITTEN_AT_ONCE):
             block = np.stack([columns[name][start : start + WRITTEN_AT_ONCE] for name in names], axis=1, dtype=float)
-            file.write(line * len(block) % tuple(block.ravel().tolist()))
+            block_format = line_format * len(block)  # one % for many rows is much faster than one for each
+            file.write(block_format % tuple(block.ravel().tolist()))
 
 
 def _number_format(dtype: np.dtype) -> str:
-    """With every digit that the type holds. A float keeps its point, so that it is not taken for a point's number."""
+    """A % format with every digit that the type holds. A float keeps its decimal point, lest it pass for an id."""
     if dtype.kind != "f":
         return "%d"
     return "%r" if dtype == np.float64 else "%#.9g"

@@ -11,15 +11,20 @@ from typing import NamedTuple
 WHITESPACE = " "  # as a delimiter: any run of spaces and tabs
 DELIMITERS = (";", "\t", "|", ",", WHITESPACE)  # the likelier first, where two fit equally well
 
+MIN_COORDINATES = 2  # a row with fewer numbers is no point, even of a flat outline
+
+# Such as #N/A, #DIV/0! and #VALUE!, also in other languages. They start like comments, but are cells.
 _SPREADSHEET_ERROR = r"#(?:N/[ABD]|NV|[A-Z][A-Z/0]+[!?])"
 _NOT_FINITE = re.compile(r"(?i:[+-]?(?:nan|nan\(ind\)|inf|infinity))")
+# An empty cell, or any way of saying that there is no number.
 _NO_VALUE = re.compile(rf"|{_SPREADSHEET_ERROR}|(?i:n/?a|null|none)|{_NOT_FINITE.pattern}")
 _COMMENT_MARK = rf"(?!{_SPREADSHEET_ERROR})(?:#|//)"
 _COMMENT = re.compile(rf"\s*{_COMMENT_MARK}")
-_TRAILING_COMMENT = re.compile(rf'(?<=\d) +{_COMMENT_MARK}[^"]*$')
-_SEVERAL_NUMBERS = re.compile(r"[-+.,\deE]+(?: +[-+.,\deE]+)+")
+_TRAILING_COMMENT = re.compile(rf'(?<=\d) +{_COMMENT_MARK}[^"]*$')  # after a number, and not inside quotation marks
+_SEVERAL_NUMBERS = re.compile(r"[-+.,\deE]+(?: +[-+.,\deE]+)+")  # in one cell, a sign of the wrong delimiter
 
 _SIGN = "[-+\N{MINUS SIGN}]?"
+# What groups thousands in either notation, as in Switzerland and France.
 _GROUP_MARKS = "'\N{RIGHT SINGLE QUOTATION MARK}\N{NO-BREAK SPACE}\N{NARROW NO-BREAK SPACE}"
 # 1,234 or 1.234: a little over one, or over a thousand, by the writer's country.
 _EITHER_WAY = re.compile(_SIGN + r"[1-9]\d{0,2}[.,]\d{3}")
@@ -30,6 +35,8 @@ class TableError(Exception):
 
 
 class Row(NamedTuple):
+    """A line of the file as cells. A comment's cells are those after its mark."""
+
     line: int  # from 1
     cells: list[str]  # stripped, and without the empty ones at the end
     width: int  # the number of cells, with those empty ones
@@ -43,15 +50,17 @@ class Notation:
         self.thousands_mark = thousands_mark
         groups = thousands_mark + _GROUP_MARKS
         decimal = re.escape(decimal_mark)
-        whole = rf"(?:\d+|[1-9]\d{{0,2}}(?:[{groups}]\d{{3}})+)"
+        whole = rf"(?:\d+|[1-9]\d{{0,2}}(?:[{groups}]\d{{3}})+)"  # plain digits, or groups of three
         self._pattern = re.compile(rf"{_SIGN}(?:{whole}(?:{decimal}\d*)?|{decimal}\d+)(?:[eE][-+]?\d+)?")
+        # Replaces the decimal mark and the typographic minus, and deletes the marks between groups.
         self._to_python = str.maketrans(decimal_mark + "\N{MINUS SIGN}", ".-", groups)
 
     def fits(self, cell: str) -> bool:
+        """Whether the cell is a number in this notation."""
         return bool(self._pattern.fullmatch(cell))
 
     def value(self, cell: str) -> float:
-        """NaN, if the cell is no number in this notation."""
+        """The cell's number, or NaN if it does not fit."""
         return float(cell.translate(self._to_python)) if self.fits(cell) else math.nan
 
     def is_doubtful(self, cell: str) -> bool:
@@ -64,7 +73,7 @@ DECIMAL_COMMA = Notation(",", ".")
 
 
 def is_number(cell: str) -> bool:
-    """In either notation. NaN counts, since a depth camera's cloud may start with thousands of rows of it."""
+    """Whether it is one in either notation. NaN counts, since a depth camera's cloud may start with many rows of it."""
     return DECIMAL_POINT.fits(cell) or DECIMAL_COMMA.fits(cell) or bool(_NOT_FINITE.fullmatch(cell))
 
 
@@ -81,7 +90,12 @@ def count_numbers(row: Row) -> int:
     return sum(map(is_number, row.cells))
 
 
+def may_be_point(row: Row) -> bool:
+    return not row.is_comment and count_numbers(row) >= MIN_COORDINATES
+
+
 def is_count_line(row: Row) -> bool:
+    """Whether the row is one whole number, by which PTS says how many points follow."""
     return len(row.cells) == 1 and row.cells[0].isdecimal() and not row.is_comment
 
 
@@ -96,6 +110,7 @@ def split_rows(lines: Iterable[str], delimiter: str, first_line: int = 1, strict
         line = line[comment.end() :] if comment else _TRAILING_COMMENT.sub("", line)
         line = line.replace("\t", " ").strip() if delimiter == WHITESPACE else line.rstrip(" \n")
         is_strict = strict and not comment
+        # The reader takes further lines only while a quoted cell is open, and the loop then skips them.
         following = (text for _, text in numbered) if is_strict else ()
         reader = csv.reader(chain([line], following), delimiter=delimiter, skipinitialspace=True, strict=is_strict)
         try:
@@ -112,34 +127,34 @@ def split_rows(lines: Iterable[str], delimiter: str, first_line: int = 1, strict
 def find_delimiter(lines: list[str]) -> str:
     """The delimiter that parts the most lines into equally many cells, with at least two numbers among them."""
 
-    def regular_rows(delimiter: str) -> int:
-        widths = Counter(
-            len(row.cells)
-            for row in split_rows(lines, delimiter)
-            if not row.is_comment and count_numbers(row) >= 2 and not any(map(_SEVERAL_NUMBERS.fullmatch, row.cells))
-        )
+    def count_regular_rows(delimiter: str) -> int:
+        rows = filter(may_be_point, split_rows(lines, delimiter))
+        widths = Counter(len(row.cells) for row in rows if not any(map(_SEVERAL_NUMBERS.fullmatch, row.cells)))
         return max(widths.values(), default=0)
 
-    return max(DELIMITERS, key=regular_rows)
+    return max(DELIMITERS, key=count_regular_rows)
 
 
 def find_notation(rows: list[Row], delimiter: str) -> Notation:
     """The notation that most of the numbers show to be theirs."""
-    cells = [cell for row in rows for cell in row.cells]
-    lead_of_points = sum(DECIMAL_POINT.fits(cell) - DECIMAL_COMMA.fits(cell) for cell in cells)
-    if lead_of_points:
-        return DECIMAL_POINT if lead_of_points > 0 else DECIMAL_COMMA
-    doubtful = next(((row, cell) for row in rows for cell in row.cells if DECIMAL_POINT.is_doubtful(cell)), None)
-    if not doubtful:
-        return DECIMAL_POINT
+    cells = list(chain.from_iterable(row.cells for row in rows))
+    with_point = sum(map(DECIMAL_POINT.fits, cells))
+    with_comma = sum(map(DECIMAL_COMMA.fits, cells))
+    if with_point != with_comma:
+        return DECIMAL_POINT if with_point > with_comma else DECIMAL_COMMA
     # Spreadsheets part cells by semicolons just where the comma is the decimal mark. Whole numbers beside
     # 1,234 would suggest thousands all the same, but 1,234 in every row is a survey to the millimetre.
-    if delimiter == ";" and all(sum(map(DECIMAL_POINT.is_doubtful, row.cells)) >= 2 for row in rows):
+    doubtful_counts = [sum(map(DECIMAL_POINT.is_doubtful, row.cells)) for row in rows]
+    if delimiter == ";" and min(doubtful_counts, default=0) >= MIN_COORDINATES:
         return DECIMAL_COMMA
-    raise doubtful_number(*doubtful)
+    for row in rows:
+        for cell in row.cells:
+            if DECIMAL_POINT.is_doubtful(cell):
+                raise doubtful_number_error(row, cell)
+    return DECIMAL_POINT
 
 
-def doubtful_number(row: Row, cell: str) -> TableError:
+def doubtful_number_error(row: Row, cell: str) -> TableError:
     return TableError(
         f"line {row.line} has {cell!r}, which could have decimals or thousands. Save the numbers with a decimal "
         "point and no thousands separator."

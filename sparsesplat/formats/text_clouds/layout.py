@@ -2,9 +2,11 @@
 
 import re
 from collections import Counter
+from collections.abc import Callable
 from dataclasses import dataclass
 
 from sparsesplat.formats.text_clouds.cells import (
+    MIN_COORDINATES,
     WHITESPACE,
     Notation,
     Row,
@@ -16,6 +18,7 @@ from sparsesplat.formats.text_clouds.cells import (
     is_missing,
     is_number,
     is_text,
+    may_be_point,
     split_rows,
 )
 
@@ -29,21 +32,26 @@ FIELD_NAMES = {
     "blue": ("blue", "b", "bf"),
     "intensity": ("intensity", "reflectance", "reflectivity"),
 }
+# Columns of numbers that cannot be a z under an unknown name.
 _NOT_HEIGHTS = {"", "id", "p", "pt", "no", "nr", "number", "index", "name", "code", "label", "class", "nx", "ny"}
 _DEGREES = {"latitude", "lat", "longitude", "lon", "long", "lng"}
+# What `_plain_name` removes.
 _FILLER_WORDS = {"point", "position", "pos", "coordinate", "coord", "utm", "scalar", "diffuse", "colour", "color"}
 _UNITS = {"m", "cm", "mm", "ft", "feet", "metres", "meters"}
 _BRACKETED = re.compile(r"\s*(\([^)]*\)|\[[^\]]*\])")
+_COMMENT_LABEL = re.compile(r"^(#|//).*: ")  # as in "# Columns: x y z"
 
 
 @dataclass(frozen=True)
 class Layout:
+    """How a table is written, and which of its columns to read."""
+
     delimiter: str
     notation: Notation
     first_line: int  # of the points, from 1
     count_line: Row | None  # above the points, saying how many there are
     width: int  # cells in a whole row
-    least_width: int  # a row may end early where only text follows
+    min_width: int  # a row may end early where only text follows
     positions: list[int]  # of the columns to read, from 0
     fields: list[str] | None  # what each of those holds, if a header says
 
@@ -52,14 +60,15 @@ def find_layout(lines: list[str]) -> Layout:
     """The layout that these lines, the first of a file, show."""
     delimiter = find_delimiter(lines)
     rows = [row for row in split_rows(lines, delimiter) if row.cells]
-    candidates = [row for row in rows if not row.is_comment and count_numbers(row) >= 2]
+    candidates = [row for row in rows if may_be_point(row)]
     if not candidates:
         raise TableError("it has no rows of numbers. Save it as UTF-8 text, with a point's x, y and z on each line.")
     usual_count, _ = Counter(map(count_numbers, candidates)).most_common(1)[0]
     typical = [row for row in candidates if count_numbers(row) == usual_count]
 
     header = _find_header(lines[: typical[0].line - 1], delimiter, typical)
-    start = next(row for row in rows if row.line > (header.line if header else 0) and _is_point(row, usual_count))
+    header_line = header.line if header else 0
+    start = next(row for row in rows if row.line > header_line and _is_point(row, usual_count))
     above = [row for row in rows if row.line < start.line and not row.is_comment]
     points = [row for row in candidates if row.line >= start.line]
     numeric = _numeric_positions(points)
@@ -77,29 +86,41 @@ def find_layout(lines: list[str]) -> Layout:
         first_line=start.line,
         count_line=next(filter(is_count_line, reversed(above)), None),
         width=width,
-        least_width=max(numeric + positions) + 1,
+        min_width=max(numeric + positions) + 1,
         positions=positions,
         fields=list(named) if header else None,
     )
 
 
 def _is_point(row: Row, usual_count: int) -> bool:
-    """Whether a row is a point, if perhaps a faulty one, and not a title or a row of units."""
+    """Whether a row is a point, if perhaps a faulty one, and not a title or a row of units.
+
+    It is if it has at least half as many values, missing ones included, as a point usually has numbers.
+    """
     values = sum(bool(cell) and not is_text(cell) for cell in row.cells)
     return 2 * values >= usual_count and not row.is_comment and not is_count_line(row)
 
 
 def _numeric_positions(points: list[Row]) -> list[int]:
     """The columns in which numbers outnumber texts, up to the usual length of a row."""
-    numbers = Counter(position for row in points for position, cell in enumerate(row.cells) if is_number(cell))
-    texts = Counter(position for row in points for position, cell in enumerate(row.cells) if is_text(cell))
+    numbers = _count_by_position(points, is_number)
+    texts = _count_by_position(points, is_text)
     usual_width, _ = Counter(len(row.cells) for row in points).most_common(1)[0]
     positions = [position for position in range(usual_width) if numbers[position] > texts[position]]
-    if len(positions) < 2:
+    if len(positions) < MIN_COORDINATES:
         raise TableError(f"its rows differ, from line {points[0].line} on. Give every row the same columns.")
     # A column of nothing but #N/A keeps its place, or the later ones would be taken for other fields.
-    filled = {position for row in points for position, cell in enumerate(row.cells) if cell}
-    return sorted({*positions, *(position for position in filled if position < positions[-1] and not texts[position])})
+    filled = _count_by_position(points, bool)
+    without_text = [position for position in filled if position < positions[-1] and not texts[position]]
+    return sorted({*positions, *without_text})
+
+
+def _count_by_position(rows: list[Row], is_counted: Callable[[str], bool]) -> Counter[int]:
+    """How many cells of each column pass a test."""
+    counts: Counter[int] = Counter()
+    for row in rows:
+        counts.update(position for position, cell in enumerate(row.cells) if is_counted(cell))
+    return counts
 
 
 def _plain_name(cell: str) -> str:
@@ -111,6 +132,7 @@ def _plain_name(cell: str) -> str:
 
 
 def _field_of(cell: str) -> str | None:
+    """The key of `FIELD_NAMES` that a header's cell stands for, if any."""
     name = _plain_name(cell)
     return next((field for field, names in FIELD_NAMES.items() if name in names), None)
 
@@ -121,11 +143,12 @@ def _find_header(lines: list[str], delimiter: str, typical: list[Row]) -> Row | 
     for number, line in reversed(list(enumerate(lines, 1))):
         line = _BRACKETED.sub("", line)
         # A header in a comment is often typed by hand, after a label and with a delimiter of its own.
-        loose = re.sub(r"^(#|//).*: ", "# ", line).replace(",", " ").replace(";", " ")
+        loose = _COMMENT_LABEL.sub("# ", line).replace(",", " ").replace(";", " ")
         for row in (*split_rows([line], delimiter, number), *split_rows([loose], WHITESPACE, number)):
             fields = [_field_of(cell) for cell in row.cells]
             if "x" not in fields or "y" not in fields or count_numbers(row):
                 continue
+            # Such as "# measured in x and y".
             is_prose = row.is_comment and len(fields) not in widths and not fields[0]
             if not is_prose:
                 return row
@@ -137,14 +160,16 @@ def _named_positions(header: Row, numeric: list[int], points: list[Row], delimit
     names = [_plain_name(cell) for cell in header.cells]
     positions = {}
     for field, known in FIELD_NAMES.items():
-        if name := next((name for name in known if name in names), None):
+        name = next((name for name in known if name in names), None)
+        if name:
             if names.count(name) > 1:
                 raise TableError(f"line {header.line} names two columns {name!r}. Rename the one that is not {field}.")
             positions[field] = names.index(name)
 
     widest = max(len(row.cells) for row in points)
     # Between spaces, a name of two words would move every name after it to the wrong column.
-    may_be_shifted = delimiter == WHITESPACE and len(names) > widest and max(positions.values()) >= len(positions)
+    fields_come_first = max(positions.values()) < len(positions)
+    may_be_shifted = delimiter == WHITESPACE and len(names) > widest and not fields_come_first
     if may_be_shifted or numeric[-1] >= len(names):
         raise TableError(
             f"line {header.line} has {len(names)} names, but line {points[0].line} has {len(points[0].cells)} values. "
@@ -168,9 +193,12 @@ def _check_needs_no_header(above: list[Row], points: list[Row], numeric: list[in
                 f"line {row.line} names latitude and longitude, which are not lengths. Project the points to "
                 "eastings and northings first."
             )
-    headers = [row for row in above if len(row.cells) > numeric[-1] and len(row.cells) <= len(first.cells)]
+    # A row as wide as the table may be a header in unknown words, which could put the columns in any order.
+    headers = [row for row in above if numeric[-1] < len(row.cells) <= len(first.cells)]
     numbering = [str(number) for number in range(len(first.cells))]  # what pandas writes for columns with no names
-    if first.cells in (numbering, ["", *numbering[:-1]]) and not all(map(str.isdecimal, points[-1].cells)):
+    numbering_after_index = ["", *numbering[:-1]]
+    points_are_whole = all(map(str.isdecimal, points[-1].cells))  # then 0, 1, 2 may well be one of them
+    if first.cells in (numbering, numbering_after_index) and not points_are_whole:
         headers.append(first)
     if headers:
         raise TableError(
@@ -186,16 +214,18 @@ def _check_needs_no_header(above: list[Row], points: list[Row], numeric: list[in
 
 
 def _starts_with_ids(points: list[Row], numeric: list[int]) -> bool:
-    firsts = [row.cells[0] for row in points if not is_missing(row.cells[0])]
-    if numeric[0] > 0:
-        return bool(firsts)
-    if len(numeric) < 4 or len(firsts) < 2:
+    """Whether the first column looks like the points' names or numbers, and not like their x."""
+    first_cells = [row.cells[0] for row in points if not is_missing(row.cells[0])]
+    if numeric[0] > 0:  # it is text, or empty
+        return bool(first_cells)
+    if len(numeric) < 4 or len(first_cells) < 2:  # an id needs x, y and z after it, and one id shows no pattern
         return False
-    if any(is_number(cell) and not cell.isdecimal() for cell in firsts):
+    if any(is_number(cell) and not cell.isdecimal() for cell in first_cells):
         return False
     if len({row.cells[1] for row in points}) == 1:  # the first row of a grid
         return False
-    ids = [int(cell) for cell in firsts if cell.isdecimal()]
+    ids = [int(cell) for cell in first_cells if cell.isdecimal()]
     are_consecutive = ids == list(range(ids[0], ids[0] + len(ids)))
-    seconds_are_whole = all(row.cells[1].lstrip("-").isdecimal() for row in points)
-    return are_consecutive or (len(set(ids)) == len(ids) and not seconds_are_whole)
+    second_column_is_whole = all(row.cells[1].lstrip("-").isdecimal() for row in points)
+    are_distinct = len(set(ids)) == len(ids)
+    return are_consecutive or (are_distinct and not second_column_is_whole)

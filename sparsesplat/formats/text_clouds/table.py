@@ -10,11 +10,12 @@ import numpy as np
 from sparsesplat.formats.columns import check_count, load_rows
 from sparsesplat.formats.text_clouds.cells import (
     DECIMAL_COMMA,
+    MIN_COORDINATES,
     WHITESPACE,
     Row,
     TableError,
     count_numbers,
-    doubtful_number,
+    doubtful_number_error,
     is_count_line,
     is_missing,
     is_number,
@@ -24,7 +25,8 @@ from sparsesplat.formats.text_clouds.layout import Layout
 from sparsesplat.progress import log
 from sparsesplat.settings import MAX_POINTS
 
-BLOCK_LINES = 4096
+BLOCK_LINES = 4096  # read at once. One odd line makes its whole block slow
+QUOTED_CHARACTERS = 80  # of a faulty line, in a message
 _SWAP_MARKS = str.maketrans(",.", ".,")
 
 
@@ -35,7 +37,7 @@ class TableReader:
         self._path = path
         self._layout = layout
         self._next_line = layout.first_line
-        self._count = 0
+        self._count = 0  # of the points so far
         self._count_line = layout.count_line  # a PTS file has one above each of its scans
         self._count_before_scan = 0
         self._lines_with_gaps: list[int] = []
@@ -44,7 +46,10 @@ class TableReader:
     def read(self, lines: Iterator[str]) -> np.ndarray:
         """The layout's columns (N, C) as float64, from the lines that start at its first point. Gaps are NaN."""
         blocks = []
-        while block := list(islice(lines, BLOCK_LINES)):
+        while True:
+            block = list(islice(lines, BLOCK_LINES))
+            if not block:
+                break
             values = self._read_plain(block)
             blocks.append(self._read_by_cell(block, lines) if values is None else values)
             check_count(self._path, self._count, MAX_POINTS)
@@ -54,16 +59,19 @@ class TableReader:
         return np.concatenate(blocks)
 
     def _read_plain(self, block: list[str]) -> np.ndarray | None:
-        """None unless every line is a whole row, with ordinary numbers in the columns to read."""
+        """The block's values, by NumPy. None unless every line is a whole row, with ordinary numbers to read."""
         layout = self._layout
         text = "".join(block)
-        if "#" in text or "//" in text or block[-1].count('"') % 2:
+        may_have_comments = "#" in text or "//" in text
+        ends_inside_quotes = block[-1].count('"') % 2 == 1
+        if may_have_comments or ends_inside_quotes:
             return None
         delimiter = layout.delimiter
         if layout.notation is DECIMAL_COMMA:
             text = text.translate(_SWAP_MARKS)
             delimiter = delimiter.translate(_SWAP_MARKS)
-        lines = text.replace(f"{delimiter}\n", "\n").split("\n")
+        lines = text.replace(f"{delimiter}\n", "\n").split("\n")  # without a delimiter at a row's end
+        # The other columns are read as one character each, so that NumPy still checks every row's width.
         dtype = np.dtype([(str(n), float if n in layout.positions else "U1") for n in range(layout.width)])
         try:
             rows = load_rows(lines, dtype, delimiter=None if delimiter == WHITESPACE else delimiter, quotechar='"')
@@ -76,7 +84,10 @@ class TableReader:
         return np.column_stack([rows[str(position)] for position in layout.positions])
 
     def _read_by_cell(self, block: list[str], following: Iterator[str]) -> np.ndarray:
-        """A quoted cell with line breaks may run past the block's end, and takes its rest from `following`."""
+        """The block's values, whatever its lines hold.
+
+        A quoted cell with line breaks may run past the block's end, and takes its rest from `following`.
+        """
         layout = self._layout
         block_end = self._next_line + len(block)
 
@@ -88,7 +99,8 @@ class TableReader:
         points = []
         for row in split_rows(counted_lines(), layout.delimiter, self._next_line, strict=True):
             if row.is_comment:
-                if count_numbers(row) >= max(len(layout.positions) - 1, 2):
+                # A spreadsheet shows ##### for a number too wide for its column, so one may be lacking.
+                if count_numbers(row) >= max(len(layout.positions) - 1, MIN_COORDINATES):
                     self._lines_commented_out.append(row.line)
             elif self._count_line and is_count_line(row):
                 self._check_scan_is_whole()
@@ -102,6 +114,7 @@ class TableReader:
         return np.array(points, float).reshape(-1, len(layout.positions))
 
     def _values(self, row: Row) -> list[float]:
+        """The row's numbers in the layout's columns, with NaN for a missing one."""
         layout = self._layout
         self._check_width(row)
         values = []
@@ -115,7 +128,7 @@ class TableReader:
                 )
             # A spreadsheet with decimal points writes "1,234" between commas; anywhere else, the styles are mixed.
             if layout.notation.is_doubtful(cell) and (layout.delimiter != "," or layout.notation is DECIMAL_COMMA):
-                raise doubtful_number(row, cell)
+                raise doubtful_number_error(row, cell)
             values.append(value)
         if any(map(math.isnan, values)):
             self._lines_with_gaps.append(row.line)
@@ -124,16 +137,18 @@ class TableReader:
     def _check_width(self, row: Row) -> None:
         """A cell too few or too many would move the rest to other columns. Only a description may be longer."""
         layout = self._layout
-        is_short = row.width < layout.least_width
-        ends_in_text = layout.width > layout.least_width
-        is_long = len(row.cells) > layout.width and (not ends_in_text or is_number(row.cells[layout.least_width]))
+        is_short = row.width < layout.min_width
+        ends_in_text = layout.width > layout.min_width
+        is_long = len(row.cells) > layout.width and (not ends_in_text or is_number(row.cells[layout.min_width]))
         if is_short or is_long:
+            quoted = " | ".join(row.cells)[:QUOTED_CHARACTERS]
             raise TableError(
-                f"line {row.line} has {' | '.join(row.cells)[:80]!r}, which does not fit the table's {layout.width} "
-                "columns. Correct it, or delete the line."
+                f"line {row.line} has {quoted!r}, which does not fit the table's {layout.width} columns. "
+                "Correct it, or delete the line."
             )
 
     def _check_scan_is_whole(self) -> None:
+        """Stop unless the latest count line, if there is one, is followed by as many points as it says."""
         if not self._count_line:
             return
         promised = int(self._count_line.cells[0])
@@ -145,6 +160,7 @@ class TableReader:
             )
 
     def _report(self, lines: list[int], what: str) -> None:
+        """Warn of the first of these lines, and count the others."""
         if lines:
             others = f", and {len(lines) - 1:,} more like it" if len(lines) > 1 else ""
             log.warning("%s has line %d %s%s.", self._path.name, lines[0], what, others)

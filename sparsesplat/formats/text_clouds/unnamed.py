@@ -7,6 +7,11 @@ from sparsesplat.formats.text_clouds.cells import TableError
 
 UNIT_LENGTH_TOLERANCE = 0.02  # normals may be written with only two decimals
 
+# How well three columns pass for colours.
+NOT_COLOURS = 0
+POSSIBLE_COLOURS = 1
+LIKELY_COLOURS = 2
+
 
 def name_columns(table: np.ndarray, intensity_leads: bool) -> tuple[Columns, int]:
     """The fields of a table (N, C) that starts with x, y and z, and the number of columns that stay unknown.
@@ -18,17 +23,21 @@ def name_columns(table: np.ndarray, intensity_leads: bool) -> tuple[Columns, int
     others = _without_normals(list(table.T[len(AXES) :]))
     start = _colours_start(others, intensity_leads)
     colours = {} if start is None else dict(zip(RGB, others[start : start + 3], strict=True))
-    if len(others) - len(colours) != 1:
-        return columns | colours, len(others) - len(colours)
+    left_over = len(others) - len(colours)
+    if left_over != 1:
+        return columns | colours, left_over
+    # The fields keep the file's order.
     if start == 0:
         return columns | colours | {"intensity": others[-1]}, 0
     return columns | {"intensity": others[0]} | colours, 0
 
 
 def _without_normals(columns: list[np.ndarray]) -> list[np.ndarray]:
+    """The columns, each (N,), without the first three in a row that are unit vectors wherever they are not zero."""
     last = len(columns) - 3
     # At either end before the middle, where a colour's zero could pass for part of a normal along an axis.
-    for start in sorted(range(last + 1), key=lambda start: (start != last, start)):
+    starts = [last, *range(last)] if last >= 0 else []
+    for start in starts:
         with np.errstate(over="ignore"):
             lengths = np.linalg.norm(np.nan_to_num(columns[start : start + 3]), axis=0)
         if lengths.any() and np.allclose(lengths[lengths > 0], 1, atol=UNIT_LENGTH_TOLERANCE):
@@ -37,32 +46,34 @@ def _without_normals(columns: list[np.ndarray]) -> list[np.ndarray]:
 
 
 def _colour_likeness(channels: np.ndarray) -> int:
-    """How well three columns (3, N) pass for colours: 2 in 0..255 or 0..1, 1 in 16 bits, and 0 not at all."""
+    """How well three columns (3, N) pass for colours. Bytes and fractions are likelier than other ranges."""
     channels = np.nan_to_num(channels)
     peaks = channels.max(axis=1)
     are_whole = np.array_equal(channels, channels.round())
     if channels.min() < 0:
-        return 0
+        return NOT_COLOURS
     if peaks.max() <= 1 or (are_whole and peaks.max() <= 255):
-        return 2
-    if are_whole:
-        return int(peaks.min() > 255 and peaks.max() <= 65535)
-    return int(peaks.min() > 1 and peaks.max() <= 255)  # averaged, as by a voxel filter
+        return LIKELY_COLOURS
+    are_16_bit = are_whole and peaks.min() > 255 and peaks.max() <= 65535
+    are_averaged_bytes = not are_whole and peaks.min() > 1 and peaks.max() <= 255  # as a voxel filter leaves them
+    return POSSIBLE_COLOURS if are_16_bit or are_averaged_bytes else NOT_COLOURS
 
 
 def _colours_start(columns: list[np.ndarray], intensity_leads: bool) -> int | None:
     """The position of red among the columns, if they hold colours."""
     likeness = [_colour_likeness(np.array(columns[start : start + 3])) for start in range(len(columns) - 2)]
-    starts = [start for start, value in enumerate(likeness) if value and value == max(likeness)]
+    starts = [start for start, value in enumerate(likeness) if value != NOT_COLOURS and value == max(likeness)]
     if len(starts) <= 1:
         return starts[0] if starts else None
-    if len(columns) == 4:
+    if len(columns) == 4:  # the colours, with an intensity before or after them
         if intensity_leads:
             return 1
         # One constant column beside three that vary is an alpha, or an intensity that was never measured.
         constant = [position for position, values in enumerate(columns) if (values == values[0]).all()]
-        if constant in ([0], [3]):
-            return 1 if constant == [0] else 0
+        if constant == [0]:
+            return 1
+        if constant == [3]:
+            return 0
     example = " ".join(f"{values[0]:g}" for values in columns)
     raise TableError(
         f"its first point has {example!r} after x, y and z, and the colours could start at more than one of those. "
