@@ -24,6 +24,8 @@ TRANSFERS = {"linear": cicp.LINEAR, "smpte2084": cicp.PQ, "arib-std-b67": cicp.H
 TALLEST_INTERLACED = 1088  # lines: no broadcast or camera format above HD is interlaced
 MIN_COMBED_FRACTION = 0.3  # of the frames that can be judged; film on television has two combed frames in five
 FIELD_ORDER_MAJORITY = 9  # true interlacing keeps one field order, whereas fine texture is mistaken for either
+# By the anticlockwise degrees that a video is flagged to be rotated by: the filters that undo and redo that.
+QUARTER_TURNS = {90: ("transpose=clock", "transpose=cclock"), 270: ("transpose=cclock", "transpose=clock")}
 # Stretches the width by the sample aspect ratio.
 SQUARE_PIXELS = "scale=iw*sar:ih:flags=bicubic+accurate_rnd+full_chroma_int"
 
@@ -36,13 +38,16 @@ class Footage:
         self._path = path
         command = self._command("showinfo", "-frames:v 1 -f null -")
         messages = subprocess.run(command, capture_output=True, check=False).stderr.decode(errors="replace")
-        first_frame = re.search(r"showinfo.* s:\d+x(?P<height>\d+) i:(?P<scan>[PTB])", messages)
+        first_frame = re.search(r"showinfo.* s:(?P<width>\d+)x(?P<height>\d+) i:(?P<scan>[PTB])", messages)
         if not first_frame:
             raise SparsesplatError(
                 f"No picture can be decoded from {path}. If it plays elsewhere, convert it: ffmpeg -i IN OUT.mp4"
             )
         self._field_order = {"T": "tff", "B": "bff"}.get(first_frame["scan"])  # P is progressive
-        self._may_hide_fields = not self._field_order and int(first_frame["height"]) <= TALLEST_INTERLACED
+        rotation = re.search(r"rotation of (-?\d+)\.\d+ degrees", messages)
+        self._rotation_degrees = int(rotation[1]) % 360 if rotation else 0
+        stored_lines = int(first_frame["width" if self._rotation_degrees in QUARTER_TURNS else "height"])
+        self._may_hide_fields = not self._field_order and stored_lines <= TALLEST_INTERLACED
         colour = dict(re.findall(r"\bcolor_(primaries|trc):(\S+)", messages))
         primaries = PRIMARIES.get(colour.get("primaries", ""), cicp.BT709)
         transfer = TRANSFERS.get(colour.get("trc", ""), cicp.SRGB)
@@ -50,7 +55,7 @@ class Footage:
 
     def thumbnails(self, side: int) -> Iterator[np.ndarray]:
         """Each frame as (side, side) uint8: grey, and squeezed into a square."""
-        filters = ["idet"] if self._may_hide_fields else []  # which counts the combed frames
+        filters = [self._on_stored_lines("idet")] if self._may_hide_fields else []  # which counts the combed frames
         filters.append(f"scale={side}:{side}:flags=area")
         count, messages = yield from self._decode(",".join(filters), "-c:v pgm -pix_fmt gray", channels=1)
         if "[error]" in messages:
@@ -62,7 +67,8 @@ class Footage:
         filters = [f"select='{_any_of(numbers)}'", SQUARE_PIXELS]
         if self._field_order:
             log.info("%s is interlaced, so its frames are deinterlaced.", self._path.name)
-            filters.insert(0, f"bwdif=mode=send_frame:parity={self._field_order}:deint=all")
+            deinterlace = f"bwdif=mode=send_frame:parity={self._field_order}:deint=all"
+            filters.insert(0, self._on_stored_lines(deinterlace))
         space = self._colour_space
         if space:
             log.info("Converting %s from %s to sRGB.", self._path.name, "HDR" if space.is_hdr else "its colour space")
@@ -70,6 +76,13 @@ class Footage:
         output = f"-frames:v {len(numbers)} -c:v ppm -pix_fmt {pixel_format}"
         for frame in self._decode(",".join(filters), output, channels=3, expected=len(numbers)):
             yield cicp.to_srgb(frame, space) if space else frame
+
+    def _on_stored_lines(self, field_filter: str) -> str:
+        """A filter that needs the fields to be rows. ffmpeg rotates frames first, which can make them columns."""
+        if self._rotation_degrees not in QUARTER_TURNS:
+            return field_filter
+        undo, redo = QUARTER_TURNS[self._rotation_degrees]
+        return f"{undo},{field_filter},{redo}"
 
     def _command(self, filters: str, output: str) -> list[str]:
         """An ffmpeg call that passes each stored frame, upright, through `filters` once, whatever the frame rate."""
