@@ -8,6 +8,7 @@ from dataclasses import replace
 import laspy
 import numpy as np
 import pytest
+from conftest import DATA, needs_data
 from pypcd4 import PointCloud
 
 from sparsesplat.errors import SparsesplatError
@@ -232,6 +233,57 @@ def test_negative_intensities_keep_their_order_in_las(tmp_path):
     stored = laspy.read(tmp_path / "a.laz")
     assert stored.header.are_points_compressed
     assert stored.intensity.tolist() == [0, 13107, 65535]
+
+
+def lidar_sweep(count):
+    """x, y, z, intensity and the beam's number (count, 5), as nuScenes has them, for 32 beams over a floor."""
+    rng = np.random.default_rng(0)
+    beams = np.arange(count) % 32
+    azimuths = np.linspace(0, 2 * np.pi, count)
+    elevations = np.radians(np.interp(beams, (0, 31), (-30, 10)))
+    to_floor = 1.8 / np.tan(np.maximum(-elevations, 1e-3))
+    ranges = np.minimum(to_floor, rng.uniform(10, 60, count))
+    points = ranges * np.array([np.cos(azimuths), np.sin(azimuths), np.tan(elevations)])
+    return np.column_stack([*points, rng.exponential(20, count).round(), beams]).astype("<f4")
+
+
+@pytest.mark.parametrize("count", [100, 34720, 34721])
+@pytest.mark.parametrize("fifth", ["beam", "time"])
+def test_five_floats_a_point_are_not_read_as_kittis_four(tmp_path, count, fifth):
+    sweep = lidar_sweep(count)
+    if fifth == "time":
+        sweep[:, 4] = np.linspace(0, 0.05, count)
+    sweep.tofile(tmp_path / "a.bin")
+    with pytest.raises(SparsesplatError, match="five floats a point, as nuScenes"):
+        read_cloud(tmp_path / "a.bin")
+
+
+@pytest.mark.parametrize("count", [5, 100, 5000])
+def test_written_bin_files_are_not_taken_for_five_floats_a_point(tmp_path, count):
+    """These counts give sizes that five floats would also fill."""
+    sweep = lidar_sweep(count)
+    noise = np.random.default_rng(0).normal(size=(count, 4))
+    rows, columns = np.divmod(np.arange(count), 5)
+    grid_five_wide = np.column_stack([columns / 2, rows, np.zeros(count)])
+    clouds = [
+        PointFile(sweep[:, :3], intensity=sweep[:, 3]),
+        PointFile(noise[:, :3], intensity=noise[:, 3]),
+        PointFile(grid_five_wide),
+        PointFile(np.ones((count, 3)), intensity=np.ones(count)),
+    ]
+    for cloud in clouds:
+        write_cloud(tmp_path / "a.bin", cloud)
+        assert np.array_equal(read_cloud(tmp_path / "a.bin").points, cloud.points.astype(np.float32))
+
+
+@needs_data
+def test_a_real_scan_is_read_with_four_floats_and_refused_with_five(tmp_path):
+    scan = np.fromfile(DATA / "scans" / "kitti-000000.bin", "<f4").reshape(-1, 4)[:100_000]
+    scan.tofile(tmp_path / "four.bin")
+    assert np.array_equal(read_cloud(tmp_path / "four.bin").points, scan[:, :3])
+    np.pad(scan, [(0, 0), (0, 1)]).tofile(tmp_path / "five.bin")
+    with pytest.raises(SparsesplatError, match="five floats a point"):
+        read_cloud(tmp_path / "five.bin")
 
 
 def test_oversized_clouds_are_refused_unread(tmp_path, monkeypatch):
