@@ -24,6 +24,7 @@ from sparsesplat.workspace.views import read_entries, read_views
 
 
 def imported(dataset, **options):
+    """The views that `sfm` stores for a dataset."""
     api.sfm(dataset, workspace=dataset.parent / "w", **options)
     workspace = Workspace(dataset.parent / "w")
     return read_views(workspace, list(read_entries(workspace)), with_depth=True)
@@ -42,44 +43,56 @@ def edit(dataset, change):
     (dataset / "transforms.json").write_text(json.dumps(content), "utf-8-sig")
 
 
-def poses(views):
-    return [
-        (*Rotation.from_matrix(v.camera.rotation).as_quat(scalar_first=True), *v.camera.cam_from_world[:3, 3])
-        for v in views
-    ]
+def colmap_pose(camera):
+    """qw, qx, qy, qz, tx, ty and tz."""
+    wxyz = Rotation.from_matrix(camera.rotation).as_quat(scalar_first=True)
+    return (*wxyz, *camera.cam_from_world[:3, 3])
 
 
-def colmap_text(folder, views, camera="PINHOLE 480 360 480 480 240 180"):
+def colmap_text(folder, views):
+    """A model for pictures of twice the size, with image ids that fall and have gaps."""
+    camera_id = 7
     folder.mkdir(parents=True)
-    (folder / "cameras.txt").write_text(f"# comment\n7 {camera}\n")
-    lines = [
-        f"{90 - 7 * n} {' '.join(map(str, pose))} 7 {views[n].name}.png\n\n" for n, pose in enumerate(poses(views))
-    ]
+    (folder / "cameras.txt").write_text(f"# comment\n{camera_id} PINHOLE 480 360 480 480 240 180\n")
+    lines = []
+    for number, view in enumerate(views):
+        pose = " ".join(map(str, colmap_pose(view.camera)))
+        lines.append(f"{90 - 7 * number} {pose} {camera_id} {view.name}.png\n\n")
     (folder / "images.txt").write_text("".join(lines), "utf-8")
     (folder / "points3D.txt").touch()
 
 
 def colmap_binary(folder, views):
+    """A model with one SIMPLE_PINHOLE camera. Each file starts with its number of records."""
+    camera_id = 3
+    simple_pinhole = 0
     folder.mkdir(parents=True)
-    (folder / "cameras.bin").write_bytes(struct.pack("<QIiQQ3d", 1, 3, 0, 240, 180, 240, 120, 90))
-    records = [
-        struct.pack("<I7dI", 5 * n + 2, *pose, 3) + f"{views[n].name}.png".encode() + bytes(9)
-        for n, pose in enumerate(poses(views))
-    ]
-    (folder / "images.bin").write_bytes(struct.pack("<Q", len(views)) + b"".join(records))
-    (folder / "points3D.bin").write_bytes(bytes(8))
+    camera = struct.pack("<IiQQ3d", camera_id, simple_pinhole, 240, 180, 240, 120, 90)
+    (folder / "cameras.bin").write_bytes(struct.pack("<Q", 1) + camera)
+    images = struct.pack("<Q", len(views))
+    for number, view in enumerate(views):
+        images += struct.pack("<I7dI", 5 * number + 2, *colmap_pose(view.camera), camera_id)
+        images += f"{view.name}.png\0".encode()
+        images += struct.pack("<Q", 0)  # keypoints
+    (folder / "images.bin").write_bytes(images)
+    (folder / "points3D.bin").write_bytes(struct.pack("<Q", 0))
 
 
 def llff(folder, views):
-    rows = [
-        np.r_[np.c_[v.camera.rotation.T[:, [1, 0, 2]] * [1, 1, -1], v.camera.centre, [1440, 1920, 1920]].ravel(), 1, 9]
-        for v in views
-    ]
+    """Poses for pictures of eight times the size."""
+    height_width_focal = [1440, 1920, 1920]
+    near_and_far = [1, 9]
+    rows = []
+    for view in views:
+        right, down, forward = view.camera.rotation
+        matrix = np.column_stack([down, right, -forward, view.camera.centre, height_width_focal])
+        rows.append([*matrix.ravel(), *near_and_far])
     np.save(folder / "poses_bounds.npy", rows)
 
 
 @pytest.fixture
 def bare(dataset):
+    """The dataset's pictures, with no poses."""
     (dataset / "transforms.json").unlink()
     return dataset
 
@@ -121,7 +134,8 @@ def test_blender(dataset, views):
 
 def test_loose_paths_missing_pictures_and_rotation_tags(dataset, views, notes):
     def change(content):
-        content["frames"][0]["file_path"], content["frames"][1]["file_path"] = "images\\000", "images/001.PNG"
+        content["frames"][0]["file_path"] = "images\\000"
+        content["frames"][1]["file_path"] = "images/001.PNG"
 
     edit(dataset, change)
     Image.fromarray(views[2].pixels).save(dataset / "images" / "002.png", exif=exif(6))
@@ -133,13 +147,13 @@ def test_loose_paths_missing_pictures_and_rotation_tags(dataset, views, notes):
 @pytest.mark.parametrize("fisheye", [False, True])
 def test_distortion_is_removed(dataset, views, fisheye):
     """A dot is drawn where OpenCV's lens model puts a point, and must end where our camera does."""
-    point, matrix = np.array([[[0.3, -0.2, 1.0]]]), np.array([[230.0, 0, 124], [0, 245, 87], [0, 0, 1]])
-    terms = dict(
-        zip(["k1", "k2", "k3", "k4"] if fisheye else ["k1", "k2", "p1", "p2"], [-0.2, 0.05, 0.004, -0.003], strict=True)
-    )
-    pixel = (cv2.fisheye if fisheye else cv2).projectPoints(
-        point, np.zeros(3), np.zeros(3), matrix, np.array(list(terms.values()))
-    )[0]
+    point = np.array([[[0.3, -0.2, 1.0]]])
+    matrix = np.array([[230.0, 0, 124], [0, 245, 87], [0, 0, 1]])
+    names = ["k1", "k2", "k3", "k4"] if fisheye else ["k1", "k2", "p1", "p2"]
+    distortion = [-0.2, 0.05, 0.004, -0.003]
+    terms = dict(zip(names, distortion, strict=True))
+    project = cv2.fisheye.projectPoints if fisheye else cv2.projectPoints
+    pixel, _ = project(point, np.zeros(3), np.zeros(3), matrix, np.array(distortion))
     dot = 255 * np.exp(-np.square(views[0].camera.pixel_grid() - pixel.ravel()).sum(2) / 8)
     write_png(dataset / "images" / "000.png", dot.round().astype(np.uint8))
     lens = {"fl_x": 230, "fl_y": 245, "cx": 124, "cy": 87, "is_fisheye": fisheye} | terms
@@ -175,12 +189,11 @@ def test_bad_frames_are_named(dataset, fields, cause):
 
 
 def test_inverted_poses_stop_before_training(dataset):
-    edit(
-        dataset,
-        lambda content: [
-            f.update(transform_matrix=np.linalg.inv(f["transform_matrix"]).tolist()) for f in content["frames"]
-        ],
-    )
+    def invert(content):
+        for frame in content["frames"]:
+            frame["transform_matrix"] = np.linalg.inv(frame["transform_matrix"]).tolist()
+
+    edit(dataset, invert)
     with pytest.raises(SparsesplatError, match="do not fit the photos"):
         api.run(dataset, workspace=dataset.parent / "w")
 
@@ -268,7 +281,8 @@ def polycam(root, views, border=0):
         (root / "keyframes" / name).mkdir(parents=True)
     write_png(root / "thumbnail.png", views[0].pixels)
     for view in views:
-        camera, stem = view.camera, f"5210{view.name}"
+        camera = view.camera
+        stem = f"5210{view.name}"
         framed = np.zeros_like(view.pixels)
         framed[border:] = view.pixels[border:]
         pictures = {

@@ -19,43 +19,57 @@ from scipy.spatial import KDTree
 from scipy.spatial.transform import Rotation
 from test_raster import CAMERA, random_table
 
-from sparsesplat import api
+from sparsesplat import api, synthetic
 from sparsesplat.errors import SparsesplatError
 from sparsesplat.formats.ply import read_ply, write_ply
 from sparsesplat.formats.splats import load_splat, read_splat, write_splat
-from sparsesplat.geometry.gaussians import drawable
+from sparsesplat.geometry.gaussians import BASE_COLOURS, LOG_SCALES, LOGIT, MEANS, SH, WXYZS, drawable, row_count
 from sparsesplat.geometry.turning import FLIP_X, turned_table
 from sparsesplat.quality.scores import psnr
 from sparsesplat.raster import render
 from sparsesplat.raster.antialiasing import compensated
 
 SUFFIXES = [".ply", ".compressed.ply", ".splat", ".spz", ".sog", ".glb"]
+SPZ_FLAGS_OFFSET = 14  # bytes into the header
+MEANS_AND_SCALES = slice(MEANS.start, LOG_SCALES.stop)
 
 
 def some_table(degree, count=700):
+    """Random Gaussians whose opacities and harmonics lie inside every format's range."""
     table = random_table(0, count, degree).numpy()
-    table[10], table[11:] = table[10].clip(-3, 3), table[11:].clip(-2, 2) * 0.4
+    table[LOGIT] = table[LOGIT].clip(-3, 3)
+    table[SH:] = table[SH:].clip(-2, 2) * 0.4
     return table
 
 
 def assert_alike(found, table):
-    found = found[:, KDTree(found[:3].T).query(table[:3].T)[1]]
-    turns = [Rotation.from_quat(t[6:10].T, scalar_first=True) for t in (found, table)]
-    assert np.abs(found[:3] - table[:3]).max() < 0.01 and np.abs(found[3:6] - table[3:6]).max() < 0.04
-    assert (turns[0] * turns[1].inv()).magnitude().max() < 0.03 and np.abs(found[10] - table[10]).max() < 0.06
-    assert np.abs(found[11 : len(table)] - table[11 : len(found)]).max() < 0.04
+    """Equal within the coarsest format's quantisation, in any order, and for the harmonics that both have."""
+    _, nearest = KDTree(found[MEANS].T).query(table[MEANS].T)
+    found = found[:, nearest]
+    found_rotations = Rotation.from_quat(found[WXYZS].T, scalar_first=True)
+    true_rotations = Rotation.from_quat(table[WXYZS].T, scalar_first=True)
+    common_harmonics = slice(SH, min(len(found), len(table)))
+    assert np.abs(found[MEANS] - table[MEANS]).max() < 0.01
+    assert np.abs(found[LOG_SCALES] - table[LOG_SCALES]).max() < 0.04
+    assert (found_rotations * true_rotations.inv()).magnitude().max() < 0.03
+    assert np.abs(found[LOGIT] - table[LOGIT]).max() < 0.06
+    assert np.abs(found[common_harmonics] - table[common_harmonics]).max() < 0.04
 
 
 def from_gsply(data):
-    higher = np.reshape(data.shN, (len(data.means), -1)) if data.shN is not None else np.empty((len(data.means), 0))
-    return np.c_[data.means, data.scales, data.quats, data.opacities, data.sh0, higher].T
+    """A table from what gsply has read."""
+    count = len(data.means)
+    higher = np.empty((count, 0)) if data.shN is None else np.reshape(data.shN, (count, -1))
+    return np.column_stack([data.means, data.scales, data.quats, data.opacities, data.sh0, higher]).T
 
 
 @pytest.mark.parametrize("degree", [0, 1, 3])
 @pytest.mark.parametrize("suffix", SUFFIXES)
 def test_round_trip(tmp_path, suffix, degree):
-    write_splat(tmp_path / f"a{suffix}", table := some_table(degree))
-    assert_alike(found := read_splat(tmp_path / f"a{suffix}"), table)
+    table = some_table(degree)
+    write_splat(tmp_path / f"a{suffix}", table)
+    found = read_splat(tmp_path / f"a{suffix}")
+    assert_alike(found, table)
     assert len(found) >= len(table) or suffix == ".splat"
 
 
@@ -64,69 +78,78 @@ def test_round_trip(tmp_path, suffix, degree):
     [(".ply", "plyread"), (".compressed.ply", "plyread"), (".spz", "read_spz"), (".sog", "sogread")],
 )
 def test_an_independent_reader_agrees(tmp_path, suffix, reader):
-    write_splat(tmp_path / f"a{suffix}", table := some_table(3))
+    table = some_table(3)
+    write_splat(tmp_path / f"a{suffix}", table)
     assert_alike(from_gsply(getattr(gsply, reader)(tmp_path / f"a{suffix}")), table)
 
 
 def test_spz_version_4_from_an_independent_writer(tmp_path):
-    write_splat(tmp_path / "a.ply", table := some_table(3))
+    table = some_table(3)
+    write_splat(tmp_path / "a.ply", table)
     gsply.write_spz(tmp_path / "a.spz", gsply.plyread(tmp_path / "a.ply"), version=4)
-    assert_alike(read_splat(tmp_path / "a.spz")[:14], table[:14])
+    assert_alike(read_splat(tmp_path / "a.spz")[: row_count(0)], table[: row_count(0)])
 
 
 def test_glb_opens_as_points_elsewhere(tmp_path):
-    write_splat(tmp_path / "a.glb", table := some_table(1))
-    assert np.array_equal(trimesh.load_scene(tmp_path / "a.glb").to_geometry().vertices, table[:3].T)
+    table = some_table(1)
+    write_splat(tmp_path / "a.glb", table)
+    assert np.array_equal(trimesh.load_scene(tmp_path / "a.glb").to_geometry().vertices, table[MEANS].T)
 
 
 @needs_data
 def test_other_programs_files():
     ply, splat, spz = (read_splat(path) for path in sorted((DATA / "splats" / "three-splats").iterdir()))
     for other in (splat, turned_table(spz, FLIP_X)):
-        assert np.abs(np.sort(other[:6]) - np.sort(ply[:6])).max() < 0.04
+        assert np.abs(np.sort(other[MEANS_AND_SCALES]) - np.sort(ply[MEANS_AND_SCALES])).max() < 0.04
     for name in ("donut.ply", "guitar.compressed.ply"):
         theirs = from_gsply(gsply.plyread(DATA / "splats" / name)).astype(np.float32)
-        theirs[10] = theirs[10].clip(-20, 20)
-        assert np.allclose(
-            read_splat(DATA / "splats" / name)[[0, 1, 2, 3, 4, 5, 11]],
-            theirs[[0, 1, 2, 3, 4, 5, 11]][:, drawable(theirs)],
-            atol=1e-3,
-        )
+        theirs[LOGIT] = theirs[LOGIT].clip(-20, 20)
+        theirs = theirs[:, drawable(theirs)]
+        ours = read_splat(DATA / "splats" / name)
+        for rows in (MEANS, LOG_SCALES, SH):
+            assert np.allclose(ours[rows], theirs[rows], atol=1e-3)
 
 
-def test_turning_scene_and_camera_together_changes_no_pixel():
-    table, turn = random_table(1, 300, 3).numpy(), Rotation.random(rng=3).as_matrix()
-    moved = CAMERA.placed(CAMERA.rotation @ turn.T, turn @ CAMERA.centre)
-    pictures = [render(torch.from_numpy(t), c).colour for t, c in ((table, CAMERA), (turned_table(table, turn), moved))]
-    assert (pictures[0] - pictures[1]).abs().mean() < 1e-4
+def test_rotating_scene_and_camera_together_changes_no_pixel():
+    table = random_table(1, 300, 3).numpy()
+    rotation = Rotation.random(rng=3).as_matrix()
+    moved = CAMERA.placed(CAMERA.rotation @ rotation.T, rotation @ CAMERA.centre)
+    before = render(torch.from_numpy(table), CAMERA).colour
+    after = render(torch.from_numpy(turned_table(table, rotation)), moved).colour
+    assert (before - after).abs().mean() < 1e-4
+
+
+def rendered_psnr(path, view, **options):
+    picture = render(torch.from_numpy(read_splat(path)), view.camera, **options)
+    return psnr(picture.pixels() / 255, view.pixels / 255)
 
 
 @pytest.mark.parametrize("suffix", SUFFIXES)
 def test_an_export_renders_as_the_model_does(trained, views, tmp_path, suffix):
     api.export(workspace=trained, output=tmp_path / f"a{suffix}")
     with opened(trained) as scene:
-        picture = render(
-            torch.from_numpy(read_splat(tmp_path / f"a{suffix}")), views[1].camera, background=scene.model.background
-        )
-    assert (
-        psnr(picture.pixels() / 255, views[1].pixels / 255) > api.evaluate(workspace=trained)["views"][0]["psnr"] - 0.5
-    )
+        exported_psnr = rendered_psnr(tmp_path / f"a{suffix}", views[1], background=scene.model.background)
+    model_psnr = api.evaluate(workspace=trained)["views"][0]["psnr"]
+    assert exported_psnr > model_psnr - 0.5
 
 
 def test_upright_puts_the_floor_level_and_down_where_each_format_has_it(views, tmp_path):
-    from sparsesplat import synthetic
-
-    turn = Rotation.from_rotvec([1.0, 0.4, 2]).as_matrix()
-    synthetic.write_dataset(
-        tmp_path / "d",
-        [replace(v, camera=v.camera.placed(v.camera.rotation @ turn.T, turn @ v.camera.centre + 7)) for v in views],
-    )
+    rotation = Rotation.from_rotvec([1.0, 0.4, 2]).as_matrix()
+    tilted = []
+    for view in views:
+        camera = view.camera.placed(view.camera.rotation @ rotation.T, rotation @ view.camera.centre + 7)
+        tilted.append(replace(view, camera=camera))
+    synthetic.write_dataset(tmp_path / "d", tilted)
     api.run(tmp_path / "d", workspace=tmp_path / "w", preset="fast", steps=0)
     for suffix, down in ((".ply", 1), (".spz", 1), (".glb", -1)):
         api.export(workspace=tmp_path / "w", output=tmp_path / f"a{suffix}", upright=True)
         table = read_splat(tmp_path / f"a{suffix}")
-        floor = table[1, (table[11] > table[13] + 0.3) & (table[12] > table[13] + 0.2)] * down
-        assert 0.1 < np.median(floor) < 1 and np.subtract(*np.percentile(floor, [70, 30])) < 0.12
+        _x, y, _z = table[MEANS]
+        red, green, blue = table[BASE_COLOURS]
+        is_floor = (red > blue + 0.3) & (green > blue + 0.2)
+        below_centre = y[is_floor] * down
+        assert 0.1 < np.median(below_centre) < 1
+        assert np.percentile(below_centre, 70) - np.percentile(below_centre, 30) < 0.12
 
 
 def test_crop_thin_and_convert(trained, views, tmp_path):
@@ -136,31 +159,25 @@ def test_crop_thin_and_convert(trained, views, tmp_path):
         api.export(workspace=trained, output=tmp_path / "none.ply", crop="50,50,50,51,51,51")
     budget = api.export(workspace=trained, output=tmp_path / "all.ply")["gaussians"] * 3 // 4
     assert api.export(workspace=trained, output=tmp_path / "few.ply", gaussians=budget)["gaussians"] == budget
-    assert (
-        psnr(
-            render(torch.from_numpy(read_splat(tmp_path / "few.ply")), views[1].camera).pixels() / 255,
-            views[1].pixels / 255,
-        )
-        > 26
-    )
+    assert rendered_psnr(tmp_path / "few.ply", views[1]) > 26
     api.export(tmp_path / "all.ply", output=tmp_path / "a.glb")
     api.export(tmp_path / "a.glb", output=tmp_path / "back.ply")
-    assert np.allclose(read_splat(tmp_path / "back.ply")[:6], read_splat(tmp_path / "all.ply")[:6], atol=1e-4)
+    assert np.allclose(
+        read_splat(tmp_path / "back.ply")[MEANS_AND_SCALES],
+        read_splat(tmp_path / "all.ply")[MEANS_AND_SCALES],
+        atol=1e-4,
+    )
     with pytest.raises(SparsesplatError, match="is the input"):
         api.export(tmp_path / "all.ply", output=tmp_path / "all.ply")
-    cameras = {
-        "frames": [
-            {"file_path": "x", "w": 32, "h": 20, "fl_x": 30, "transform_matrix": np.diag([1, -1, -1, 1]).tolist()}
-        ]
-    }
-    (tmp_path / "c.json").write_text(json.dumps(cameras))
+    frame = {"file_path": "x", "w": 32, "h": 20, "fl_x": 30, "transform_matrix": np.diag([1, -1, -1, 1]).tolist()}
+    (tmp_path / "c.json").write_text(json.dumps({"frames": [frame]}))
     assert api.render(tmp_path / "a.glb", cameras=tmp_path / "c.json", output=tmp_path / "out")["frames"] == 1
 
 
 def test_spz_positions_never_wrap(tmp_path):
     table = some_table(0)
-    table[:3] *= 3000
-    table[3:6] += 5
+    table[MEANS] *= 3000
+    table[LOG_SCALES] += 5
     write_splat(tmp_path / "a.spz", table)
     assert np.abs(np.sort(read_splat(tmp_path / "a.spz")[0]) - np.sort(table[0])).max() < 0.01
     table[0, 0] = 1e9
@@ -169,16 +186,22 @@ def test_spz_positions_never_wrap(tmp_path):
 
 
 def test_unusual_ply_files(tmp_path, notes):
-    write_splat(tmp_path / "a.ply", table := some_table(3))
+    table = some_table(3)
+    write_splat(tmp_path / "a.ply", table)
     columns = read_ply(tmp_path / "a.ply", 1000)["vertex"]
-    columns["x"][0], columns["opacity"][1] = np.nan, np.inf
+    columns["x"][0] = np.nan
+    columns["opacity"][1] = np.inf
     columns |= {f"f_rest_{n}": np.zeros(700, np.float32) for n in range(45, 72)}
     write_ply(
         tmp_path / "b.ply",
         {"vertex": {name: columns[name] for name in reversed(columns) if name not in ("nx", "scale_2")}},
     )
     found = read_splat(tmp_path / "b.ply")
-    assert found.shape == (59, 699) and np.array_equal(found[:5], table[:5, 1:]) and (found[5] < found[3] - 5).all()
+    assert found.shape == (row_count(3), 699)
+    assert np.array_equal(found[MEANS], table[MEANS, 1:])
+    assert np.array_equal(found[LOG_SCALES][:2], table[LOG_SCALES][:2, 1:])
+    first_axis, _, third_axis = found[LOG_SCALES]
+    assert (third_axis < first_axis - 5).all()
     assert all(text in notes.text for text in ("Dropped 1 ", "thin third axis", "degree 4"))
     write_ply(tmp_path / "cloud.ply", {"vertex": {axis: columns[axis] for axis in "xyz"}})
     (tmp_path / "cut.ply").write_bytes((tmp_path / "a.ply").read_bytes()[:-9])
@@ -201,7 +224,7 @@ def test_the_antialiasing_mark_is_kept(tmp_path, suffix, antialiased):
     write_splat(path, some_table(0, 9), antialiased)
     assert load_splat(path).antialiased == antialiased
     if suffix == ".spz":
-        is_marked = gzip.decompress(path.read_bytes())[14] == 1
+        is_marked = gzip.decompress(path.read_bytes())[SPZ_FLAGS_OFFSET] == 1
     else:
         is_marked = (b'"model": "antialiased"' if suffix == ".sog" else b"SplatRenderMode: mip\n") in path.read_bytes()
     assert is_marked == antialiased
@@ -219,16 +242,16 @@ def test_other_antialiasing_marks_and_formats_without_one(tmp_path, notes):
 
 def test_antialiased_opacities_are_gsplats():
     table = random_table(0, 300, 0)
-    table[3:6] -= 1.5
-    covariances, _ = _quat_scale_to_covar_preci(table[6:10].T, table[3:6].T.exp(), compute_preci=False)
+    table[LOG_SCALES] -= 1.5
+    covariances, _ = _quat_scale_to_covar_preci(table[WXYZS].T, table[LOG_SCALES].T.exp(), compute_preci=False)
     pose, lens = (table.new_tensor(matrix)[None] for matrix in (CAMERA.cam_from_world, CAMERA.matrix))
     _, centres, depths, _, factors = _fully_fused_projection(
-        table[:3].T, covariances, pose, lens, CAMERA.width, CAMERA.height, calc_compensations=True
+        table[MEANS].T, covariances, pose, lens, CAMERA.width, CAMERA.height, calc_compensations=True
     )
     seen = torch.from_numpy(CAMERA.contains(centres[0].numpy(), depths[0].numpy()))
     assert seen.sum() > 50 and factors[0, seen].min() < 0.5
-    expected = table[10].sigmoid() * factors[0]
-    assert torch.allclose(compensated(table, CAMERA)[10].sigmoid()[seen], expected[seen], atol=1e-4)
+    expected = table[LOGIT].sigmoid() * factors[0]
+    assert torch.allclose(compensated(table, CAMERA)[LOGIT].sigmoid()[seen], expected[seen], atol=1e-4)
 
 
 def with_spz_extensions(path, records):
@@ -240,7 +263,7 @@ def with_spz_extensions(path, records):
     else:
         data[16:20] = struct.pack("<I", 32 + len(records))
         data[32:32] = records
-    data[14] |= 2
+    data[SPZ_FLAGS_OFFSET] |= 2
     path.write_bytes(gzip.compress(data) if is_gzip else data)
     return path
 
@@ -252,7 +275,7 @@ def with_spz_extensions(path, records):
 )
 def test_spz_is_turned_from_the_axes_that_it_states(tmp_path, version, number, expected):
     table = some_table(3, 200)
-    table[:3, 0] = 1, 2, 3
+    table[MEANS, 0] = 1, 2, 3
     write_splat(tmp_path / "a.ply", table)
     gsply.write_spz(tmp_path / "a.spz", gsply.plyread(tmp_path / "a.ply"), version=version)
     stored = load_splat(tmp_path / "a.spz")
@@ -261,7 +284,7 @@ def test_spz_is_turned_from_the_axes_that_it_states(tmp_path, version, number, e
         with_spz_extensions(tmp_path / "a.spz", orbit_limits + struct.pack("<III", 0xADBE0003, 4, number))
     )
     assert found.states_axes and not stored.states_axes
-    assert found.table[:3, 0].tolist() == expected
+    assert found.table[MEANS, 0].tolist() == expected
 
     # A camera that is moved with the scene sees the same picture, flipped if the axes were mirrored.
     ply_from_file = np.sign(expected)[:, None] * np.eye(3)[np.abs(expected) - 1]
@@ -288,7 +311,7 @@ def test_linear_opacity_in_ply(tmp_path, notes):
     columns = read_ply(tmp_path / "a.ply", 3)["vertex"]
     del columns["opacity"]
     write_ply(tmp_path / "b.ply", {"vertex": columns | {"opacity_linear": np.float32([0.5, 0.25, 1.4])}})
-    assert np.allclose(read_splat(tmp_path / "b.ply")[10], [0, -np.log(3), 20])
+    assert np.allclose(read_splat(tmp_path / "b.ply")[LOGIT], [0, -np.log(3), 20])
     assert "1 Gaussians of b.ply have an opacity above 1" in notes.text
 
 
@@ -318,18 +341,20 @@ def test_sog_version_3(tmp_path):
     with zipfile.ZipFile(tmp_path / "a.sog", "w") as archive:
         archive.writestr("meta.json", json.dumps(meta))
         for name, pixels in pictures.items():
-            Image.fromarray(np.uint8(pixels)).save(content := io.BytesIO(), "WEBP", lossless=True, exact=True)
+            content = io.BytesIO()
+            Image.fromarray(np.uint8(pixels)).save(content, "WEBP", lossless=True, exact=True)
             archive.writestr(name, content.getvalue())
     found = read_splat(tmp_path / "a.sog")[:, 0]
     half_angle = np.pi / 2 * 64 / 127
-    assert np.allclose(found[:6], [1, 0, -2, 0, 1 / 8, 2 / 8])
-    assert np.allclose(found[6:11], [np.cos(half_angle), 0, np.sin(half_angle), 0, -np.log(3)])
-    assert np.allclose(8 * found[11:], [3, 4, 5, *range(9)])
+    assert np.allclose(found[MEANS_AND_SCALES], [1, 0, -2, 0, 1 / 8, 2 / 8])
+    assert np.allclose(found[WXYZS], [np.cos(half_angle), 0, np.sin(half_angle), 0])
+    assert np.isclose(found[LOGIT], -np.log(3))
+    assert np.allclose(8 * found[SH:], [3, 4, 5, *range(9)])
 
 
 def test_commands_honour_what_a_file_says_of_itself(tmp_path):
     table = some_table(0)
-    table[3:6] = -6
+    table[LOG_SCALES] = -6
     write_splat(tmp_path / "plain.spz", table)
     write_splat(tmp_path / "a.spz", table, antialiased=True)
     with_spz_extensions(tmp_path / "a.spz", struct.pack("<III", 0xADBE0003, 4, 4))  # right, up and back

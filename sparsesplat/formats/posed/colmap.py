@@ -8,6 +8,7 @@ from sparsesplat.colmap import Colmap
 from sparsesplat.formats.discover import Source
 from sparsesplat.formats.listing import sort_out
 from sparsesplat.formats.posed.checks import checked_lens, rigid_inverse
+from sparsesplat.geometry.camera import camera_centre
 from sparsesplat.geometry.survey import Lens, Shot
 from sparsesplat.progress import listed, log
 
@@ -39,8 +40,8 @@ def _image_name(image: tuple[str, Lens, np.ndarray]) -> str:
 def _checked_pose(cam_from_world: np.ndarray, where: str) -> np.ndarray:
     """The same pose (4, 4), inverted and back so that it meets the checks that other formats' poses do."""
     axes = cam_from_world[:3, :3].T
-    centre = -axes @ cam_from_world[:3, 3]
-    return rigid_inverse(np.column_stack([axes, centre]), where)
+    world_from_cam = np.column_stack([axes, camera_centre(cam_from_world)])
+    return rigid_inverse(world_from_cam, where)
 
 
 def _report_unplaced(photo_folder: Path, shots: list[Shot], model_folder: Path) -> None:
