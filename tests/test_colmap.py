@@ -9,14 +9,15 @@ import numpy as np
 import pytest
 from test_posed import colmap_binary, colmap_text
 
-from sparsesplat.colmap import Colmap
+from sparsesplat.colmap import Colmap, models
 from sparsesplat.errors import SparsesplatError
+from sparsesplat.geometry.survey import Lens
 
 
 @pytest.fixture(scope="module")
 def read():
     with Colmap() as colmap:
-        yield lambda folder: sorted(colmap("models.read", folder, colmap.scratch), key=lambda image: image[0])
+        yield lambda folder: sorted(colmap.read_model(folder), key=lambda image: image.name)
 
 
 RESAVED = {
@@ -110,16 +111,22 @@ def test_another_pycolmap_is_named(tmp_path, monkeypatch, package, cause):
     (tmp_path / "pycolmap.py").write_text(package)
     monkeypatch.syspath_prepend(tmp_path)
     with Colmap() as colmap, pytest.raises(SparsesplatError, match=cause):
-        colmap("models.read", tmp_path, colmap.scratch)
+        colmap.read_model(tmp_path)
 
 
 def test_the_childs_failures_keep_their_cause(tmp_path):
     with Colmap(tmp_path / "log") as colmap:
         with pytest.raises(SparsesplatError, match=r"failed in models\.to_camera \(AttributeError.*'model'"):
-            colmap("models.to_camera", None)
+            colmap(models.to_camera, None)
         with pytest.raises(FileNotFoundError, match="nowhere"):
-            colmap("models.read", tmp_path, tmp_path / "nowhere")
+            colmap(models.read, tmp_path, tmp_path / "nowhere")
         if sys.platform != "win32":
             os.kill(colmap._child.pid, signal.SIGKILL)
             with pytest.raises(SparsesplatError, match=r"in models\.read \(Killed.* memory runs out.* Its log is"):
-                colmap("models.read", tmp_path, tmp_path)
+                colmap(models.read, tmp_path, tmp_path)
+
+
+def test_the_parent_never_imports_pycolmap():
+    with pytest.raises(AttributeError, match="only in the child"):
+        models.to_camera(Lens("PINHOLE", 40, 30, (50, 50, 20, 15)))
+    assert "pycolmap" not in sys.modules

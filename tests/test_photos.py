@@ -18,7 +18,7 @@ from sparsesplat import api, synthetic
 from sparsesplat.errors import SparsesplatError
 from sparsesplat.formats.photos import UnreadablePhoto, read_header, read_photo, with_alpha, write_png
 from sparsesplat.geometry.survey import Lens, Shot
-from sparsesplat.sfm.intake import NO_LENS, share_a_profile, take_in
+from sparsesplat.sfm.intake import NO_LENS, have_one_profile, take_in
 from sparsesplat.workspace import Workspace
 from sparsesplat.workspace.views import read_cameras, read_entries
 
@@ -128,7 +128,7 @@ def test_colour_code_points_are_converted(tmp_path, suffix):
     assert read_photo(srgb)[32, 8].tolist() == pytest.approx([200, 0, 0], abs=3)
     assert read_photo(p3)[32, 8].tolist() == pytest.approx([219, 0, 0], abs=3)
     assert read_photo(p3, to_srgb=False)[32, 8].tolist() == pytest.approx([200, 0, 0], abs=3)
-    shared = [share_a_profile([Shot("", path, NO_LENS) for path in paths]) for paths in ([p3], [p3, srgb], [hdr])]
+    shared = [have_one_profile([Shot("", path, NO_LENS) for path in paths]) for paths in ([p3], [p3, srgb], [hdr])]
     assert shared == [True, False, False]
 
 

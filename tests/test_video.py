@@ -12,7 +12,7 @@ from sparsesplat import api, synthetic
 from sparsesplat.errors import SparsesplatError
 from sparsesplat.formats.photos import read_photo
 from sparsesplat.formats.video import write_video
-from sparsesplat.sfm.keyframes import choose, extract_keyframes
+from sparsesplat.sfm.keyframes import choose_keyframes, extract_keyframes
 
 
 def ffmpeg(*args):
@@ -33,7 +33,7 @@ def video(tmp_path_factory, frames):
 
 
 def test_stops_follow_the_motion_and_not_the_clock():
-    chosen = choose(np.r_[np.full(100, 1e-3), np.full(20, 5e-3)], np.arange(120) % 2, 5)
+    chosen = choose_keyframes(np.r_[np.full(100, 1e-3), np.full(20, 5e-3)], np.arange(120) % 2, 5)
     assert len(set(chosen)) == 5 and all(n % 2 for n in chosen) and sum(n > 80 for n in chosen) == 3
 
 

@@ -1,6 +1,11 @@
 """Everything that uses pycolmap. It runs in a child interpreter, because beside torch it can crash.
 
-The other modules of this package, except `failures`, are imported only there.
+Pass a function of this package to a `Colmap`, followed by its arguments:
+
+    with Colmap() as colmap:
+        adjusted = colmap(mapping.adjust, shots, tracks, loss_scale_px=0.3)
+
+Arguments and results are pickled, so they must be our own types or arrays, never pycolmap's.
 """
 
 import os
@@ -11,32 +16,32 @@ import tempfile
 from collections.abc import Callable
 from contextlib import AbstractContextManager, ExitStack, suppress
 from pathlib import Path
-from typing import Any
+from typing import ParamSpec, TypeVar
 
-import numpy as np
-
-from sparsesplat.colmap import failures
+from sparsesplat.colmap import failures, models
+from sparsesplat.colmap.protocol import Call, Progress, Raised, Ready, Reply, Returned
 from sparsesplat.compute import threads
 from sparsesplat.errors import SparsesplatError
-from sparsesplat.geometry.survey import Lens
 from sparsesplat.progress import advance
 from sparsesplat.scratch import scratch_folder
 
-EXIT_SECONDS = 10  # for a child that has closed its pipe
+Arguments = ParamSpec("Arguments")
+Result = TypeVar("Result")
+
+EXIT_SECONDS = 10  # how long a child that has closed its pipe is given to exit
 
 
 class Colmap(AbstractContextManager["Colmap"]):
-    """A running child. `colmap("module.function", ...)` calls a function of this package in it.
+    """A running child interpreter. Leaving the `with` block ends it and deletes `scratch`, its temporary folder.
 
-    `meanwhile` is work to do while waiting for the first long call.
+    What COLMAP prints is appended to `log_file`. `meanwhile` is run once, while the first long call is under way.
     """
 
     def __init__(self, log_file: Path | None = None, meanwhile: Callable[[], None] | None = None) -> None:
-        self._meanwhile = [meanwhile] if meanwhile else []
+        self._meanwhile = meanwhile
         self._has_imported = False
         self._cleanup = ExitStack()
         self.scratch = self._cleanup.enter_context(scratch_folder(Path(tempfile.gettempdir())))
-        settings = {"OMP_NUM_THREADS": str(threads.count()), "OPENBLAS_NUM_THREADS": "1", "TMPDIR": str(self.scratch)}
         self._log_file = log_file or self.scratch / "colmap.log"
         with self._log_file.open("ab") as log:
             self._log_start = log.tell()
@@ -45,55 +50,79 @@ class Colmap(AbstractContextManager["Colmap"]):
                 stdin=subprocess.PIPE,
                 stdout=subprocess.PIPE,
                 stderr=log,
-                env=os.environ | settings | {"PYTHONPATH": os.pathsep.join(filter(None, sys.path))},
+                env=self._child_environment(),
             )
 
-    def __call__(self, function: str, *args: Any, **keywords: Any) -> Any:
+    def __call__(
+        self, function: Callable[Arguments, Result], *args: Arguments.args, **keywords: Arguments.kwargs
+    ) -> Result:
+        """Run `function(*args, **keywords)` in the child. Its progress, result and errors arrive as if it ran here."""
+        call = Call(function, args, keywords)
+        self._send(call)
+        while True:
+            match self._receive(call):
+                case Ready():
+                    self._has_imported = True
+                case Progress(task, done, total):
+                    advance(task, done, total)
+                    self._run_meanwhile()
+                case Returned(value):
+                    return value
+                case Raised(error):
+                    raise error
+
+    def read_model(self, folder: Path) -> list[models.PosedImage]:
+        """The placed images of the COLMAP model in `folder`, which may be text or binary."""
+        return self(models.read, folder, self.scratch)
+
+    def __exit__(self, *exception: object) -> None:
+        self._child.kill()
+        with suppress(BrokenPipeError):
+            self._child.communicate()
+        self._cleanup.close()
+
+    def _child_environment(self) -> dict[str, str]:
+        return os.environ | {
+            "OMP_NUM_THREADS": str(threads.count()),
+            "OPENBLAS_NUM_THREADS": "1",
+            "TMPDIR": str(self.scratch),  # so that the child's temporary files go even if it is killed
+            "PYTHONPATH": os.pathsep.join(folder for folder in sys.path if folder),
+        }
+
+    def _send(self, call: Call) -> None:
         assert self._child.stdin
         with suppress(BrokenPipeError):  # the child has died, and its replies say how far it came
-            pickle.dump((function, args, keywords), self._child.stdin)
+            pickle.dump(call, self._child.stdin)
             self._child.stdin.flush()
-        while True:
-            kind, content = self._reply(function)
-            if kind == "result":
-                return content
-            if kind == "error":
-                raise content
-            self._has_imported = True
-            if kind == "progress":
-                advance(*content)
-                if self._meanwhile:
-                    self._meanwhile.pop()()
 
-    def read_model(self, folder: Path) -> list[tuple[str, Lens, np.ndarray]]:
-        """Each placed image's name, lens and cam_from_world (4, 4), from a COLMAP model in text or binary."""
-        return self("models.read", folder, self.scratch)
-
-    def _reply(self, function: str) -> tuple[str, Any]:
+    def _receive(self, call: Call) -> Reply:
         assert self._child.stdout
         try:
             return pickle.load(self._child.stdout)  # our own pipe, never a file
         except (EOFError, pickle.UnpicklingError):
-            raise self._death(function) from None
+            raise self._crash_error(call) from None
 
-    def _death(self, function: str) -> SparsesplatError:
+    def _run_meanwhile(self) -> None:
+        work = self._meanwhile
+        self._meanwhile = None
+        if work:
+            work()
+
+    def _crash_error(self, call: Call) -> SparsesplatError:
+        """An error that says when and why the child died, and what to do about it."""
         with suppress(subprocess.TimeoutExpired):
             self._child.wait(EXIT_SECONDS)
         self._child.kill()
         status = self._child.wait()
-        words = failures.last_words(self._log_file, self._log_start)
-        task = f"in {function}" if self._has_imported else "while the pycolmap package was being imported"
-        cause = "; ".join(filter(None, [failures.ending(status), words]))
-        sentences = [
-            f"COLMAP stopped unexpectedly {task} ({cause}).",
-            failures.remedy(status, words, self._has_imported),
-        ]
+        logged_error = failures.last_logged_error(self._log_file, self._log_start)
+        when = f"in {call.name}" if self._has_imported else "while the pycolmap package was being imported"
+        cause = failures.describe_exit(status)
+        if logged_error:
+            cause += f"; {logged_error}"
+        sentences = [f"COLMAP stopped unexpectedly {when} ({cause})."]
+        remedy = failures.remedy(status, logged_error, self._has_imported)
+        if remedy:
+            sentences.append(remedy)
         if self._log_file.parent != self.scratch:
             sentences.append(f"Its log is {self._log_file}.")
-        return SparsesplatError(" ".join(filter(None, sentences)))
-
-    def __exit__(self, *exception: Any) -> None:
-        self._child.kill()
-        with suppress(BrokenPipeError):
-            self._child.communicate()
-        self._cleanup.__exit__(*exception)
+        return SparsesplatError(" ".join(sentences))

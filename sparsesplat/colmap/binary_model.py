@@ -8,44 +8,59 @@ import shutil
 import struct
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any, BinaryIO, TypeVar
+from typing import Any, BinaryIO, NamedTuple, TypeVar
 
-from sparsesplat.colmap.camera_models import MODEL_NAMES, PARAMETER_COUNTS
+from sparsesplat.colmap.camera_models import model_names, parameter_count
 from sparsesplat.errors import SparsesplatError
 
 T = TypeVar("T")
 
+# Layouts, in the notation of `struct`.
 _COUNT = "<Q"
+_CAMERA_HEAD = "<IiQQ"  # the id, the model's number, the width and the height
 _IMAGE_HEAD = "<I7dI"  # the id, the pose and the camera's id
+_RIG_HEAD = "<II"  # the id and the number of sensors
+_FRAME_HEAD = "<II7dI"  # the id, the rig's id, the pose and the number of data ids
+
 _POSE_BYTES = 56
 _KEYPOINT_BYTES = 24
 _SENSOR_BYTES = 8
 _DATA_ID_BYTES = 16
-_LONGEST_NAME = 4096
+_LONGEST_NAME = 4096  # bytes
+
+
+class _Image(NamedTuple):
+    """A record of images.bin, without its keypoints."""
+
+    image_id: int
+    pose: list[float]  # cam_from_world: the quaternion wxyz, and the translation
+    camera_id: int
+    name: str
 
 
 class _Reader:
-    """Never moves past the end of its file, and raises EOFError instead."""
+    """Reads a binary file's fields in turn. It never moves past the end, and raises EOFError instead."""
 
     def __init__(self, file: BinaryIO) -> None:
         self._file = file
         self.size = os.fstat(file.fileno()).st_size
 
     @property
-    def left(self) -> int:
+    def bytes_left(self) -> int:
         return self.size - self._file.tell()
 
     def unpack(self, layout: str) -> tuple[Any, ...]:
-        if struct.calcsize(layout) > self.left:
+        if struct.calcsize(layout) > self.bytes_left:
             raise EOFError
         return struct.unpack(layout, self._file.read(struct.calcsize(layout)))
 
     def skip(self, length: int) -> None:
-        if length > self.left:
+        if length > self.bytes_left:
             raise EOFError
         self._file.seek(length, os.SEEK_CUR)
 
     def name(self) -> str:
+        """A string that ends with a zero byte."""
         start = self._file.tell()
         name, terminator, _ = self._file.read(_LONGEST_NAME).partition(b"\0")
         if not terminator:
@@ -57,70 +72,77 @@ class _Reader:
 
 
 def copy_cameras(folder: Path, copy: Path) -> dict[int, str]:
-    """Write the model into `copy`, without its keypoints and points. Returns each image's name, by its id."""
-    for name, check in (("cameras.bin", _camera), ("rigs.bin", _rig), ("frames.bin", _frame)):
+    """Write the model into `copy`, without its keypoints and points. Returns each image's name, by its id.
+
+    In the copy, images are named by their ids, so that no name can trouble COLMAP.
+    """
+    checks = {"cameras.bin": _check_camera, "rigs.bin": _check_rig, "frames.bin": _check_frame}
+    for name, check in checks.items():
         if (folder / name).is_file():
-            _records(folder / name, check)
+            _read_records(folder / name, check)
             shutil.copyfile(folder / name, copy / name)
-    images = _records(folder / "images.bin", _image)
-    none = struct.pack(_COUNT, 0)
-    names = {}
+    images = _read_records(folder / "images.bin", _read_image)
+    empty_list = struct.pack(_COUNT, 0)
     with (copy / "images.bin").open("wb") as file:
         file.write(struct.pack(_COUNT, len(images)))
-        for (image_id, *fields), name in images:
-            names[image_id] = name
-            file.write(struct.pack(_IMAGE_HEAD, image_id, *fields) + f"{image_id}\0".encode() + none)
-    (copy / "points3D.bin").write_bytes(none)
-    return names
+        for image in images:
+            file.write(struct.pack(_IMAGE_HEAD, image.image_id, *image.pose, image.camera_id))
+            file.write(f"{image.image_id}\0".encode())
+            file.write(empty_list)  # of keypoints
+    (copy / "points3D.bin").write_bytes(empty_list)
+    return {image.image_id: image.name for image in images}
 
 
-def _records(path: Path, read_record: Callable[[_Reader], T]) -> list[T]:
+def _read_records(path: Path, read_record: Callable[[_Reader], T]) -> list[T]:
+    """The records of a file that holds a count and then just that many. `read_record` raises ValueError at a fault."""
     with path.open("rb") as file:
         reader = _Reader(file)
-        promised = f"count of {path.stem}"
+        expected = f"count of {path.stem}"
         try:
             (count,) = reader.unpack(_COUNT)
-            promised = f"{count:,} {path.stem} that it announces"
-            if count > reader.left:
+            expected = f"{count:,} {path.stem} that it announces"
+            if count > reader.bytes_left:
                 raise EOFError
             records = [read_record(reader) for _ in range(count)]
-            if not reader.left:
+            if not reader.bytes_left:
                 return records
-            problem = f"is oversized: {reader.left:,} more bytes follow the {promised}"
+            problem = f"is oversized: {reader.bytes_left:,} more bytes follow the {expected}"
         except EOFError:
-            problem = f"is cut off or damaged: its {reader.size:,} bytes cannot hold the {promised}"
+            problem = f"is cut off or damaged: its {reader.size:,} bytes cannot hold the {expected}"
         except ValueError as error:
             problem = str(error)
     raise SparsesplatError(f"{path.parent} is not a whole COLMAP model. {path.name} {problem}. Export it again.")
 
 
-def _camera(reader: _Reader) -> None:
-    camera_id, model, width, height = reader.unpack("<IiQQ")
-    if model not in MODEL_NAMES:
+def _check_camera(reader: _Reader) -> None:
+    camera_id, model, width, height = reader.unpack(_CAMERA_HEAD)
+    if model not in model_names():
         raise ValueError(f"gives camera {camera_id} the model number {model}, which COLMAP does not know")
     if not width or not height:
         raise ValueError(f"gives camera {camera_id} no size")
-    reader.unpack(f"<{PARAMETER_COUNTS[MODEL_NAMES[model]]}d")
+    count = parameter_count(model_names()[model])
+    reader.unpack(f"<{count}d")
 
 
-def _image(reader: _Reader) -> tuple[tuple[Any, ...], str]:
-    head = reader.unpack(_IMAGE_HEAD)
+def _read_image(reader: _Reader) -> _Image:
+    image_id, *pose, camera_id = reader.unpack(_IMAGE_HEAD)
     name = reader.name()
-    (keypoints,) = reader.unpack(_COUNT)
-    reader.skip(keypoints * _KEYPOINT_BYTES)
-    return head, name
+    (keypoint_count,) = reader.unpack(_COUNT)
+    reader.skip(keypoint_count * _KEYPOINT_BYTES)
+    return _Image(image_id, pose, camera_id, name)
 
 
-def _rig(reader: _Reader) -> None:
-    _, sensors = reader.unpack("<II")
-    if sensors:
-        reader.skip(_SENSOR_BYTES)  # the reference, which has no pose
-    for _ in range(sensors - 1):
+def _check_rig(reader: _Reader) -> None:
+    _rig_id, sensor_count = reader.unpack(_RIG_HEAD)
+    if sensor_count:
+        reader.skip(_SENSOR_BYTES)  # the reference sensor, which has no pose
+    for _ in range(sensor_count - 1):
         reader.skip(_SENSOR_BYTES)
         (has_pose,) = reader.unpack("<?")
-        reader.skip(_POSE_BYTES if has_pose else 0)
+        if has_pose:
+            reader.skip(_POSE_BYTES)
 
 
-def _frame(reader: _Reader) -> None:
-    *_, data_ids = reader.unpack("<II7dI")
-    reader.skip(data_ids * _DATA_ID_BYTES)
+def _check_frame(reader: _Reader) -> None:
+    *_, data_id_count = reader.unpack(_FRAME_HEAD)
+    reader.skip(data_id_count * _DATA_ID_BYTES)

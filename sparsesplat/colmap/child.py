@@ -1,53 +1,57 @@
-"""The child interpreter's loop: take a call from standard input, and send back progress and the result.
-
-Each reply is a kind and its content: "ready" once pycolmap has been tried, then any "progress", and for each call a
-"result" or an "error" to raise.
-"""
+"""The child interpreter's loop: take a call from standard input, run it, and send back its progress and result."""
 
 import importlib
 import os
 import pickle
 import traceback
-from typing import Any
 
 from packaging.version import Version
 
 from sparsesplat.colmap.failures import OLDEST_PYCOLMAP, REINSTALL
+from sparsesplat.colmap.protocol import Call, Progress, Raised, Ready, Reply, Returned
 from sparsesplat.errors import SparsesplatError
 from sparsesplat.progress import listening
 
+STDIN = 0
+STDOUT = 1
+STDERR = 2
+
 
 def main() -> None:
-    requests = os.fdopen(0, "rb")
-    replies = os.fdopen(os.dup(1), "wb")
-    os.dup2(2, 1)  # whatever COLMAP prints goes to the log
+    """Answer calls until the parent closes the pipe."""
+    requests = os.fdopen(STDIN, "rb")
+    replies = os.fdopen(os.dup(STDOUT), "wb")
+    os.dup2(STDERR, STDOUT)  # whatever COLMAP prints goes to the log, and not among the replies
 
-    def send(kind: str, content: Any) -> None:
-        replies.write(pickle.dumps((kind, content)))
+    def send(reply: Reply) -> None:
+        replies.write(pickle.dumps(reply))
         replies.flush()
 
-    problem = _import_pycolmap()  # while the parent is still busy
-    send("ready", None)
-    with listening(lambda *progress: send("progress", progress)):
+    def send_progress(task: str, done: int, total: int) -> None:
+        send(Progress(task, done, total))
+
+    import_problem = _import_pycolmap()  # now, while the parent is still busy
+    send(Ready())
+    with listening(send_progress):
         while requests.peek(1):
-            name, args, keywords = pickle.load(requests)
+            call: Call = pickle.load(requests)
             try:
-                if problem:
-                    raise SparsesplatError(f"{problem} {REINSTALL}")
-                module, function = name.split(".")
-                send("result", getattr(importlib.import_module(f"{__package__}.{module}"), function)(*args, **keywords))
+                if import_problem:
+                    raise SparsesplatError(f"{import_problem} {REINSTALL}")
+                send(Returned(call.function(*call.args, **call.keywords)))
             except Exception as error:
-                send("error", _for_the_parent(error, name))
+                send(Raised(_picklable_error(error, call)))
 
 
 def _import_pycolmap() -> str | None:
-    """What is wrong with the installed package, if anything."""
+    """Import pycolmap. Returns a sentence on what is wrong with the installed package, if anything is."""
     try:
         pycolmap = importlib.import_module("pycolmap")
     except Exception as error:
         traceback.print_exc()
-        return f"The pycolmap package cannot be imported ({_described(error)})."
-    place = next(iter(getattr(pycolmap, "__path__", [])), pycolmap.__file__)
+        return f"The pycolmap package cannot be imported ({_in_one_line(error)})."
+    package_folders = list(getattr(pycolmap, "__path__", []))
+    place = package_folders[0] if package_folders else pycolmap.__file__
     if not hasattr(pycolmap, "Reconstruction"):
         return f"The pycolmap in {place} is not COLMAP's own, but another of that name, such as gsplat's examples use."
     version = getattr(pycolmap, "__version__", "0")
@@ -56,7 +60,7 @@ def _import_pycolmap() -> str | None:
     return None
 
 
-def _for_the_parent(error: Exception, function: str) -> Exception:
+def _picklable_error(error: Exception, call: Call) -> Exception:
     """An exception that can be unpickled without pycolmap. A lack of memory or of disk space keeps its type."""
     if isinstance(error, SparsesplatError):
         return error
@@ -65,11 +69,12 @@ def _for_the_parent(error: Exception, function: str) -> Exception:
         return MemoryError()
     if isinstance(error, OSError) and error.errno:
         return OSError(error.errno, error.strerror, error.filename)
-    return SparsesplatError(f"COLMAP failed in {function} ({_described(error)}).")
+    return SparsesplatError(f"COLMAP failed in {call.name} ({_in_one_line(error)}).")
 
 
-def _described(error: Exception) -> str:
-    return f"{type(error).__name__}: {' '.join(str(error).split())}"
+def _in_one_line(error: Exception) -> str:
+    message = " ".join(str(error).split())
+    return f"{type(error).__name__}: {message}"
 
 
 if __name__ == "__main__":

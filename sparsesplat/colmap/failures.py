@@ -1,4 +1,4 @@
-"""Saying why the child interpreter failed."""
+"""Explaining why the child interpreter died, from its exit status and its log."""
 
 import re
 import signal
@@ -9,31 +9,32 @@ REINSTALL = (
     f'Run: pip uninstall pycolmap, and then pip install "pycolmap>={OLDEST_PYCOLMAP},<5". '
     "If another program needs the present one, give sparsesplat an environment of its own."
 )
-_LOG_TAIL_BYTES = 20_000
+_LOG_TAIL_BYTES = 20_000  # a fatal error is followed by no more than a stack trace
 # glog's fatal lines, uncaught C++ and Python exceptions, and the libraries that give up by themselves
-_LAST_WORDS = re.compile(r"^F\d{4}|what\(\):|^\w*(Error|Exception)\b|^(OpenBLAS|libgomp|OMP)\b")
+_FATAL_ERROR = re.compile(r"^F\d{4}|what\(\):|^\w*(Error|Exception)\b|^(OpenBLAS|libgomp|OMP)\b")
 _OUT_OF_MEMORY = re.compile(r"bad_alloc|MemoryError|allocat|Resource temporarily unavailable", re.IGNORECASE)
 _USE_LESS_MEMORY = "Use a larger --downscale, fewer --threads or fewer photos."
 
 
-def last_words(log_file: Path, start: int) -> str:
+def last_logged_error(log_file: Path, start: int) -> str:
     """The last line that tells of a failure, of those written from byte `start` on. Empty if there is none."""
     with log_file.open("rb") as log:
         log.seek(max(start, log_file.stat().st_size - _LOG_TAIL_BYTES))
         lines = log.read().decode(errors="replace").splitlines()
-    return next((line.strip() for line in reversed(lines) if _LAST_WORDS.search(line)), "")
+    errors = [line.strip() for line in lines if _FATAL_ERROR.search(line)]
+    return errors[-1] if errors else ""
 
 
-def ending(status: int) -> str:
-    """How a process with this exit status ended."""
+def describe_exit(status: int) -> str:
+    """How a process with this exit status ended. A negative status is the signal that killed it."""
     if status >= 0:
         return f"exit status {status}"
     return signal.strsignal(-status) or f"signal {-status}"
 
 
-def remedy(status: int, words: str, has_imported: bool) -> str:
-    """A sentence or two for a child that died with this exit status and these last words, or none."""
-    if _OUT_OF_MEMORY.search(words):
+def remedy(status: int, logged_error: str, has_imported: bool) -> str:
+    """Advice for the user whose child died with this exit status and this error in its log. It may be empty."""
+    if _OUT_OF_MEMORY.search(logged_error):
         return f"It ran out of memory. {_USE_LESS_MEMORY}"
     if hasattr(signal, "SIGKILL") and status == -signal.SIGKILL:
         return f"The system does that when memory runs out. {_USE_LESS_MEMORY}"

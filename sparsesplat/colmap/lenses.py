@@ -1,34 +1,54 @@
-"""Distortion, for every lens model that COLMAP knows."""
+"""Distortion and undistortion, for every lens model that COLMAP knows. Pixel centres are at +0.5."""
 
 import numpy as np
-import pycolmap
 
+from sparsesplat.colmap.binding import pycolmap
 from sparsesplat.colmap.models import to_camera
 from sparsesplat.errors import SparsesplatError
 from sparsesplat.geometry.survey import Lens
 
+MAX_UNDISTORTED_SCALE = 1.5  # of the picture's sides; a fisheye's whole view would stretch without bound
 
-def straighten(lens: Lens, width: int, height: int) -> tuple[np.ndarray, np.ndarray | None]:
-    """For a picture resized to width x height: a pinhole matrix that leaves no pixel blank, and where each of its
-    pixels lies in the picture (height, width, 2), or None if there is no distortion."""
+
+def undistortion_map(lens: Lens, width: int, height: int) -> tuple[np.ndarray, np.ndarray | None]:
+    """How to undistort a picture that was taken through `lens` and resized to width x height.
+
+    Returns the intrinsic matrix (3, 3) of a pinhole camera of that size which leaves no pixel blank, and where each of
+    its pixels lies in the distorted picture, (height, width, 2) float32. The latter is None if there is no distortion.
+    """
     camera = to_camera(lens)
     if not camera.is_perspective():
         raise SparsesplatError(f"The {lens.model} camera model is not supported. Cut the pictures into pinhole views.")
-    matrix = np.diag([width / lens.width, height / lens.height, 1]) @ camera.calibration_matrix()
+    original = _resized_matrix(camera, width, height)
     if camera.is_undistorted() and not camera.is_perspective_fisheye():
-        return matrix, None
-    whole = pycolmap.undistort_camera(pycolmap.UndistortCameraOptions(max_scale=1.5), camera)
-    straight = np.diag([width / whole.width, height / whole.height, 1]) @ whole.calibration_matrix()
-    straight[[0, 1], [0, 1]] = matrix[[0, 1], [0, 1]] * (straight.diagonal() / matrix.diagonal())[:2].max()
-    grid = np.stack(np.meshgrid(np.arange(width) + 0.5, np.arange(height) + 0.5), -1).reshape(-1, 2)
-    found = distort(lens, straight, grid) * [width / lens.width, height / lens.height]
-    return straight, found.reshape(height, width, 2).astype(np.float32)
+        return original, None
+
+    options = pycolmap.UndistortCameraOptions(max_scale=MAX_UNDISTORTED_SCALE)
+    pinhole = _resized_matrix(pycolmap.undistort_camera(options, camera), width, height)
+    # Fitting COLMAP's undistorted picture to our size would stretch it. Zoom both axes alike, by the larger factor.
+    zoom = max(pinhole[0, 0] / original[0, 0], pinhole[1, 1] / original[1, 1])
+    pinhole[0, 0] = original[0, 0] * zoom
+    pinhole[1, 1] = original[1, 1] * zoom
+
+    x, y = np.meshgrid(np.arange(width) + 0.5, np.arange(height) + 0.5)
+    pixels = np.stack([x, y], axis=-1).reshape(-1, 2)
+    sources = distort(lens, pinhole, pixels) * [width / lens.width, height / lens.height]
+    return pinhole, sources.reshape(height, width, 2).astype(np.float32)
+
+
+def _resized_matrix(camera: "pycolmap.Camera", width: int, height: int) -> np.ndarray:
+    """The camera's intrinsic matrix (3, 3), for its picture resized to width x height."""
+    return np.diag([width / camera.width, height / camera.height, 1]) @ camera.calibration_matrix()
 
 
 def distort(lens: Lens, matrix: np.ndarray, pixels: np.ndarray) -> np.ndarray:
-    """From the pixels of a pinhole camera with this matrix to the lens's own."""
-    return to_camera(lens).img_from_cam(np.c_[pixels, np.ones(len(pixels))] @ np.linalg.inv(matrix).T)
+    """From the pixels (N, 2) of a pinhole camera with the intrinsic `matrix` (3, 3) to those of the lens."""
+    rays = np.c_[pixels, np.ones(len(pixels))] @ np.linalg.inv(matrix).T
+    return to_camera(lens).img_from_cam(rays)
 
 
 def undistort(lens: Lens, matrix: np.ndarray, pixels: np.ndarray) -> np.ndarray:
-    return to_camera(lens).cam_from_img(pixels) @ matrix[:2, :2].T + matrix[:2, 2]
+    """From the pixels (N, 2) of the lens to those of a pinhole camera with the intrinsic `matrix` (3, 3)."""
+    normalised = to_camera(lens).cam_from_img(pixels)  # x / z and y / z
+    principal_point = matrix[:2, 2]
+    return normalised @ matrix[:2, :2].T + principal_point

@@ -1,19 +1,31 @@
-"""COLMAP's models to and from our own types. Image and camera ids are positions in a list of shots, plus one."""
+"""COLMAP's models (cameras, posed images and points) to and from our own types, and to and from their files."""
+
+from __future__ import annotations
 
 import tempfile
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import NamedTuple
 
 import numpy as np
-import pycolmap
 
 from sparsesplat.colmap import binary_model, text_model
+from sparsesplat.colmap.binding import pycolmap
 from sparsesplat.errors import SparsesplatError
 from sparsesplat.geometry.survey import Lens, Shot, Tracks
 
+FIRST_ID = 1  # COLMAP counts from 1: an image's id is its shot's index plus this
 
-def to_camera(lens: Lens, camera_id: int = 1) -> Any:
+
+class PosedImage(NamedTuple):
+    """An image that a model has placed."""
+
+    name: str  # its file's path, as the model gives it
+    lens: Lens
+    cam_from_world: np.ndarray  # (4, 4)
+
+
+def to_camera(lens: Lens, camera_id: int = FIRST_ID) -> pycolmap.Camera:
     return pycolmap.Camera(
         camera_id=camera_id,
         model=lens.model,
@@ -24,60 +36,90 @@ def to_camera(lens: Lens, camera_id: int = 1) -> Any:
     )
 
 
-def to_lens(camera: Any) -> Lens:
-    params, group = tuple(camera.params.tolist()), str(camera.camera_id)
-    return Lens(camera.model_name, camera.width, camera.height, params, group, camera.has_prior_focal_length)
+def to_lens(camera: pycolmap.Camera) -> Lens:
+    """The camera's id becomes the lens's group, so that separate cameras stay separate."""
+    return Lens(
+        camera.model_name,
+        camera.width,
+        camera.height,
+        tuple(camera.params.tolist()),
+        group=str(camera.camera_id),
+        focal_known=camera.has_prior_focal_length,
+    )
 
 
-def pose_of(image: Any) -> np.ndarray:
-    return np.vstack([image.cam_from_world().matrix(), [0, 0, 0, 1]])
+def to_matrix(pose: pycolmap.Rigid3d) -> np.ndarray:
+    """A rigid transform as (4, 4)."""
+    return np.vstack([pose.matrix(), [0, 0, 0, 1]])
 
 
 def camera_ids(shots: list[Shot]) -> dict[Lens, int]:
-    return {lens: number for number, lens in enumerate(dict.fromkeys(shot.lens for shot in shots), 1)}
+    """An id for each distinct lens, in the order of their first use."""
+    distinct_lenses = dict.fromkeys(shot.lens for shot in shots)
+    return {lens: camera_id for camera_id, lens in enumerate(distinct_lenses, FIRST_ID)}
 
 
-def build(shots: list[Shot], tracks: Tracks, colours: np.ndarray | None = None) -> Any:
-    model, cameras = pycolmap.Reconstruction(), camera_ids(shots)
-    for lens, number in cameras.items():
-        model.add_camera_with_trivial_rig(to_camera(lens, number))
-    keypoint = np.empty(len(tracks.view_idx), int)
-    for view, shot in enumerate(shots):
-        own = np.flatnonzero(tracks.view_idx == view)
-        keypoint[own] = np.arange(len(own))
-        image = pycolmap.Image(shot.path.name, tracks.pixels[own], cameras[shot.lens], view + 1)
+def to_reconstruction(shots: list[Shot], tracks: Tracks, colours: np.ndarray | None = None) -> pycolmap.Reconstruction:
+    """A model of the posed shots and their tracks. The points' `colours` are (P, 3) uint8, or else black."""
+    model = pycolmap.Reconstruction()
+    camera_id_of = camera_ids(shots)
+    for lens, camera_id in camera_id_of.items():
+        model.add_camera_with_trivial_rig(to_camera(lens, camera_id))
+
+    # Each observation becomes a keypoint of its image.
+    keypoint_idx = np.empty(len(tracks.view_idx), int)
+    for shot_idx, shot in enumerate(shots):
+        observations = np.flatnonzero(tracks.view_idx == shot_idx)
+        keypoint_idx[observations] = np.arange(len(observations))
+        keypoints = tracks.pixels[observations]
+        image = pycolmap.Image(shot.path.name, keypoints, camera_id_of[shot.lens], shot_idx + FIRST_ID)
         model.add_image_with_trivial_frame(image, pycolmap.Rigid3d(shot.cam_from_world[:3]))
-    sightings = [pycolmap.Track() for _ in tracks.points]
-    for point, view, index in zip(tracks.point_idx.tolist(), tracks.view_idx.tolist(), keypoint.tolist(), strict=True):
-        sightings[point].add_element(view + 1, index)
-    colours = np.zeros(tracks.points.shape, np.uint8) if colours is None else colours
-    for point in zip(tracks.points, sightings, colours, strict=True):
-        model.add_point3D(*point)
+
+    point_tracks = [pycolmap.Track() for _ in tracks.points]
+    image_ids = tracks.view_idx + FIRST_ID
+    for point, image_id, keypoint in zip(
+        tracks.point_idx.tolist(), image_ids.tolist(), keypoint_idx.tolist(), strict=True
+    ):
+        point_tracks[point].add_element(image_id, keypoint)
+    if colours is None:
+        colours = np.zeros(tracks.points.shape, np.uint8)
+    for position, point_track, colour in zip(tracks.points, point_tracks, colours, strict=True):
+        model.add_point3D(position, point_track, colour)
     return model
 
 
-def unpack(model: Any, shots: list[Shot]) -> tuple[list[Shot], Tracks]:
-    """The shots that the model placed, with its poses and lenses, and its tracks."""
-    images = [model.image(number) for number in sorted(model.reg_image_ids())]
-    placed = [replace(shots[i.image_id - 1], lens=to_lens(i.camera), cam_from_world=pose_of(i)) for i in images]
-    seen = [
-        (point.point3D_id, view, *point.xy) for view, i in enumerate(images) for point in i.get_observation_points2D()
-    ]
-    table = np.array(seen).reshape(-1, 4)
-    ids, point_idx = np.unique(table[:, 0].astype(int), return_inverse=True)
-    points = np.array([model.point3D(number).xyz for number in ids]).reshape(-1, 3)
-    return placed, Tracks(points, point_idx, table[:, 1].astype(int), table[:, 2:])
+def from_reconstruction(model: pycolmap.Reconstruction, shots: list[Shot]) -> tuple[list[Shot], Tracks]:
+    """Those of `shots` that the model placed, with its poses and lenses, and its tracks, which index the placed."""
+    placed = []
+    point_ids = []
+    view_idx = []
+    pixels = []
+    for placed_idx, image_id in enumerate(sorted(model.reg_image_ids())):
+        image = model.image(image_id)
+        shot = shots[image_id - FIRST_ID]
+        placed.append(replace(shot, lens=to_lens(image.camera), cam_from_world=to_matrix(image.cam_from_world())))
+        for keypoint in image.get_observation_points2D():
+            point_ids.append(keypoint.point3D_id)
+            view_idx.append(placed_idx)
+            pixels.append(keypoint.xy.tolist())
+    distinct_ids, point_idx = np.unique(np.array(point_ids, int), return_inverse=True)
+    points = np.array([model.point3D(point_id).xyz for point_id in distinct_ids]).reshape(-1, 3)
+    return placed, Tracks(points, point_idx, np.array(view_idx, int), np.array(pixels).reshape(-1, 2))
 
 
 def write(folder: Path, shots: list[Shot], tracks: Tracks, colours: np.ndarray) -> None:
-    model = build(shots, tracks, colours)
+    """Write a binary model into `folder`, which must not exist yet. The points' `colours` are (P, 3) uint8."""
+    model = to_reconstruction(shots, tracks, colours)
     model.update_point_3d_errors()
     folder.mkdir(parents=True)
     model.write_binary(folder)
 
 
-def read(folder: Path, scratch: Path) -> list[tuple[str, Lens, np.ndarray]]:
-    """Each placed image's name, lens and cam_from_world (4, 4). Binary files win over text, as in COLMAP."""
+def read(folder: Path, scratch: Path) -> list[PosedImage]:
+    """The placed images of the model in `folder`. Binary files win over text, as in COLMAP.
+
+    COLMAP is given a checked copy without the points, which is made under `scratch`.
+    """
     copy = Path(tempfile.mkdtemp(dir=scratch))
     if (folder / "images.bin").is_file() and (folder / "cameras.bin").is_file():
         names = binary_model.copy_cameras(folder, copy)
@@ -88,8 +130,11 @@ def read(folder: Path, scratch: Path) -> list[tuple[str, Lens, np.ndarray]]:
         raise SparsesplatError(f"{folder} is not a whole COLMAP model: it has no {missing}. Export it again.")
     try:
         model = pycolmap.Reconstruction(copy)
-        images = [model.image(number) for number in model.reg_image_ids()]
-        return [(names[image.image_id], to_lens(image.camera), pose_of(image)) for image in images]
+        images = [model.image(image_id) for image_id in model.reg_image_ids()]
+        return [
+            PosedImage(names[image.image_id], to_lens(image.camera), to_matrix(image.cam_from_world()))
+            for image in images
+        ]
     except (ValueError, RuntimeError, LookupError) as error:
         raise SparsesplatError(
             f"{folder} is not a whole COLMAP model: its files do not agree with each other ({str(error).strip()}). "

@@ -9,25 +9,30 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
 
-from sparsesplat.colmap.camera_models import PARAMETER_COUNTS
+from sparsesplat.colmap.camera_models import model_names, parameter_count
 from sparsesplat.errors import SparsesplatError
 
 _NUMBERS_ONLY = re.compile(r"[-+.0-9eE\s]+")
-_FRACTION = re.compile(r"-?\d*\.\d*[1-9]\d*([eE]-\d+)?")
+_NOT_WHOLE = re.compile(r"-?\d*\.\d*[1-9]\d*([eE]-\d+)?")  # a number with a fractional part
 _CAMERA_FIELDS = "CAMERA_ID MODEL WIDTH HEIGHT PARAMS[]"
 _IMAGE_FIELDS = "IMAGE_ID QW QX QY QZ TX TY TZ CAMERA_ID NAME"
 _FIELDS_BEFORE_NAME = 9
-_FIELDS_PER_KEYPOINT = 3
-_QUOTED_CHARACTERS = 60
+_FIELDS_PER_KEYPOINT = 3  # X Y POINT3D_ID
+_POINT_ID_FIELD = 2
+_QUOTED_CHARACTERS = 60  # of a bad line, in its error
 
 
 class _Line(NamedTuple):
+    """A line of a file. It parses its words, so that an error can say where they stand."""
+
     path: Path
-    number: int
+    number: int  # from 1
     text: str
 
     def error(self, problem: str) -> SparsesplatError:
-        start = self.text[:_QUOTED_CHARACTERS] + "..." * (len(self.text) > _QUOTED_CHARACTERS)
+        start = self.text[:_QUOTED_CHARACTERS]
+        if len(self.text) > _QUOTED_CHARACTERS:
+            start += "..."
         return SparsesplatError(
             f'{self.path}, line {self.number} ("{start}"): {problem}. Correct it, or export the model again.'
         )
@@ -48,20 +53,23 @@ class _Line(NamedTuple):
 
 
 def copy_cameras(folder: Path, copy: Path) -> dict[int, str]:
-    """Write the model into `copy`, without its keypoints and points. Returns each image's name, by its id."""
-    cameras = _cameras(folder / "cameras.txt")
-    images, names = _images(folder / "images.txt", set(cameras))
-    parts = {"cameras.txt": list(cameras.values()), "images.txt": images, "points3D.txt": []}
+    """Write the model into `copy`, without its keypoints and points. Returns each image's name, by its id.
+
+    In the copy, images are named by their ids, so that no name can trouble COLMAP.
+    """
+    camera_lines = _read_cameras(folder / "cameras.txt")
+    image_lines, names = _read_images(folder / "images.txt", set(camera_lines))
+    files = {"cameras.txt": list(camera_lines.values()), "images.txt": image_lines, "points3D.txt": []}
     for name in ("rigs.txt", "frames.txt"):
         if (folder / name).is_file():
-            parts[name] = [" ".join(line.text.split()) for line in _lines(folder / name)]
-    for name, lines in parts.items():
+            files[name] = [" ".join(line.text.split()) for line in _lines(folder / name)]
+    for name, lines in files.items():
         (copy / name).write_text("".join(f"{line}\n" for line in lines), "utf-8")
     return names
 
 
 def _lines(path: Path) -> Iterator[_Line]:
-    """Those that are neither blank nor a comment."""
+    """The file's lines that are neither blank nor a comment."""
     try:
         with path.open(encoding="utf-8-sig") as file:
             for number, text in enumerate(map(str.strip, file), 1):
@@ -71,52 +79,64 @@ def _lines(path: Path) -> Iterator[_Line]:
         raise SparsesplatError(f"{path} is not UTF-8 text. Save it as UTF-8.") from None
 
 
-def _cameras(path: Path) -> dict[int, str]:
-    """Each camera's line, by its id."""
+def _read_cameras(path: Path) -> dict[int, str]:
+    """The line to write for each camera, by its id."""
     cameras = {}
     for line in _lines(path):
         try:
-            camera_id, model, width, height, *params = line.text.split()
+            id_word, model, width, height, *params = line.text.split()
         except ValueError:
             raise line.error(f"a camera needs {_CAMERA_FIELDS}") from None
-        number = line.whole_number(camera_id)
+        camera_id = line.whole_number(id_word)
         model = model.upper()
-        if model not in PARAMETER_COUNTS:
+        if model not in model_names().values():
             raise line.error(f"COLMAP has no camera model called {model}")
-        if len(params) != PARAMETER_COUNTS[model]:
-            raise line.error(f"the {model} model has {PARAMETER_COUNTS[model]} parameters, not {len(params)}")
-        if number in cameras:
-            raise line.error(f"there is already a camera {number}")
-        size = map(round, line.numbers([width, height]))
-        cameras[number] = " ".join(map(str, [number, model, *size, *line.numbers(params)]))
+        if len(params) != parameter_count(model):
+            raise line.error(f"the {model} model has {parameter_count(model)} parameters, not {len(params)}")
+        if camera_id in cameras:
+            raise line.error(f"there is already a camera {camera_id}")
+        size = [round(side) for side in line.numbers([width, height])]
+        cameras[camera_id] = _joined(camera_id, model, *size, *line.numbers(params))
     return cameras
 
 
-def _images(path: Path, camera_ids: set[int]) -> tuple[list[str], dict[int, str]]:
-    """The lines to write, and the names by id. A line of keypoints is told by its content, since it may be absent."""
+def _read_images(path: Path, camera_ids: set[int]) -> tuple[list[str], dict[int, str]]:
+    """The lines to write, and the images' names by id.
+
+    An image's line of keypoints may be absent, so such lines are recognised by their content and not by their place.
+    """
     lines = []
     names = {}
     for line in _lines(path):
-        if _NUMBERS_ONLY.fullmatch(line.text) and len(line.text.split()) % _FIELDS_PER_KEYPOINT == 0:
+        has_only_numbers = _NUMBERS_ONLY.fullmatch(line.text)
+        if has_only_numbers and len(line.text.split()) % _FIELDS_PER_KEYPOINT == 0:
             if _is_nameless_image(line):
                 raise line.error("the image has no name, so the file may be cut off")
             continue
         words = line.text.split(maxsplit=_FIELDS_BEFORE_NAME)
-        if len(words) <= _FIELDS_BEFORE_NAME or (_NUMBERS_ONLY.fullmatch(line.text) and " " in words[-1]):
+        is_too_short = len(words) <= _FIELDS_BEFORE_NAME
+        is_cut_off_keypoints = has_only_numbers and " " in words[-1]  # several numbers stand where the name would
+        if is_too_short or is_cut_off_keypoints:
             raise line.error(f"this is neither {_IMAGE_FIELDS} nor a whole line of keypoints")
-        image_id, *pose, camera_id, name = words
-        number = line.whole_number(image_id)
-        camera = line.whole_number(camera_id)
-        if number in names:
-            raise line.error(f"there is already an image {number}")
-        if camera not in camera_ids:
-            raise line.error(f"cameras.txt has no camera {camera}")
-        names[number] = name.strip('"')
-        lines += [" ".join(map(str, [number, *line.numbers(pose), camera, number])), ""]
+        image_id_word, *pose, camera_id_word, name = words
+        image_id = line.whole_number(image_id_word)
+        camera_id = line.whole_number(camera_id_word)
+        if image_id in names:
+            raise line.error(f"there is already an image {image_id}")
+        if camera_id not in camera_ids:
+            raise line.error(f"cameras.txt has no camera {camera_id}")
+        names[image_id] = name.strip('"')
+        lines.append(_joined(image_id, *line.numbers(pose), camera_id, image_id))
+        lines.append("")  # no keypoints
     return lines, names
 
 
 def _is_nameless_image(line: _Line) -> bool:
-    """Every third number of a line of keypoints is a point's id, so it has no fraction."""
+    """Whether a line that could be three keypoints is an image without its name: a point's id would be whole."""
     words = line.text.split(maxsplit=_FIELDS_BEFORE_NAME)
-    return len(words) <= _FIELDS_BEFORE_NAME and any(map(_FRACTION.fullmatch, words[2::_FIELDS_PER_KEYPOINT]))
+    point_ids = words[_POINT_ID_FIELD::_FIELDS_PER_KEYPOINT]
+    return len(words) <= _FIELDS_BEFORE_NAME and any(_NOT_WHOLE.fullmatch(word) for word in point_ids)
+
+
+def _joined(*fields: str | float) -> str:
+    return " ".join(map(str, fields))

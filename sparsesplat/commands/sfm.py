@@ -1,4 +1,4 @@
-"""Photos, a video or a posed dataset, to undistorted views with cameras."""
+"""`sfm`: photos, a video or a posed dataset, to undistorted views with cameras."""
 
 from dataclasses import asdict, replace
 from pathlib import Path
@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from sparsesplat.colmap import Colmap
+from sparsesplat.colmap import Colmap, models
 from sparsesplat.commands.job import Job
 from sparsesplat.errors import SparsesplatError
 from sparsesplat.formats.discover import Source, discover
@@ -17,48 +17,46 @@ from sparsesplat.formats.posed.original_frame import read_original_frame
 from sparsesplat.formats.posed.unread import unread_pose_files
 from sparsesplat.geometry.camera import View
 from sparsesplat.geometry.cloud import track_colours
-from sparsesplat.geometry.survey import Shot, Tracks
+from sparsesplat.geometry.survey import Shot, Tracks, pinhole_shot
 from sparsesplat.progress import listed, log
 from sparsesplat.settings import BASELINE, MAX_PHOTOS, SfmSettings
 from sparsesplat.sfm.clip import clip_views, is_clip
-from sparsesplat.sfm.intake import companions, distinct, share_a_profile, take_in, unposed
-from sparsesplat.sfm.matching import shot_of
+from sparsesplat.sfm.duplicates import distinct_shots
+from sparsesplat.sfm.intake import NAMES_IN_A_NOTE, companions, have_one_profile, take_in, unposed
 from sparsesplat.sfm.undistort import Undistorter
 from sparsesplat.workspace import SPARSE
 from sparsesplat.workspace.views import write_views
 
+MIN_PHOTOS = 2
+RAW_NAMES_IN_A_NOTE = 3
+
 
 def build(job: Job, settings: SfmSettings) -> dict[str, Any]:
-    source, tracks = discover(settings.source, settings.images), Tracks()
+    """Write the views, their cameras and a COLMAP model of them. Returns a `results.SfmResult` without its seconds."""
+    source = discover(settings.source, settings.images)
     with Colmap(job.workspace.log_file("sfm"), job.import_later) as colmap:
-        given = _given(source, settings, colmap)
+        given = _list_shots(source, settings, colmap)
+        is_a_clip = is_clip(source, given)
+        if is_a_clip:  # its frames are in the order of their numbers, as `list_photos` gives their masks
+            given = sorted(given, key=lambda shot: natural_key(shot.path))
+        given = _with_masks_and_depths(given, settings)
         original_frame = read_original_frame(source)
-        # Scores against a dataset are taken on its stored values, and with one profile its cameras agree already.
-        as_stored = bool(source.poses) and share_a_profile(given)
-        if as_stored:
-            log.info("The dataset's pictures share one colour profile, so their values are used as stored.")
+        as_stored = _keeps_stored_colours(source, given)
+
         shots, pictures = take_in(given, settings.downscale, to_srgb=not as_stored)
         _check_count(len(shots), f"Only {len(shots)} of the {len(given)} in {source.photo_folder} can be read")
-        devices = {shot.name: shot.lens.group for shot in shots}
-        if is_clip(source, shots):
+        devices = {shot.name: shot.lens.group for shot in shots}  # calibration renames the groups
+        if is_a_clip:
             views = clip_views(source, shots, pictures, settings.baseline or BASELINE, settings.seed)
+            tracks = Tracks()
         else:
             shots, views, tracks = _still_views(colmap, shots, pictures, bool(source.poses), settings.seed)
         if source.kind == "polycam":
             views = polycam.without_artefacts(source, shots, views)
-        colmap(
-            "models.write", job.draft / SPARSE, [shot_of(view) for view in views], tracks, track_colours(tracks, views)
-        )
-    notes = [
-        {
-            "role": shot.role,
-            "lens": asdict(replace(shot.lens, group=devices[shot.name])),
-            "exposure": shot.exposure,
-            "framing": asdict(shot.framing),
-            "file": _path_in(source, shot.path),
-        }
-        for shot in shots
-    ]
+        pinhole_shots = [pinhole_shot(view) for view in views]
+        colmap(models.write, job.draft / SPARSE, pinhole_shots, tracks, track_colours(tracks, views))
+
+    notes = [_note_on(shot, devices[shot.name], source) for shot in shots]
     write_views(job.draft, views, notes, tracks)
     return {
         "photos": len(given),
@@ -72,82 +70,135 @@ def build(job: Job, settings: SfmSettings) -> dict[str, Any]:
     }
 
 
-def _path_in(source: Source, path: Path) -> str:
-    """From the input's folder, so that it says nothing of where that lies."""
-    is_inside = source.kind != "video" and path.is_relative_to(source.root)
-    return path.relative_to(source.root).as_posix() if is_inside else path.name
-
-
-def _given(source: Source, settings: SfmSettings, colmap: Colmap) -> list[Shot]:
+def _list_shots(source: Source, settings: SfmSettings, colmap: Colmap) -> list[Shot]:
+    """A shot for each of a video's keyframes, a dataset's posed pictures or a folder's photos."""
     if source.kind == "video":
-        from sparsesplat.sfm.keyframes import extract_keyframes
+        from sparsesplat.sfm.keyframes import extract_keyframes  # only a video needs ffmpeg
 
         shots = unposed(extract_keyframes(source.photo_folder, colmap.scratch, settings.frames))
+    elif source.poses:
+        shots = read_dataset(source, colmap)
     else:
-        shots = read_dataset(source, colmap) if source.poses else _photos(source)
+        shots = _folder_shots(source)
     _check_count(len(shots), f"{source.photo_folder} has {len(shots)}")
-    if is_clip(source, shots):  # its frames are in the order of their numbers, as `list_photos` gives their masks
-        shots = sorted(shots, key=lambda shot: natural_key(shot.path))
+    return shots
+
+
+def _folder_shots(source: Source) -> list[Shot]:
+    """The photos of a folder that has no poses, by name. Files that the user may expect to be used are reported."""
+    paths, derived = sort_out(source.photo_folder)
+    raw = [path.name for path in sorted(source.photo_folder.iterdir()) if path.suffix.lower() in RAW_SUFFIXES]
+    if raw:
+        raw_names = listed(raw, RAW_NAMES_IN_A_NOTE)
+        if len(paths) < MIN_PHOTOS:
+            raise SparsesplatError(
+                f"{source.photo_folder} has camera RAW files ({raw_names}). Export them as JPEG or TIFF."
+            )
+        log.info("Ignored the camera RAW files %s; only developed photos are used.", raw_names)
+    if derived:
+        log.warning(
+            "Left out %s, which by their names are masks, maps or thumbnails, and not photos. "
+            "Masks and depth maps are given with --masks and --depths.",
+            listed([_relative_path(source, path) for path in derived], NAMES_IN_A_NOTE),
+        )
+    pose_files = unread_pose_files(source.root)
+    if pose_files:
+        log.warning(
+            "The poses in %s are not used, so the cameras are found afresh, in another frame and scale. To use them, "
+            "put them in %s as a COLMAP model or a transforms.json.",
+            listed([_relative_path(source, path) for path in pose_files], NAMES_IN_A_NOTE),
+            source.root,
+        )
+    return sorted(unposed(paths), key=lambda shot: shot.name)
+
+
+def _with_masks_and_depths(shots: list[Shot], settings: SfmSettings) -> list[Shot]:
+    """The shots with the files of `--masks` and `--depths`, which replace any that their dataset names."""
     paths = [shot.path for shot in shots]
     if settings.masks:
         masks = companions(paths, list_photos(settings.masks, deep=True), "masks")
         shots = [replace(shot, mask=mask, mask_hides_white=False) for shot, mask in zip(shots, masks, strict=True)]
-    elif any(shot.mask for shot in shots) and (bare := [shot.name for shot in shots if not shot.mask]):
-        log.warning("There are no masks for %s.", listed(bare))
+    else:
+        unmasked = [shot.name for shot in shots if not shot.mask]
+        if 0 < len(unmasked) < len(shots):
+            log.warning("There are no masks for %s.", listed(unmasked))
     if settings.depths:
         depths = companions(paths, list_photos(settings.depths, deep=True, also=".npy"), "depth maps")
         shots = [replace(shot, depth=depth) for shot, depth in zip(shots, depths, strict=True)]
     return shots
 
 
+def _keeps_stored_colours(source: Source, shots: list[Shot]) -> bool:
+    """Whether to skip the conversion to sRGB.
+
+    Scores against a dataset are taken on its stored values, and with one profile its pictures agree already.
+    """
+    if not source.poses or not have_one_profile(shots):
+        return False
+    log.info("The dataset's pictures share one colour profile, so their values are used as stored.")
+    return True
+
+
 def _still_views(
-    colmap: Colmap, shots: list[Shot], pictures: list[np.ndarray], posed: bool, seed: int
+    colmap: Colmap, shots: list[Shot], pictures: list[np.ndarray], are_posed: bool, seed: int
 ) -> tuple[list[Shot], list[View], Tracks]:
-    kept, tracks = distinct(shots, pictures), Tracks()
+    """For a still scene: the shots that have or get a camera, their undistorted views, and tracks in those views.
+
+    There are no tracks if the poses were given.
+    """
+    kept = distinct_shots(shots, pictures)
     _check_count(len(kept), "These are all the same picture, so there is no parallax")
-    shots, by_name = [shots[n] for n in kept], {shots[n].name: pictures[n] for n in kept}
-    if not posed:
-        from sparsesplat.sfm.reconstruct import RESHOOT, reconstruct  # slow, and posed data has no need of it
-
-        if guessed := [shot.name for shot in shots if not shot.lens.focal_known]:
-            log.info("The focal length is estimated for %s, since no EXIF tag gives it.", listed(guessed, 4))
-        shots, tracks = reconstruct(colmap, shots, list(by_name.values()), seed)
-        if lost := sorted(set(by_name) - {shot.name for shot in shots}):
-            log.warning(
-                "Could not place %s: too little of their view is shared with the rest. %s", listed(lost), RESHOOT
-            )
+    shots = [shots[shot_idx] for shot_idx in kept]
+    pictures = [pictures[shot_idx] for shot_idx in kept]
+    picture_of = {shot.name: picture for shot, picture in zip(shots, pictures, strict=True)}
+    tracks = Tracks()
+    if not are_posed:
+        shots, tracks = _find_cameras(colmap, shots, pictures, seed)
     undistorter = Undistorter(colmap)
-    views = [undistorter.view(shot, by_name.pop(shot.name)) for shot in shots]
-    return shots, views, undistorter.tracks(tracks, shots, views) if len(tracks.points) else tracks
+    views = [undistorter.view(shot, picture_of[shot.name]) for shot in shots]
+    if len(tracks.points):
+        tracks = undistorter.undistorted_tracks(tracks, shots, views)
+    return shots, views, tracks
 
 
-def _photos(source: Source) -> list[Shot]:
-    paths, derived = sort_out(source.photo_folder)
-    raw = [path.name for path in sorted(source.photo_folder.iterdir()) if path.suffix.lower() in RAW_SUFFIXES]
-    if raw and len(paths) < 2:
-        raise SparsesplatError(
-            f"{source.photo_folder} has camera RAW files ({listed(raw, 3)}). Export them as JPEG or TIFF."
-        )
-    if raw:
-        log.info("Ignored the camera RAW files %s; only developed photos are used.", listed(raw, 3))
-    if derived:
+def _find_cameras(
+    colmap: Colmap, shots: list[Shot], pictures: list[np.ndarray], seed: int
+) -> tuple[list[Shot], Tracks]:
+    """The shots that can be placed, and their tracks. Guessed focal lengths and lost photos are reported."""
+    from sparsesplat.sfm.reconstruct import RESHOOT_ADVICE, reconstruct  # slow, and posed data has no need of it
+
+    guessed = [shot.name for shot in shots if not shot.lens.focal_known]
+    if guessed:
+        log.info("The focal length is estimated for %s, since no EXIF tag gives it.", listed(guessed, NAMES_IN_A_NOTE))
+    placed, tracks = reconstruct(colmap, shots, pictures, seed)
+    lost = sorted({shot.name for shot in shots} - {shot.name for shot in placed})
+    if lost:
         log.warning(
-            "Left out %s, which by their names are masks, maps or thumbnails, and not photos. "
-            "Masks and depth maps are given with --masks and --depths.",
-            listed([_path_in(source, path) for path in derived], 4),
+            "Could not place %s: too little of their view is shared with the rest. %s", listed(lost), RESHOOT_ADVICE
         )
-    if pose_files := unread_pose_files(source.root):
-        log.warning(
-            "The poses in %s are not used, so the cameras are found afresh, in another frame and scale. To use them, "
-            "put them in %s as a COLMAP model or a transforms.json.",
-            listed([_path_in(source, path) for path in pose_files], 4),
-            source.root,
-        )
-    return sorted(unposed(paths), key=lambda shot: shot.name)
+    return placed, tracks
 
 
-def _check_count(count: int, found: str) -> None:
-    if count < 2:
-        raise SparsesplatError(f"At least 2 photos, from different places, are needed. {found}.")
+def _note_on(shot: Shot, device: str, source: Source) -> dict[str, Any]:
+    """What a view's `workspace.views.Entry` records of the photo that it was made from."""
+    return {
+        "role": shot.role,
+        "lens": asdict(replace(shot.lens, group=device)),
+        "exposure": shot.exposure,
+        "framing": asdict(shot.framing),
+        "file": _relative_path(source, shot.path),
+    }
+
+
+def _relative_path(source: Source, path: Path) -> str:
+    """The path from the input's folder, or else the bare name, so that it says nothing of where the input lies."""
+    is_inside = source.kind != "video" and path.is_relative_to(source.root)
+    return path.relative_to(source.root).as_posix() if is_inside else path.name
+
+
+def _check_count(count: int, explanation: str) -> None:
+    """Raise an error, which includes the `explanation` of their number, if there are too few or too many photos."""
+    if count < MIN_PHOTOS:
+        raise SparsesplatError(f"At least {MIN_PHOTOS} photos, from different places, are needed. {explanation}.")
     if count > MAX_PHOTOS:
-        raise SparsesplatError(f"At most {MAX_PHOTOS} photos can be used. {found}: choose fewer.")
+        raise SparsesplatError(f"At most {MAX_PHOTOS} photos can be used. {explanation}: choose fewer.")

@@ -1,4 +1,7 @@
-"""Photos as they arrive, with their lenses and poses, and the points that tie them together."""
+"""The types of structure from motion: photos as they arrive, with their lenses and poses, and feature tracks.
+
+A `Shot` is a photo before undistortion. Afterwards it is a `geometry.camera.View`, whose camera is a pinhole.
+"""
 
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -6,35 +9,35 @@ from typing import Self
 
 import numpy as np
 
-from sparsesplat.geometry.camera import Camera
+from sparsesplat.geometry.camera import Camera, View
 
 
 @dataclass(frozen=True)
 class Lens:
-    """One of COLMAP's camera models, with its parameters in COLMAP's order."""
+    """A camera's intrinsics, in one of COLMAP's camera models. Shots with equal lenses are calibrated as one camera."""
 
-    model: str
-    width: int
+    model: str  # COLMAP's name for it, such as "PINHOLE" or "SIMPLE_RADIAL"
+    width: int  # in pixels, of the picture that `params` refer to
     height: int
-    params: tuple[float, ...]
-    group: str = ""  # photos with equal lenses share one set of parameters; this tells look-alikes apart
-    focal_known: bool = True
+    params: tuple[float, ...]  # in COLMAP's order for the model
+    group: str = ""  # names the device, to keep apart lenses that are otherwise equal
+    focal_known: bool = True  # false if the focal length is only a first guess
 
     @property
     def is_distorted(self) -> bool:
-        """For a model whose parameters start with fx, fy, cx and cy."""
+        """Whether it differs from a pinhole. Only for a model whose parameters start with fx, fy, cx and cy."""
         _fx, _fy, _cx, _cy, *distortion = self.params
         return any(distortion) or "FISHEYE" in self.model
 
     def pinhole(self, cam_from_world: np.ndarray, time: float | None = None) -> Camera:
-        """Without the distortion, for a model whose parameters start with fx, fy, cx and cy."""
-        fx, fy, cx, cy = self.params[:4]
+        """A camera that ignores the distortion. Only for a model whose parameters start with fx, fy, cx and cy."""
+        fx, fy, cx, cy, *_distortion = self.params
         return Camera(self.width, self.height, fx, fy, cx, cy, cam_from_world, time)
 
 
 @dataclass(frozen=True)
 class Framing:
-    """How a picture was taken from its file. Masks and depth maps need it, to be turned likewise."""
+    """Which way up a picture was read from its file. Masks and depth maps need it, to be oriented likewise."""
 
     size: tuple[int, int]  # width and height, the way up that it is used, before any reduction
     orientation: int = 1  # the file's EXIF orientation
@@ -43,10 +46,12 @@ class Framing:
 
 @dataclass(frozen=True, eq=False)
 class Shot:
-    name: str
+    """A photo's files and camera, without its pixels. Until its pose is known, that is the identity."""
+
+    name: str  # unique within a capture
     path: Path
     lens: Lens
-    cam_from_world: np.ndarray = field(default_factory=lambda: np.eye(4))
+    cam_from_world: np.ndarray = field(default_factory=lambda: np.eye(4))  # (4, 4), rigid
     mask: Path | None = None
     depth: Path | None = None
     role: str | None = None  # "train", "test" or "unused" where the dataset lists a split
@@ -55,30 +60,34 @@ class Shot:
     framing: Framing = Framing((0, 0))  # known once the picture has been read
     depth_turn: int = 1  # the EXIF orientation that lays the depth map over the picture
 
-    @property
-    def centre(self) -> np.ndarray:
-        return -self.cam_from_world[:3, :3].T @ self.cam_from_world[:3, 3]
-
 
 @dataclass(frozen=True, eq=False)
 class Tracks:
-    """Points, and their sightings in photos."""
+    """P points in space, and their O observations: each is one point seen at one pixel of one photo."""
 
-    points: np.ndarray = field(default_factory=lambda: np.empty((0, 3)))  # (P, 3)
-    point_idx: np.ndarray = field(default_factory=lambda: np.empty(0, int))  # (S,)
-    view_idx: np.ndarray = field(default_factory=lambda: np.empty(0, int))  # (S,)
-    pixels: np.ndarray = field(default_factory=lambda: np.empty((0, 2)))  # (S, 2)
+    points: np.ndarray = field(default_factory=lambda: np.empty((0, 3)))  # (P, 3), in the same frame as the cameras
+    point_idx: np.ndarray = field(default_factory=lambda: np.empty(0, int))  # (O,) into `points`
+    view_idx: np.ndarray = field(default_factory=lambda: np.empty(0, int))  # (O,) into the list of shots or views
+    pixels: np.ndarray = field(default_factory=lambda: np.empty((0, 2)))  # (O, 2) x and y, with centres at +0.5
 
     def seen_by(self, view: int) -> np.ndarray:
+        """(N, 3): the points that the view with this index observes."""
         return self.points[self.point_idx[self.view_idx == view]]
 
     def select(self, chosen: np.ndarray) -> Self:
-        """Only the points where `chosen` (P,) is true."""
-        kept, renumbered = chosen[self.point_idx], np.cumsum(chosen) - 1
-        sightings = {"view_idx": self.view_idx[kept], "pixels": self.pixels[kept]}
-        return replace(self, points=self.points[chosen], point_idx=renumbered[self.point_idx[kept]], **sightings)
+        """Only the points where `chosen` (P,) is true, with their observations."""
+        is_kept = chosen[self.point_idx]
+        new_point_idx = np.cumsum(chosen) - 1
+        return replace(
+            self,
+            points=self.points[chosen],
+            point_idx=new_point_idx[self.point_idx[is_kept]],
+            view_idx=self.view_idx[is_kept],
+            pixels=self.pixels[is_kept],
+        )
 
     def __add__(self, other: "Tracks") -> "Tracks":
+        """These points and then the other's, which must refer to the same views."""
         return Tracks(
             np.concatenate([self.points, other.points]),
             np.concatenate([self.point_idx, other.point_idx + len(self.points)]),
@@ -88,4 +97,13 @@ class Tracks:
 
 
 def pinhole_lens(width: int, height: int, matrix: np.ndarray) -> Lens:
-    return Lens("PINHOLE", width, height, tuple(matrix[[0, 1, 0, 1], [0, 1, 2, 2]].tolist()))
+    """The lens with this (3, 3) intrinsic matrix and no distortion."""
+    (fx, _, cx), (_, fy, cy), _ = matrix.tolist()
+    return Lens("PINHOLE", width, height, (fx, fy, cx, cy))
+
+
+def pinhole_shot(view: View) -> Shot:
+    """An undistorted view as a shot, whose path is the name of its PNG file."""
+    camera = view.camera
+    lens = pinhole_lens(camera.width, camera.height, camera.matrix)
+    return Shot(view.name, Path(f"{view.name}.png"), lens, camera.cam_from_world)

@@ -1,1 +1,1 @@
-"""Cameras for photos, and sparse points for cameras."""
+"""Structure from motion: reading the photos, finding their cameras, and triangulating sparse points."""

@@ -1,8 +1,9 @@
 """Laying masks and depth maps over their photos the right way up.
 
-Some programs apply a photo's EXIF orientation and some do not, so a layer made from it is either upright or in the
-photo's stored orientation. Its own tag or its shape usually tells which. After a half turn or a mirroring, and for a
-square photo, the shape does not. The other layers of the set then decide, or else the edges that layer and photo share.
+Some programs apply a photo's EXIF orientation and some do not, so a layer (a mask or a depth map) is either upright
+or in its photo's stored orientation. Its own tag or its shape usually tells which. After a rotation by 180 degrees or a
+mirroring, and for a square photo, the shape does not. The other layers of the set then decide, or else the way up in
+which the layers' edges lie on edges in the photos.
 """
 
 from collections.abc import Callable, Sequence
@@ -19,24 +20,30 @@ from sparsesplat.formats.layers import TRANSPOSED, Layer, inverse_orientation
 from sparsesplat.formats.photos import working_size
 from sparsesplat.geometry.survey import Framing
 
-SAME_VALUE = 0.03  # depths within this share of each other are equal; a larger step between neighbours is an edge
-SAME_LAYER = 0.995  # the share of equal pixels from which it does not matter which way up a layer is
-EDGE_SIDE = 320  # edges are compared at this size, which forgives a layer its last few pixels
+SAME_VALUE = 0.03  # depths within this fraction of each other are equal; a larger step between neighbours is an edge
+SAME_LAYER = 0.995  # the fraction of equal pixels from which it does not matter which way up a layer is
+EDGE_SIDE_PX = 320  # edges are compared at this size, which forgives a layer its last few pixels
 SURROUNDINGS_PX = 3.0  # the sigma of the blur that gives the usual gradient round a pixel
 NOISE_LEVELS = 1.0  # of 255: smaller gradients are no sign of an edge
-FEWEST_EDGE_PIXELS = 100
+FEWEST_EDGE_PIXELS = 100  # fewer are no evidence either way
 CLEAR_CONTRAST = 1.2  # the photo's gradient along a layer's edges must be this many times the usual, and the rival's
+LAYERS_IN_FLIGHT = 4  # decoded at once, each at its full size in memory
+UNCHANGED = 1  # the EXIF orientation that leaves pixels as they are
 
 
 class Convention(Enum):
+    """Which way up a program saves its layers: as their photos are shown, or as those are stored."""
+
     UPRIGHT = auto()
     STORED = auto()
 
 
 @dataclass(frozen=True, eq=False)
 class Aligned:
+    """A layer at its picture's size and orientation."""
+
     values: np.ndarray  # (height, width), pixel for pixel over the picture
-    turn: int  # the EXIF orientation that was applied to the layer
+    orientation: int  # the EXIF orientation that was applied to the layer
 
 
 @dataclass(frozen=True, eq=False)
@@ -47,9 +54,10 @@ class _Candidates:
     framing: Framing
     picture: np.ndarray
     options: dict[Convention, Aligned]
-    shown_by_shape: Convention | None
+    shown_by_shape: Convention | None  # the only convention that fits, if the shape rules the other out
 
     def is_ambiguous(self) -> bool:
+        """Whether both conventions fit, and give different values."""
         if len(self.options) == 1:
             return False
         upright = self.options[Convention.UPRIGHT].values
@@ -57,7 +65,11 @@ class _Candidates:
         return bool(np.isclose(upright, stored, rtol=SAME_VALUE).mean() < SAME_LAYER)
 
     def under(self, convention: Convention) -> Aligned:
-        return self.options.get(convention) or next(iter(self.options.values()))
+        """The layer under this convention, or under the other if only that fits."""
+        if convention in self.options:
+            return self.options[convention]
+        (only_option,) = self.options.values()
+        return only_option
 
 
 def align(
@@ -66,35 +78,51 @@ def align(
     framings: Sequence[Framing],
     pictures: Sequence[np.ndarray],
 ) -> dict[int, Aligned]:
-    """Each file laid over its picture, which is (height, width, 3 or 4), by its position among `paths`.
+    """Each file laid over its picture, which is (height, width, 3 or 4), by its index in `paths`.
 
     The files are taken to come from one program. One that fits no way up, or whose way up is unknown, is an error.
     """
-    files = {number: path for number, path in enumerate(paths) if path}
-    layers = list(each(lambda n: _candidates(load(files[n]), framings[n], pictures[n]), files, most=4))
+    files = {photo_idx: path for photo_idx, path in enumerate(paths) if path}
+
+    def read(photo_idx: int) -> _Candidates:
+        return _candidates(load(files[photo_idx]), framings[photo_idx], pictures[photo_idx])
+
+    layers = list(each(read, files, most=LAYERS_IN_FLIGHT))
     ambiguous = [layer for layer in layers if layer.is_ambiguous()]
-    convention = _convention(layers, ambiguous) if ambiguous else Convention.UPRIGHT
-    return {number: layer.under(convention) for number, layer in zip(files, layers, strict=True)}
+    convention = _infer_convention(layers, ambiguous) if ambiguous else Convention.UPRIGHT
+    return {photo_idx: layer.under(convention) for photo_idx, layer in zip(files, layers, strict=True)}
 
 
 def _candidates(layer: Layer, framing: Framing, picture: np.ndarray) -> _Candidates:
-    turns = {Convention.UPRIGHT: 1 if framing.upright else inverse_orientation(framing.orientation)}
-    if framing.orientation != 1 and not layer.known_upright:
-        turns[Convention.STORED] = framing.orientation if framing.upright else 1
+    """The ways in which a layer can lie over its picture. It is an error if there is none."""
+    orientations = _orientations_to_try(layer, framing)
     height, width = picture.shape[:2]
-    options = {
-        convention: Aligned(layer.turned(turn).resized((width, height)), turn)
-        for convention, turn in turns.items()
-        if layer.turned(turn).fits((width, height))
-    }
+    options = {}
+    for convention, orientation in orientations.items():
+        oriented = layer.turned(orientation)
+        if oriented.fits((width, height)):
+            options[convention] = Aligned(oriented.resized((width, height)), orientation)
     if not options:
-        turned_back = framing.orientation in TRANSPOSED and not framing.upright and layer.known_upright
-        raise layer.misfit_error(framing.size[::-1] if turned_back else framing.size)
-    shown_by_shape = next(iter(options)) if len(options) < len(turns) else None
+        # The message gives the photo's size the same way up as the layer's.
+        photo_width, photo_height = framing.size
+        is_sideways = framing.orientation in TRANSPOSED and not framing.upright and layer.known_upright
+        raise layer.misfit_error((photo_height, photo_width) if is_sideways else (photo_width, photo_height))
+    shown_by_shape = None
+    if len(options) < len(orientations):
+        (shown_by_shape,) = options
     return _Candidates(layer.path, framing, picture, options, shown_by_shape)
 
 
-def _convention(layers: list[_Candidates], ambiguous: list[_Candidates]) -> Convention:
+def _orientations_to_try(layer: Layer, framing: Framing) -> dict[Convention, int]:
+    """For each convention that the layer may follow, the EXIF orientation that would lay it over the picture."""
+    orientations = {Convention.UPRIGHT: UNCHANGED if framing.upright else inverse_orientation(framing.orientation)}
+    if framing.orientation != UNCHANGED and not layer.known_upright:
+        orientations[Convention.STORED] = framing.orientation if framing.upright else UNCHANGED
+    return orientations
+
+
+def _infer_convention(layers: list[_Candidates], ambiguous: list[_Candidates]) -> Convention:
+    """The convention of a set of layers: from the shapes of any of them, or else from the ambiguous ones' edges."""
     shown = {layer.shown_by_shape for layer in layers if layer.shown_by_shape}
     if len(shown) == 1:
         return shown.pop()
@@ -117,16 +145,21 @@ def _edge_contrast(layers: list[_Candidates], convention: Convention) -> float:
     contrasts = []
     for layer in layers:
         height, width = layer.picture.shape[:2]
-        size = working_size((width, height), max(1, max(width, height) / EDGE_SIDE))
+        downscale = max(1, max(width, height) / EDGE_SIDE_PX)
+        size = working_size((width, height), downscale)
         colours = cv2.resize(layer.picture[..., :3], size, interpolation=cv2.INTER_AREA).astype(np.float32)
         values = Layer(layer.path, layer.options[convention].values).resized(size)
         contrasts.append(_contrasts_between_rows(colours, values))
-        contrasts.append(_contrasts_between_rows(colours.swapaxes(0, 1), values.T))
+        contrasts.append(_contrasts_between_rows(colours.swapaxes(0, 1), values.T))  # between columns
     along_edges = np.concatenate(contrasts)
     return float(np.median(along_edges)) if len(along_edges) >= FEWEST_EDGE_PIXELS else 1.0
 
 
 def _contrasts_between_rows(colours: np.ndarray, values: np.ndarray) -> np.ndarray:
+    """(N,): the photo's gradient over its local mean, wherever the layer has an edge between one row and the next.
+
+    `colours` is (height, width, 3), from 0 to 255, and `values` is the layer at the same size.
+    """
     above = values[:-1]
     below = values[1:]
     if values.dtype == bool:

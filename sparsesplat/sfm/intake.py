@@ -1,36 +1,47 @@
-"""Reading the user's pictures at their working size, and leaving out those that cannot help."""
+"""Reading the user's pictures at their working size, with their masks, and leaving out those that cannot be read."""
 
 import math
+from collections import defaultdict
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
-import cv2
 import numpy as np
 
 from sparsesplat.compute.threads import each
 from sparsesplat.errors import SparsesplatError
 from sparsesplat.formats.cicp import ColourSpace
 from sparsesplat.formats.depths import load_depth
-from sparsesplat.formats.layers import same_shape
+from sparsesplat.formats.layers import Layer, Size, same_shape
 from sparsesplat.formats.names import comparable
-from sparsesplat.formats.photos import UnreadablePhoto, load_mask, read_header, read_photo, with_alpha, working_size
+from sparsesplat.formats.photos import (
+    Header,
+    UnreadablePhoto,
+    load_mask,
+    read_header,
+    read_photo,
+    with_alpha,
+    working_size,
+)
 from sparsesplat.formats.posed import named
 from sparsesplat.geometry.survey import Framing, Lens, Shot
 from sparsesplat.progress import listed, log, track
 from sparsesplat.sfm.alignment import align
 
-USUAL_FOCAL = 0.85  # of the longer side: a phone's main camera
-SMALLEST_SIDE = 32
-NO_LENS = Lens("", 0, 0, ())
+GUESSED_FOCAL = 0.85  # as a fraction of the longer side: that of a phone's main camera
+SMALLEST_SIDE_PX = 32
+PHOTOS_IN_FLIGHT = 4  # decoded at once, each at its full size in memory
+NAMES_IN_A_NOTE = 4
+NO_LENS = Lens("", 0, 0, ())  # marks a shot that has no camera yet
 
 
 def unposed(paths: list[Path]) -> list[Shot]:
+    """A shot for each photo, with a unique name and no camera."""
     return named([Shot("", path, NO_LENS) for path in paths])
 
 
-def share_a_profile(shots: list[Shot]) -> bool:
-    """Whether all the pictures that can be read have one and the same colour profile, fit to be shown as it is."""
+def have_one_profile(shots: list[Shot]) -> bool:
+    """Whether all the pictures that can be read have one and the same colour profile, and that is not HDR."""
     profiles = set()
     for shot in shots:
         with suppress(UnreadablePhoto):
@@ -41,112 +52,137 @@ def share_a_profile(shots: list[Shot]) -> bool:
 
 
 def take_in(shots: list[Shot], downscale: float | None, to_srgb: bool) -> tuple[list[Shot], list[np.ndarray]]:
-    """The shots that can be read, and their pictures. Those with `NO_LENS` are turned upright and get a first guess."""
+    """The shots that can be read, and their pictures: (height, width, 3) uint8, or 4 channels with any mask as alpha.
 
-    def attempt(shot: Shot) -> tuple[Shot, np.ndarray] | UnreadablePhoto:
+    Pictures are reduced by `downscale`, or else to the usual working size. Shots with `NO_LENS` are set upright, and
+    get a first guess at their lens.
+    """
+
+    def try_to_read(shot: Shot) -> tuple[Shot, np.ndarray] | UnreadablePhoto:
         try:
             return _read(shot, downscale, to_srgb)
         except UnreadablePhoto as error:
             return error
 
-    read: list[tuple[Shot, np.ndarray]] = []
-    reduced = set()
-    for outcome in track("Reading photos", each(attempt, shots, most=4), len(shots)):
+    readable = []
+    pictures = []
+    for outcome in track("Reading photos", each(try_to_read, shots, most=PHOTOS_IN_FLIGHT), len(shots)):
         if isinstance(outcome, UnreadablePhoto):
             log.warning("Left out: %s", outcome)
             continue
         shot, picture = outcome
-        width, height = shot.framing.size
-        read.append((shot, picture))
-        if picture.shape[:2] != (height, width):
-            reduced.add(f"{width}x{height} to {picture.shape[1]}x{picture.shape[0]}")
-    if resized := [shot.name for shot, picture in read if picture.shape[1] != shot.lens.width]:
-        log.info("Rescaled the cameras of %s to the size of their pictures.", listed(resized, 4))
-    if reduced and not downscale:
-        log.info("Reduced the photos from %s. --downscale 1 keeps their size.", listed(sorted(reduced), 4))
-    shots = [shot for shot, _ in read]
-    pictures = [picture for _, picture in read]
-    return _with_depth_turns(shots, pictures), _masked(shots, pictures)
-
-
-def _with_depth_turns(shots: list[Shot], pictures: list[np.ndarray]) -> list[Shot]:
-    depths = align([shot.depth for shot in shots], load_depth, [shot.framing for shot in shots], pictures)
-    return [replace(shot, depth_turn=depths[n].turn) if n in depths else shot for n, shot in enumerate(shots)]
-
-
-def _masked(shots: list[Shot], pictures: list[np.ndarray]) -> list[np.ndarray]:
-    hiding_white = {shot.mask for shot in shots if shot.mask_hides_white}
-    masks = align(
-        [shot.mask for shot in shots],
-        lambda path: load_mask(path, hides_white=path in hiding_white),
-        [shot.framing for shot in shots],
-        pictures,
-    )
-    return [
-        with_alpha(picture, masks[n].values * np.uint8(255)) if n in masks else picture
-        for n, picture in enumerate(pictures)
-    ]
+        readable.append(shot)
+        pictures.append(picture)
+    _report_resizing(readable, pictures, was_asked_for=bool(downscale))
+    return _with_depth_orientations(readable, pictures), _masked(readable, pictures)
 
 
 def _read(shot: Shot, downscale: float | None, to_srgb: bool) -> tuple[Shot, np.ndarray]:
+    """The shot with what its file's header says of it, and its picture at the working size."""
     header = read_header(shot.path)
-    posed = shot.lens != NO_LENS
-    lens_size = shot.lens.width, shot.lens.height
-    upright = not posed or not same_shape(header.size, lens_size)  # poses normally refer to the stored pixels
-    full = header.upright_size if upright else header.size
-    if posed and not same_shape(full, lens_size):
-        raise SparsesplatError(
-            f"{shot.path} is {full[0]}x{full[1]}, but its camera is {shot.lens.width}x{shot.lens.height}, which is "
-            "another shape. Use the pictures that the poses were made for."
-        )
-    width, height = size = working_size(full, downscale)
-    if min(size) < SMALLEST_SIDE:
-        raise UnreadablePhoto(f"{shot.path} would be only {width}x{height} pixels; {SMALLEST_SIDE} is the least.")
-    picture = read_photo(shot.path, size, upright, to_srgb)
-    if not posed and header.is_panorama:
-        raise UnreadablePhoto(
-            f"{shot.path} is a 360-degree or fisheye picture, which needs a posed dataset with its lens."
-        )
-    if not posed:
-        known = header.focal_over_diagonal
-        focal = known * math.hypot(*size) if known else USUAL_FOCAL * max(size)
-        shot = replace(
-            shot, lens=Lens("SIMPLE_RADIAL", *size, (focal, width / 2, height / 2, 0), header.device, bool(known))
-        )
-    framing = Framing(full, header.orientation, upright)
+    framing = _choose_framing(shot, header)
+    size = working_size(framing.size, downscale)
+    if min(size) < SMALLEST_SIDE_PX:
+        width, height = size
+        raise UnreadablePhoto(f"{shot.path} would be only {width}x{height} pixels; {SMALLEST_SIDE_PX} is the least.")
+    picture = read_photo(shot.path, size, framing.upright, to_srgb)
+    if shot.lens == NO_LENS:
+        if header.is_panorama:
+            raise UnreadablePhoto(
+                f"{shot.path} is a 360-degree or fisheye picture, which needs a posed dataset with its lens."
+            )
+        shot = replace(shot, lens=_initial_lens(header, size))
     return replace(shot, exposure=header.exposure, framing=framing), picture
 
 
+def _choose_framing(shot: Shot, header: Header) -> Framing:
+    """Which way up to use a photo. Poses normally refer to the stored pixels, so those are tried first."""
+    upright = Framing(header.upright_size, header.orientation, upright=True)
+    if shot.lens == NO_LENS:
+        return upright
+    lens_size = (shot.lens.width, shot.lens.height)
+    if same_shape(header.size, lens_size):
+        return Framing(header.size, header.orientation, upright=False)
+    if same_shape(header.upright_size, lens_size):
+        return upright
+    width, height = header.upright_size
+    raise SparsesplatError(
+        f"{shot.path} is {width}x{height}, but its camera is {shot.lens.width}x{shot.lens.height}, which is "
+        "another shape. Use the pictures that the poses were made for."
+    )
+
+
+def _initial_lens(header: Header, size: Size) -> Lens:
+    """A centred lens without distortion for a picture of this size. Its focal length is from EXIF, or else a guess."""
+    width, height = size
+    if header.focal_over_diagonal:
+        focal_px = header.focal_over_diagonal * math.hypot(width, height)
+    else:
+        focal_px = GUESSED_FOCAL * max(width, height)
+    params = (focal_px, width / 2, height / 2, 0)
+    return Lens("SIMPLE_RADIAL", width, height, params, header.device, focal_known=bool(header.focal_over_diagonal))
+
+
+def _report_resizing(shots: list[Shot], pictures: list[np.ndarray], was_asked_for: bool) -> None:
+    """Tell of pictures whose size is not their lens's, and of reductions that the user did not ask for."""
+    rescaled_cameras = []
+    reductions = set()
+    for shot, picture in zip(shots, pictures, strict=True):
+        height, width = picture.shape[:2]
+        full_width, full_height = shot.framing.size
+        if width != shot.lens.width:
+            rescaled_cameras.append(shot.name)
+        if (width, height) != (full_width, full_height):
+            reductions.add(f"{full_width}x{full_height} to {width}x{height}")
+    if rescaled_cameras:
+        log.info("Rescaled the cameras of %s to the size of their pictures.", listed(rescaled_cameras, NAMES_IN_A_NOTE))
+    if reductions and not was_asked_for:
+        sizes = listed(sorted(reductions), NAMES_IN_A_NOTE)
+        log.info("Reduced the photos from %s. --downscale 1 keeps their size.", sizes)
+
+
+def _with_depth_orientations(shots: list[Shot], pictures: list[np.ndarray]) -> list[Shot]:
+    """The shots, each noting which way up its depth map lies. The maps are read again when they are undistorted."""
+    depth_maps = align([shot.depth for shot in shots], load_depth, [shot.framing for shot in shots], pictures)
+    oriented = list(shots)
+    for shot_idx, depth_map in depth_maps.items():
+        oriented[shot_idx] = replace(shots[shot_idx], depth_turn=depth_map.orientation)
+    return oriented
+
+
+def _masked(shots: list[Shot], pictures: list[np.ndarray]) -> list[np.ndarray]:
+    """The pictures, transparent wherever their shots' masks hide them."""
+    hiding_white = {shot.mask for shot in shots if shot.mask_hides_white}
+
+    def load(path: Path) -> Layer:
+        return load_mask(path, hides_white=path in hiding_white)
+
+    masks = align([shot.mask for shot in shots], load, [shot.framing for shot in shots], pictures)
+    masked = list(pictures)
+    for shot_idx, mask in masks.items():
+        masked[shot_idx] = with_alpha(pictures[shot_idx], mask.values * np.uint8(255))
+    return masked
+
+
 def companions(paths: list[Path], files: list[Path], what: str) -> list[Path | None]:
-    """For each picture, the file named after its stem or its whole name, such as a mask; the closest folder wins."""
-    named: dict[str, list[Path]] = {}
+    """For each photo in `paths`, the one of `files` that belongs to it, or None. `what` names the files in messages.
+
+    The companion of a.jpg is called a.jpg.png or a.png, with any suffix. One in a folder named like the photo's wins.
+    """
+    files_by_stem = defaultdict(list)
     for file in files:
-        named.setdefault(comparable(file.stem), []).append(file)
-    found = []
+        files_by_stem[comparable(file.stem)].append(file)
+    found: list[Path | None] = []
     for path in paths:
-        options = named.get(comparable(path.name), []) + named.get(comparable(path.stem), [])
-        beside = [file for file in options if comparable(file.parent.name) == comparable(path.parent.name)]
-        found.append(next(iter(beside + options), None))
+        candidates = files_by_stem[comparable(path.name)] + files_by_stem[comparable(path.stem)]
+        in_like_folder = [file for file in candidates if comparable(file.parent.name) == comparable(path.parent.name)]
+        best = in_like_folder or candidates
+        found.append(best[0] if best else None)
     if not any(found):
         raise SparsesplatError(
             f"None of the {what} is named after a photo. For {paths[0].name}, the name is {paths[0].stem}.png."
         )
-    if without := [path.name for path, file in zip(paths, found, strict=True) if not file]:
+    without = [path.name for path, file in zip(paths, found, strict=True) if not file]
+    if without:
         log.warning("There are no %s for %s.", what, listed(without))
     return found
-
-
-def distinct(shots: list[Shot], pictures: list[np.ndarray]) -> list[int]:
-    """The positions of the shots that repeat no earlier one in both picture and pose."""
-    small = np.array(
-        [cv2.resize(p[..., :3], (48, 36), interpolation=cv2.INTER_AREA).ravel() for p in pictures], np.int16
-    )
-    kept: list[int] = []
-    for number, shot in enumerate(shots):
-        alike = (kept[n] for n in np.flatnonzero(np.abs(small[kept] - small[number]).max(1) <= 4))
-        twin = next((n for n in alike if np.allclose(shots[n].cam_from_world, shot.cam_from_world, 1e-9, 1e-6)), None)
-        if twin is None:
-            kept.append(number)
-        else:
-            log.warning("Left out %s, which is the same picture as %s.", shot.path.name, shots[twin].path.name)
-    return kept

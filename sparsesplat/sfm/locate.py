@@ -1,82 +1,141 @@
-"""Finding the cameras of new photos in a scene that stays frozen."""
+"""Finding the cameras of new photos in a trained scene, which stays as it is.
 
+Features matched with the known views, and lifted into space by the scene's depth, give each photo a first pose.
+Sub-pixel matches with the scene as rendered from that pose then refine it.
+"""
+
+import itertools
 from collections.abc import Callable
 from dataclasses import replace
 
 import cv2
 import numpy as np
 
-from sparsesplat.colmap import Colmap
+from sparsesplat.colmap import Colmap, mapping
 from sparsesplat.errors import SparsesplatError
 from sparsesplat.geometry.camera import Camera, View
-from sparsesplat.geometry.survey import Shot
+from sparsesplat.geometry.matches import Matches
+from sparsesplat.geometry.survey import Shot, pinhole_shot
 from sparsesplat.progress import listed, track
-from sparsesplat.sfm.flow import corners, follow
-from sparsesplat.sfm.matching import NEIGHBOURS, Matches, match, shot_of
+from sparsesplat.sfm.flow import find_corners, track_corners
+from sparsesplat.sfm.matching import NEIGHBOURS, match_sift
 from sparsesplat.sfm.undistort import Undistorter
 
-FEWEST_INLIERS = 20
-ROUNDS = 2
-Draw = Callable[[Camera], tuple[np.ndarray, np.ndarray]]  # a camera's pixels and depths
+# A pose is accepted with this many inliers, if they are also this fraction of the matches.
+MIN_INLIERS = 20
+MIN_INLIER_FRACTION = 0.2
+REFINEMENT_ROUNDS = 2
+
+# Draws the scene from a camera: a picture (height, width, 3) uint8, and a depth map (height, width) float32.
+Render = Callable[[Camera], tuple[np.ndarray, np.ndarray]]
 
 
 def locate(
-    colmap: Colmap, known: list[View], draw: Draw, shots: list[Shot], pictures: list[np.ndarray], seed: int
+    colmap: Colmap, known: list[View], render: Render, shots: list[Shot], pictures: list[np.ndarray], seed: int
 ) -> list[View]:
-    """Features shared with the known views give a first pose. Matches with the scene's own picture then refine it."""
-    depths, placed = [draw(view.camera)[1] for view in known], {}
-    for effort in ("usual", "hard"):
-        if left := [n for n in range(len(shots)) if n not in placed]:
-            pairs = [(a, len(known) + b) for a in range(len(known)) for b in range(len(left))]
-            every = (
-                [*map(shot_of, known), *(shots[n] for n in left)],
-                [v.pixels for v in known] + [pictures[n] for n in left],
-            )
-            matches = match(colmap, *every, effort, seed, pairs if len(known) <= NEIGHBOURS else None)
-            for position, n in enumerate(left, len(known)):
-                if shot := _solve(colmap, shots[n], *_lifted(matches, position, known, depths), seed):
-                    placed[n] = shot
-    if lost := [shot.path.name for n, shot in enumerate(shots) if n not in placed]:
-        raise SparsesplatError(
-            f"Could not place {listed(lost)}: they share too little with the training photos. Remove them."
-        )
-    undistorter, views = Undistorter(colmap), []
-    for n in track("Finding cameras", range(len(shots)), len(shots)):
-        view = undistorter.view(placed[n], pictures[n])
-        for _ in range(ROUNDS):
-            drawn, depth = draw(view.camera)
-            starts = corners(drawn)
-            ends, found = follow(drawn, view.pixels, starts)
-            points = _lift(view.camera, depth, starts)
-            lens = replace(shot_of(view).lens, focal_known=shots[n].lens.focal_known)
-            if shot := _solve(colmap, replace(shots[n], lens=lens), ends[found], points[found], seed):
-                view = undistorter.view(shot, view.pixels)
+    """An undistorted view for each new shot and its picture, in the frame of the `known` views' cameras.
+
+    It is an error if any of them cannot be placed.
+    """
+    placed = _place_by_features(colmap, known, render, shots, pictures, seed)
+    undistorter = Undistorter(colmap)
+    views = []
+    for shot_idx in track("Finding cameras", range(len(shots)), len(shots)):
+        view = undistorter.view(placed[shot_idx], pictures[shot_idx])
+        for _ in range(REFINEMENT_ROUNDS):
+            refined = _place_by_rendering(colmap, render, shots[shot_idx], view, seed)
+            if refined:
+                view = undistorter.view(refined, view.pixels)
         views.append(view)
     return views
 
 
-def _lift(camera: Camera, depth: np.ndarray, pixels: np.ndarray) -> np.ndarray:
-    at = (pixels[None] - 0.5).astype(np.float32)
-    return (
-        camera.unproject(pixels, cv2.remap(depth, at, None, cv2.INTER_NEAREST)[0]) if len(pixels) else np.empty((0, 3))
-    )
+def _place_by_features(
+    colmap: Colmap, known: list[View], render: Render, shots: list[Shot], pictures: list[np.ndarray], seed: int
+) -> dict[int, Shot]:
+    """Every shot with a first pose, by its index. Those that quick matches do not place are tried with slow ones."""
+    depth_maps = []
+    for view in known:
+        _, depth_map = render(view.camera)
+        depth_maps.append(depth_map)
+
+    placed: dict[int, Shot] = {}
+    for effort in ("usual", "hard"):
+        unplaced = [shot_idx for shot_idx in range(len(shots)) if shot_idx not in placed]
+        if not unplaced:
+            break
+        new_shots = [shots[shot_idx] for shot_idx in unplaced]
+        new_pictures = [pictures[shot_idx] for shot_idx in unplaced]
+        matches = _match_with_known(colmap, known, new_shots, new_pictures, effort, seed)
+        for idx_in_matches, shot_idx in enumerate(unplaced, start=len(known)):
+            pixels, points = _matched_points(matches, idx_in_matches, known, depth_maps)
+            shot = _solve_pose(colmap, shots[shot_idx], pixels, points, seed)
+            if shot:
+                placed[shot_idx] = shot
+
+    lost = [shot.path.name for shot_idx, shot in enumerate(shots) if shot_idx not in placed]
+    if lost:
+        raise SparsesplatError(
+            f"Could not place {listed(lost)}: they share too little with the training photos. Remove them."
+        )
+    return placed
 
 
-def _lifted(matches: Matches, new: int, known: list[View], depths: list[np.ndarray]) -> tuple[np.ndarray, np.ndarray]:
-    """A new photo's matched pixels, and the scene's points that they show."""
-    shared = [(n, matches.pixels.get((n, new), np.empty((0, 2, 2)))) for n in range(len(known))]
-    points = [_lift(known[n].camera, depths[n], pixels[:, 0]) for n, pixels in shared]
-    return np.concatenate([pixels[:, 1] for _, pixels in shared]), np.concatenate(points)
+def _match_with_known(
+    colmap: Colmap, known: list[View], shots: list[Shot], pictures: list[np.ndarray], effort: str, seed: int
+) -> Matches:
+    """Matches among the known views followed by the new shots. If the known are few, each new one meets them all."""
+    all_shots = [pinhole_shot(view) for view in known] + shots
+    all_pictures = [view.pixels for view in known] + pictures
+    pairs = None
+    if len(known) <= NEIGHBOURS:
+        pairs = list(itertools.product(range(len(known)), range(len(known), len(all_shots))))
+    return match_sift(colmap, all_shots, all_pictures, effort, seed, pairs)
 
 
-def _solve(colmap: Colmap, shot: Shot, pixels: np.ndarray, points: np.ndarray, seed: int) -> Shot | None:
-    usable = np.isfinite(points).all(1)
-    if usable.sum() < FEWEST_INLIERS:
+def _matched_points(
+    matches: Matches, new_idx: int, known: list[View], depth_maps: list[np.ndarray]
+) -> tuple[np.ndarray, np.ndarray]:
+    """The pixels (N, 2) of the new photo that match a known view, and the world points (N, 3) that they show."""
+    pixels = []
+    points = []
+    for known_idx, view in enumerate(known):
+        known_pixels, new_pixels = matches.pixels((known_idx, new_idx))
+        pixels.append(new_pixels)
+        points.append(_unproject(view.camera, depth_maps[known_idx], known_pixels))
+    return np.concatenate(pixels), np.concatenate(points)
+
+
+def _place_by_rendering(colmap: Colmap, render: Render, shot: Shot, view: View, seed: int) -> Shot | None:
+    """A better camera for the shot's undistorted `view`, from matches with the scene as its present camera sees it."""
+    rendered, depth_map = render(view.camera)
+    corners = find_corners(rendered)
+    pixels, is_found = track_corners(rendered, view.pixels, corners)
+    points = _unproject(view.camera, depth_map, corners)
+    pinhole = replace(pinhole_shot(view).lens, focal_known=shot.lens.focal_known)
+    return _solve_pose(colmap, replace(shot, lens=pinhole), pixels[is_found], points[is_found], seed)
+
+
+def _unproject(camera: Camera, depth_map: np.ndarray, pixels: np.ndarray) -> np.ndarray:
+    """(N, 3): the world points at `pixels` (N, 2), each at the depth of its nearest pixel in the map."""
+    if not len(pixels):
+        return np.empty((0, 3))
+    row_of_positions = (pixels[None] - 0.5).astype(np.float32)
+    (depths,) = cv2.remap(depth_map, row_of_positions, None, cv2.INTER_NEAREST)
+    return camera.unproject(pixels, depths)
+
+
+def _solve_pose(colmap: Colmap, shot: Shot, pixels: np.ndarray, points: np.ndarray, seed: int) -> Shot | None:
+    """The shot with the camera that sees world `points` (N, 3) at `pixels` (N, 2), or None if too few agree on one."""
+    has_depth = np.isfinite(points).all(axis=1)
+    pixels = pixels[has_depth]
+    points = points[has_depth]
+    if len(points) < MIN_INLIERS:
         return None
-    origin = np.median(points[usable], axis=0)  # map coordinates would spoil the solver's precision
-    found = colmap("mapping.locate", shot.lens, pixels[usable], points[usable] - origin, seed)
-    if found is None or found[2] < max(FEWEST_INLIERS, 0.2 * usable.sum()):
+    origin = np.median(points, axis=0)  # map coordinates would spoil the solver's precision
+    found = colmap(mapping.absolute_pose, shot.lens, pixels, points - origin, seed)
+    if found is None or found.inlier_count < max(MIN_INLIERS, MIN_INLIER_FRACTION * len(points)):
         return None
-    lens, pose, _ = found
-    pose[:3, 3] -= pose[:3, :3] @ origin
-    return replace(shot, lens=lens, cam_from_world=pose)
+    cam_from_world = found.cam_from_world
+    cam_from_world[:3, 3] -= cam_from_world[:3, :3] @ origin
+    return replace(shot, lens=found.lens, cam_from_world=cam_from_world)

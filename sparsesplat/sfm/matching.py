@@ -1,45 +1,42 @@
-"""Feature matches between pictures, through COLMAP."""
+"""Making `Matches` from pictures with SIFT, and verifying those of any matcher."""
 
 import tempfile
-from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
 
-from sparsesplat.colmap import Colmap
+from sparsesplat.colmap import Colmap, sift, verification
+from sparsesplat.colmap.database import image_name
 from sparsesplat.compute.threads import each
 from sparsesplat.formats.photos import write_png
-from sparsesplat.geometry.camera import View
-from sparsesplat.geometry.survey import Shot, pinhole_lens
+from sparsesplat.geometry.matches import Matches, Pair
+from sparsesplat.geometry.survey import Shot
 
 NEIGHBOURS = 8  # the photos that each is matched with, when there are too many for all pairs
 
 
-@dataclass(frozen=True)
-class Matches:
-    database: Path
-    shots: list[Shot]  # with COLMAP's copies as their pictures
-    pixels: dict[tuple[int, int], np.ndarray]  # for each pair that shares a view: (matches, 2 photos, 2)
-
-
-def shot_of(view: View) -> Shot:
-    camera = view.camera
-    lens = pinhole_lens(camera.width, camera.height, camera.matrix)
-    return Shot(view.name, Path(f"{view.name}.png"), lens, camera.cam_from_world)
-
-
-def match(
+def match_sift(
     colmap: Colmap,
     shots: list[Shot],
     pictures: list[np.ndarray],
     effort: str,
     seed: int,
-    pairs: list[tuple[int, int]] | None = None,
+    pairs: list[Pair] | None = None,
 ) -> Matches:
-    """`effort` is "usual", "hard" (for wide baselines) or "paper" (EAP-GS's settings)."""
-    # Numbered copies, because COLMAP's lists cannot hold names with spaces.
+    """Verified SIFT matches between `pictures`, each (height, width, 3 or 4) uint8 at the size of its shot's lens.
+
+    `effort` is "usual", "hard" (slower, for wide baselines) or "paper" (EAP-GS's settings). Without `pairs`, photos are
+    paired by their looks.
+    """
     folder = Path(tempfile.mkdtemp(dir=colmap.scratch))
-    shots = [replace(shot, path=folder / f"{number:05d}.png") for number, shot in enumerate(shots)]
-    list(each(lambda n: write_png(shots[n].path, pictures[n][..., :3]), range(len(shots))))
-    database = folder / "features.db"
-    return Matches(database, shots, colmap("features.find_matches", database, shots, pairs, NEIGHBOURS, effort, seed))
+
+    def write_picture(shot_idx: int) -> None:
+        write_png(folder / image_name(shot_idx), pictures[shot_idx][..., :3])
+
+    list(each(write_picture, range(len(shots))))
+    return colmap(sift.find_matches, folder, shots, pairs, NEIGHBOURS, effort, seed)
+
+
+def verified(colmap: Colmap, shots: list[Shot], matches: Matches, seed: int) -> Matches:
+    """The matches without their outliers. If their matcher has verified them, they stay as they are."""
+    return matches if matches.verified else colmap(verification.verify, shots, matches, seed)

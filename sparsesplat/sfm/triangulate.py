@@ -4,63 +4,131 @@ from dataclasses import replace
 
 import numpy as np
 
-from sparsesplat.colmap import Colmap
+from sparsesplat.colmap import Colmap, mapping
 from sparsesplat.errors import SparsesplatError
 from sparsesplat.geometry.camera import Camera, Frame, View
-from sparsesplat.geometry.survey import Tracks
+from sparsesplat.geometry.matches import Matches, Pair
+from sparsesplat.geometry.survey import Tracks, pinhole_shot
 from sparsesplat.progress import listed
-from sparsesplat.sfm.matching import NEIGHBOURS, Matches, match, shot_of
+from sparsesplat.sfm.matching import NEIGHBOURS, match_sift, verified
+
+MIN_MATCHED_VIEWS = 3  # if the usual effort matches fewer, a harder one is made
+PARALLEL_RAYS = 1e-30  # the least squared cross product of two rays, so that parallel ones can be divided by
+
+# A camera is wrong if its view has enough matches to judge by, and too few of them fit.
+MIN_MATCHES_TO_JUDGE = 60
+MIN_FITTING_FRACTION = 0.15
+MAX_ERROR_FRACTION = 0.005  # a match fits if its reprojection error is below this fraction of the longer side
 
 
 def sparse_points(
     colmap: Colmap, views: list[View], effort: str, seed: int, with_coarse: bool = False
 ) -> tuple[Tracks, Tracks]:
-    """All the features that can be triangulated and, if wanted, only those that three photos see."""
-    centres, axes = np.array([v.camera.centre for v in views]), np.array([v.camera.rotation[2] for v in views])
-    apart = np.linalg.norm(centres[:, None] - centres, axis=2)
-    if not apart.max() > 0:
+    """Match the views with SIFT at this `effort` (see `match_sift`), and return what `triangulate_matches` does."""
+    shots = [pinhole_shot(view) for view in views]
+    pictures = [view.pixels for view in views]
+    pairs = _nearby_pairs([view.camera for view in views])
+    matches = match_sift(colmap, shots, pictures, effort, seed, pairs)
+    if effort == "usual" and len(matches.matched_photos()) < min(len(views), MIN_MATCHED_VIEWS):
+        matches = match_sift(colmap, shots, pictures, "hard", seed, pairs)
+    return triangulate_matches(colmap, views, matches, seed, with_coarse=with_coarse, as_published=effort == "paper")
+
+
+def triangulate_matches(
+    colmap: Colmap,
+    views: list[View],
+    matches: Matches,
+    seed: int,
+    *,
+    with_coarse: bool = False,
+    as_published: bool = False,
+) -> tuple[Tracks, Tracks]:
+    """All the tracks that any matcher's `matches` give, and the coarse ones, in the frame of the views' cameras.
+
+    The coarse tracks leave out what only two photos see, and are empty unless `with_coarse`. `as_published` takes the
+    settings of EAP-GS. Cameras that contradict the matches are an error.
+    """
+    centres = np.array([view.camera.centre for view in views])
+    local_frame = Frame(centres.mean(0), float(_baselines(centres).max()))  # COLMAP's solvers expect numbers near 1
+    views = [replace(view, camera=local_frame.local_camera(view.camera)) for view in views]
+    shots = [pinhole_shot(view) for view in views]
+    matches = verified(colmap, shots, matches, seed)
+    _check_cameras(views, matches)
+
+    def triangulate(two_view_tracks: bool) -> Tracks:
+        tracks = colmap(mapping.triangulate, shots, matches, two_view_tracks, as_published, seed)
+        return replace(tracks, points=local_frame.world(tracks.points))
+
+    all_tracks = triangulate(two_view_tracks=True)
+    coarse_tracks = triangulate(two_view_tracks=False) if with_coarse else Tracks()
+    return all_tracks, coarse_tracks
+
+
+def _baselines(centres: np.ndarray) -> np.ndarray:
+    """(N, N): the distances between the cameras' `centres` (N, 3). It is an error if all are zero."""
+    baselines = np.linalg.norm(centres[:, None] - centres, axis=2)
+    if not baselines.max() > 0:
         raise SparsesplatError(
             "All training cameras are in one place, so there is no parallax. Add photos from elsewhere."
         )
-    frame = Frame(centres.mean(0), float(apart.max()))  # COLMAP's solvers expect numbers near 1
-    views = [replace(view, camera=frame.local_camera(view.camera)) for view in views]
-    nearest = np.argsort(apart / apart.max() + (1 - axes @ axes.T), kind="stable")[:, : NEIGHBOURS + 1]
-    pairs = sorted({(min(a, b), max(a, b)) for a, row in enumerate(nearest.tolist()) for b in row if a != b})
-    shots, pictures = [shot_of(view) for view in views], [view.pixels for view in views]
-    matches = match(colmap, shots, pictures, effort, seed, pairs)
-    if effort == "usual" and len({n for pair in matches.pixels for n in pair}) < min(len(views), 3):
-        matches = match(colmap, shots, pictures, "hard", seed, pairs)
-    _check_poses(views, matches)
-
-    def triangulate(two_view_tracks: bool) -> Tracks:
-        tracks = colmap("mapping.triangulate", matches.database, matches.shots, two_view_tracks, effort, seed)
-        return replace(tracks, points=frame.world(tracks.points))
-
-    return triangulate(True), triangulate(False) if with_coarse else Tracks()
+    return baselines
 
 
-def intersect(a: Camera, b: Camera, pixels: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """For matches (N, 2 photos, 2): the point where the rays come closest, and its larger error in pixels."""
-    u, v, baseline = a.rays(pixels[:, 0]), b.rays(pixels[:, 1]), b.centre - a.centre
-    normal = np.cross(u, v)
-    area = np.maximum(np.square(normal).sum(1), 1e-30)
-    along_u, along_v = (np.sum(np.cross(baseline, ray) * normal, 1) / area for ray in (v, u))
-    points = (a.centre + u * along_u[:, None] + b.centre + v * along_v[:, None]) / 2
-    errors = [np.linalg.norm(camera.project(points)[0] - pixels[:, n], axis=1) for n, camera in enumerate((a, b))]
-    return points, np.where((along_u > 0) & (along_v > 0), np.maximum(*errors), np.inf)
+def _nearby_pairs(cameras: list[Camera]) -> list[Pair]:
+    """Pair each camera with the `NEIGHBOURS` that are nearest to it, in position and viewing direction together."""
+    baselines = _baselines(np.array([camera.centre for camera in cameras]))
+    forward_axes = np.array([camera.rotation[2] for camera in cameras])
+    distances = baselines / baselines.max() + (1 - forward_axes @ forward_axes.T)
+    pairs = set()
+    for camera_idx, camera_distances in enumerate(distances):
+        nearest = np.argsort(camera_distances, kind="stable")[: NEIGHBOURS + 1]  # the camera itself is among them
+        for other_idx in nearest.tolist():
+            if other_idx != camera_idx:
+                pairs.add((min(camera_idx, other_idx), max(camera_idx, other_idx)))
+    return sorted(pairs)
 
 
-def _check_poses(views: list[View], matches: Matches) -> None:
-    """Photos that plainly match each other must also match under their cameras."""
-    matched, fitting = np.zeros(len(views)), np.zeros(len(views))
-    for (a, b), pixels in matches.pixels.items():
-        errors = intersect(views[a].camera, views[b].camera, pixels)[1]
-        matched[[a, b]] += len(pixels)
-        fitting[[a, b]] += np.sum(errors < 0.005 * max(views[a].pixels.shape))
-    if wrong := [
-        view.name for view, all_, fit in zip(views, matched, fitting, strict=True) if all_ >= 60 and fit < 0.15 * all_
-    ]:
+def _check_cameras(views: list[View], matches: Matches) -> None:
+    """Raise an error if a view has many verified matches, but their rays do not meet under the given cameras."""
+    match_counts = np.zeros(len(views))
+    fitting_counts = np.zeros(len(views))
+    for first, second in matches.pairs:
+        first_pixels, second_pixels = matches.pixels((first, second))
+        errors_px = _reprojection_errors(views[first].camera, first_pixels, views[second].camera, second_pixels)
+        max_error_px = MAX_ERROR_FRACTION * max(views[first].pixels.shape)
+        match_counts[[first, second]] += len(errors_px)
+        fitting_counts[[first, second]] += np.sum(errors_px < max_error_px)
+    is_wrong = (match_counts >= MIN_MATCHES_TO_JUDGE) & (fitting_counts < MIN_FITTING_FRACTION * match_counts)
+    wrong = [views[view_idx].name for view_idx in np.flatnonzero(is_wrong)]
+    if wrong:
         raise SparsesplatError(
             f"The cameras of {listed(wrong)} do not fit the photos: features that match do not meet in space. Check "
             "that the poses are camera-to-world with the format's axes, or give the photo folder alone to find them."
         )
+
+
+def _reprojection_errors(
+    first: Camera, first_pixels: np.ndarray, second: Camera, second_pixels: np.ndarray
+) -> np.ndarray:
+    """(N,): for matched pixels (N, 2), the larger error in pixels of the point midway between their rays.
+
+    It is infinite where the rays come closest behind either camera.
+    """
+    first_rays = first.rays(first_pixels)
+    second_rays = second.rays(second_pixels)
+    baseline = second.centre - first.centre
+    normals = np.cross(first_rays, second_rays)
+    squared_lengths = np.maximum(np.square(normals).sum(axis=1), PARALLEL_RAYS)
+    # The depths at which each ray is closest to the other.
+    first_depths = np.sum(np.cross(baseline, second_rays) * normals, axis=1) / squared_lengths
+    second_depths = np.sum(np.cross(baseline, first_rays) * normals, axis=1) / squared_lengths
+    on_first = first.centre + first_rays * first_depths[:, None]
+    on_second = second.centre + second_rays * second_depths[:, None]
+    midpoints = (on_first + on_second) / 2
+
+    in_first, _ = first.project(midpoints)
+    in_second, _ = second.project(midpoints)
+    first_errors = np.linalg.norm(in_first - first_pixels, axis=1)
+    second_errors = np.linalg.norm(in_second - second_pixels, axis=1)
+    is_in_front = (first_depths > 0) & (second_depths > 0)
+    return np.where(is_in_front, np.maximum(first_errors, second_errors), np.inf)
