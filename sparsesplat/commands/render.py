@@ -80,13 +80,13 @@ def _maps(scene: Scene, cameras: dict[str, Camera], maps: list[str]) -> Iterator
     model = scene.model
     coverage = Coverage(model, scene.cameras(scene.names("train"))) if "unseen" in maps else None
     for name, camera in track("Rendering maps", cameras.items(), len(cameras)):
-        surface = model.sight(camera)
-        if "depth" in maps:
+        surface = model.sight(camera) if "depth" in maps or "normals" in maps else None
+        if surface and "depth" in maps:
             yield MAP_FILES["depth"].format(name), np.nan_to_num(surface.depth * np.float32(model.frame.scale))
-        if "normals" in maps:
+        if surface and "normals" in maps:
             yield MAP_FILES["normals"].format(name), _normal_map(surface.normals())
         if coverage:
-            is_unseen = coverage.counts(surface) == 0
+            is_unseen = coverage.unseen(camera, surface)
             yield MAP_FILES["unseen"].format(name), is_unseen * np.uint8(255)
 
 

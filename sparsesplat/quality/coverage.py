@@ -27,13 +27,18 @@ class Coverage:
             chosen = [camera.within(DEPTH_MAP_SIDE_PIXELS) for camera in list(cameras.values())[::stride]]
             self._photo_surfaces = list(each(model.sight, chosen))
 
-    def counts(self, surface: Sight) -> np.ndarray:
-        """(height, width): how many photos saw each point of a local depth map. In a clip, 1 if any frame did."""
-        if self._model.moves:
-            return seen_in_clip(self._model, surface.camera).astype(int)
+    def unseen(self, camera: Camera, surface: Sight | None = None) -> np.ndarray:
+        """(height, width) bool: where a camera in the world sees what no training photo did.
+
+        `surface` is the model's depth map for that camera, if the caller has it already.
+        """
+        model = self._model
+        if model.moves:
+            return ~seen_in_clip(model, model.frame.local_camera(camera))
+        surface = surface or model.sight(camera)
         points = surface.points()
         tolerances = HIDDEN_BEHIND * surface.depth
-        return np.sum([sees(photo, points, tolerances) for photo in self._photo_surfaces], axis=0)
+        return ~np.any([sees(photo, points, tolerances) for photo in self._photo_surfaces], axis=0)
 
 
 def seen_in_clip(model: Model, local_camera: Camera) -> np.ndarray:
