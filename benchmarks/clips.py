@@ -11,7 +11,7 @@ from PIL import Image
 
 from sparsesplat import api
 from sparsesplat.commands import reading
-from sparsesplat.formats.photos import read_mask, read_photo
+from sparsesplat.formats.photos import load_mask, read_photo
 from sparsesplat.geometry.camera import Camera
 from sparsesplat.quality.scores import psnr
 from sparsesplat.settings import BASELINE, Compute
@@ -92,7 +92,7 @@ def _masked_psnr(render: np.ndarray, photo: np.ndarray, mask: np.ndarray) -> flo
 def _tissue(folder: Path, frame: int) -> np.ndarray:
     """An (H, W) mask of the scored pixels of a left-eye frame, which are those that no real tool covers."""
     tool_masks = sorted((folder / "gt_masks").iterdir())
-    tissue = ~read_mask(tool_masks[frame], (WIDTH, HEIGHT))
+    tissue = ~load_mask(tool_masks[frame]).resized((WIDTH, HEIGHT))
     tissue[SCORED_ROWS:] = False
     return tissue
 
@@ -107,7 +107,7 @@ def _right_eye_tissue(folder: Path, frame: int) -> np.ndarray:
 
 def _right_eye(left: Camera) -> Camera:
     """The right eye's camera, for a left one that stands unrotated at the origin."""
-    return replace(left, cy=left.cy + RIGHT_EYE_CY_OFFSET).placed(np.eye(3), np.array([BASELINE, 0, 0]))
+    return replace(left, cy=left.cy + RIGHT_EYE_CY_OFFSET).with_pose(np.eye(3), np.array([BASELINE, 0, 0]))
 
 
 def _bar_columns(frame: int) -> slice:

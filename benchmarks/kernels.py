@@ -14,7 +14,7 @@ from common import blind_copy, row
 from sparsesplat import api
 from sparsesplat.compute import threads
 from sparsesplat.compute.jit import kernel
-from sparsesplat.compute.lanes import WIDE, total, vectors_of
+from sparsesplat.compute.lanes import WIDE, sum_lanes, vectors_of
 from sparsesplat.progress import listening
 from sparsesplat.raster.blend import blend
 from sparsesplat.raster.blocks import BLOCK_PIXELS
@@ -61,7 +61,7 @@ def profile(data: Path, work: Path) -> None:
 @contextmanager
 def _timing_kernels(record: Callable[..., None]) -> Iterator[None]:
     """Inside the block, call `record(kernel, args, seconds)` after each kernel that runs on the thread pool."""
-    original = threads.share
+    original = threads.run_on_threads
     name = original.__name__
 
     def timed(function, *args):
@@ -85,9 +85,9 @@ def _count_flops(tile_lists: TileLists, picture: np.ndarray) -> int:
 
 def _peak_flops_per_second() -> float:
     """The rate of a loop of nothing but multiply-adds, on all threads."""
-    threads.share(_multiply_add, 1)  # compiles it
+    threads.run_on_threads(_multiply_add, 1)  # compiles it
     start = time.perf_counter()
-    threads.share(_multiply_add, PEAK_ITERATIONS)
+    threads.run_on_threads(_multiply_add, PEAK_ITERATIONS)
     return PEAK_FLOPS_PER_ITERATION * PEAK_ITERATIONS * threads.count() / (time.perf_counter() - start)
 
 
@@ -99,4 +99,4 @@ def _multiply_add(_queue: np.ndarray, iterations: int) -> float:
     for _ in range(iterations):
         a, b, c, d, e = a * k + k, b * k + k, c * k + k, d * k + k, e * k + k
         f, g, h, i, j = f * k + k, g * k + k, h * k + k, i * k + k, j * k + k
-    return total(a + b + c + d + e + f + g + h + i + j)
+    return sum_lanes(a + b + c + d + e + f + g + h + i + j)

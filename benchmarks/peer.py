@@ -24,7 +24,9 @@ def write_project(folder: Path, workspace: Path, count: int | None = None) -> No
     chosen = np.random.default_rng(0).permutation(len(start.cloud))[:count]
     cloud = start.cloud[np.sort(chosen)]
     write_dataset(folder, read_views(Workspace(workspace), start.split.train))
-    write_cloud(folder / "points.ply", PointFile(start.frame.world(cloud.points), cloud.colours, single=True))
+    write_cloud(
+        folder / "points.ply", PointFile(start.local_frame.to_world(cloud.points), cloud.colours, is_float32=True)
+    )
     listing = json.loads((folder / "transforms.json").read_text())
     extra = {"camera_model": "OPENCV", "ply_file_path": "points.ply"}
     (folder / "transforms.json").write_text(json.dumps(listing | extra))

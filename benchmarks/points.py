@@ -9,7 +9,7 @@ import torch
 import trimesh
 from common import row
 
-from sparsesplat.geometry.nearby import neighbours
+from sparsesplat.geometry.neighbours import nearest_neighbours
 from sparsesplat.settings import UpsampleSettings
 from sparsesplat.upsampling import NETWORKS, upsample_points
 from sparsesplat.upsampling.thinning import even_subset
@@ -77,7 +77,7 @@ def _sample(mesh: trimesh.Trimesh, count: int, is_even: bool, seed: int) -> np.n
 def _upsample(points: np.ndarray, ratio: int, method: str) -> np.ndarray:
     """Upsample (N, 3) points with a network, or with the baseline: an even subset of the midpoints to neighbours."""
     if method == "midpoints":
-        _, nearest = neighbours(points, 2 * ratio, of=points)
+        _, nearest = nearest_neighbours(points, 2 * ratio, queries=points)
         midpoints = (points[:, None] + points[nearest]) / 2
         return even_subset(midpoints.reshape(-1, 3), ratio * len(points))
 
@@ -96,8 +96,8 @@ def _score(points: np.ndarray, truth: np.ndarray, mesh: trimesh.Trimesh) -> tupl
     As in the papers, the first two use squared distances between separately normalised clouds, and add both directions.
     """
     normalised = _normalised(points)
-    to_truth = neighbours(truth, 1, of=normalised)[0] ** 2
-    from_truth = neighbours(normalised, 1, of=truth)[0] ** 2
+    to_truth = nearest_neighbours(truth, 1, queries=normalised)[0] ** 2
+    from_truth = nearest_neighbours(normalised, 1, queries=truth)[0] ** 2
     to_surface, _, _ = pcu.closest_points_on_mesh(points, np.array(mesh.vertices), np.array(mesh.faces))
     chamfer = to_truth.mean() + from_truth.mean()
     hausdorff = to_truth.max() + from_truth.max()

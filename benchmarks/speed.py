@@ -115,7 +115,7 @@ def machine(data: Path, work: Path) -> None:
 
     with reading.opened(Workspace(work / "w"), Compute()) as scene:
         table = scene.model.table()
-        camera = scene.model.frame.local_camera(next(iter(scene.training.values())))
+        camera = scene.model.local_frame.camera_to_local(next(iter(scene.training.values())))
         million = _subdivided(table, 1_000_000)
         row("fern: frames a second", _frame_rate(table, camera))
         row("a million at 1920x1080: frames a second", _frame_rate(million, camera.resized(1920, 1080)))
@@ -175,7 +175,7 @@ def commands(data: Path, work: Path) -> None:
 def _write_generated_inputs(small_folder: Path, large_folder: Path) -> None:
     """Write a video and photos of the generated scene: 15 frames and 5 photos, and 150 frames and 50 photos."""
     with threads.limit(None):
-        orbit = synthetic.photo_shoot(synthetic.orbit(ORBIT_FRAMES, *ORBIT_SIZE, degrees=ORBIT_DEGREES))
+        orbit = synthetic.photograph_views(synthetic.orbit(ORBIT_FRAMES, *ORBIT_SIZE, degrees=ORBIT_DEGREES))
     middle_fifth = orbit[2 * ORBIT_FRAMES // 5 : 3 * ORBIT_FRAMES // 5]
     for folder, frames in ((small_folder, middle_fifth[::2]), (large_folder, orbit)):
         synthetic.write_dataset(folder, frames[::3])

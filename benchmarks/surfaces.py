@@ -12,7 +12,7 @@ from common import row, timed
 from sparsesplat import api
 from sparsesplat.formats.photos import read_photo
 from sparsesplat.geometry.camera import Camera, View
-from sparsesplat.geometry.nearby import neighbours
+from sparsesplat.geometry.neighbours import nearest_neighbours
 from sparsesplat.synthetic import write_dataset
 
 MESH_SAMPLES = 1_000_000
@@ -72,7 +72,7 @@ def _score(mesh: Path, measured: list[Measurement], tolerance: float) -> tuple[f
 
 def _fraction_near(points: np.ndarray, targets: np.ndarray, tolerance: float) -> float:
     """The fraction of (N, 3) points that lie within `tolerance` of one of the (M, 3) targets."""
-    distances, _ = neighbours(targets, 1, of=points[::QUERY_STRIDE])
+    distances, _ = nearest_neighbours(targets, 1, queries=points[::QUERY_STRIDE])
     return np.mean(distances < tolerance)
 
 
@@ -87,7 +87,7 @@ def _write_motorcycle(source: Path, target: Path) -> list[Measurement]:
     for index in (0, 1):
         (focal, _, cx), (_, _, cy), _ = np.reshape(calibration[f"cam{index}"], (3, 3)).tolist()
         camera = Camera(width, height, focal, focal, cx + PIXEL_CENTRE, cy + PIXEL_CENTRE, np.eye(4))
-        camera = camera.placed(np.eye(3), np.array([index * baseline, 0, 0]))
+        camera = camera.with_pose(np.eye(3), np.array([index * baseline, 0, 0]))
         views.append(View(str(index), camera, read_photo(source / f"im{index}.png")))
     write_dataset(target, views)
 

@@ -11,7 +11,8 @@ from typing import Any, cast
 from sparsesplat.commands import chain, reading
 from sparsesplat.errors import SparsesplatError, UsageError
 from sparsesplat.formats.names import as_stored
-from sparsesplat.presets import DensifyMethod, ModelKind, PresetName
+from sparsesplat.model_kinds import ModelKind
+from sparsesplat.presets import DensifyMethod, PresetName
 from sparsesplat.results import (
     DemoResult,
     DensifyResult,
@@ -362,7 +363,7 @@ def demo(
     if has_other_capture or has_users_folder:
         raise SparsesplatError(f"{space.root} holds other work. Give the demo its own folder with -w.")
     with space.writing():
-        synthetic.write_dataset(folder, synthetic.photo_shoot(synthetic.orbit(count=5)))
+        synthetic.write_dataset(folder, synthetic.photograph_views(synthetic.orbit(count=5)))
         (folder / "held-out.txt").write_text("001\n003\n")
     common: dict[str, Any] = {"workspace": workspace, "device": device, "threads": threads, "seed": seed}
     return {

@@ -22,7 +22,7 @@ def replacing(path: Path) -> Iterator[Path]:
     """A temporary file of the same name, which becomes `path` if the block succeeds."""
     with writing_into(path.parent, path) as drafts:
         yield drafts / path.name
-        settle(drafts / path.name, path)
+        move_into_place(drafts / path.name, path)
 
 
 @contextmanager
@@ -36,7 +36,7 @@ def writing_into(folder: Path, output: Path) -> Iterator[Path]:
         raise SparsesplatError(f"Cannot write {output}: {error.strerror or error}.") from None
 
 
-def settle(draft: Path, path: Path) -> None:
+def move_into_place(draft: Path, path: Path) -> None:
     """Rename, once the content is safe from a power cut."""
     with draft.open("rb+") as file:
         os.fsync(file)

@@ -11,13 +11,13 @@ from torch import Tensor
 
 from sparsesplat.errors import SparsesplatError
 from sparsesplat.formats.arrays import read_arrays
-from sparsesplat.geometry.camera import Camera, Frame
+from sparsesplat.geometry.camera import Camera, LocalFrame
 from sparsesplat.presets import Colour
 from sparsesplat.raster import Picture, render
 from sparsesplat.raster.antialiasing import compensated
 from sparsesplat.scene_models import StoredKind, stored_kind
-from sparsesplat.surface.field import Field
-from sparsesplat.surface.maps import Sight
+from sparsesplat.surface.depth import SurfaceDepth
+from sparsesplat.surface.field import OpacityField
 
 FORMAT = 1  # of the file
 
@@ -27,7 +27,7 @@ class Model:
     """A scene of any kind, as the commands that draw, score, mesh and export it see it."""
 
     arrays: dict[str, Any]  # "kind", a string, and the arrays that this kind is made of, in the local frame
-    frame: Frame
+    local_frame: LocalFrame
     background: Colour
     device: torch.device = torch.device("cpu")  # noqa: RUF009
     antialiased: bool = False  # whether the Gaussians were trained with antialiasing, as other programs' may be
@@ -49,25 +49,25 @@ class Model:
     def render(self, camera: Camera, **choices: Any) -> Picture:
         """The picture from a camera in the world, at that camera's time. `choices` are for `raster.render`."""
         table = self.table(camera.time)
-        local_camera = self.frame.local_camera(camera)
+        local_camera = self.local_frame.camera_to_local(camera)
         if self.antialiased:
             table = compensated(table, local_camera)
         return render(table, local_camera, background=self.background, **choices)
 
-    def sight(self, camera: Camera) -> Sight:
+    def surface_depth(self, camera: Camera) -> SurfaceDepth:
         """The depth map of the surface that a camera in the world sees. The result is in the local frame."""
-        local_camera = self.frame.local_camera(camera)
+        local_camera = self.local_frame.camera_to_local(camera)
         table = self.table(camera.time).cpu().numpy()
-        return Sight(local_camera, Field(table, local_camera).median_depth())
+        return SurfaceDepth(local_camera, OpacityField(table, local_camera).median_depth())
 
     def depths(self, camera: Camera) -> np.ndarray:
         """Depths (height, width) along the optical axis, in the world's units. NaN is where there is no surface."""
-        return self.sight(camera).depth * np.float32(self.frame.scale)
+        return self.surface_depth(camera).depth * np.float32(self.local_frame.scale)
 
     def save(self, path: Path) -> None:
         """Write the model as an .npz file."""
         write = np.savez_compressed if self._kind.is_compressed else np.savez
-        write(path, format=FORMAT, background=self.background, **vars(self.frame), **self.arrays)
+        write(path, format=FORMAT, background=self.background, **vars(self.local_frame), **self.arrays)
 
     @classmethod
     def load(cls, path: Path, device: torch.device) -> Self:
@@ -78,7 +78,7 @@ class Model:
             raise SparsesplatError(
                 f"{path} is not a model of format {FORMAT}. If a newer sparsesplat wrote it, upgrade."
             )
-        local_frame = Frame(arrays.pop("origin"), float(arrays.pop("scale")))
+        local_frame = LocalFrame(arrays.pop("origin"), float(arrays.pop("scale")))
         background = tuple(arrays.pop("background").tolist())
         return cls(arrays | {"kind": kind}, local_frame, background, device)
 

@@ -25,11 +25,11 @@ class Preset:
 
     # For densify.
     method: DensifyMethod = "stereo"  # the default of --method
-    features: str = "usual"  # the effort of feature matching
+    matching_effort: str = "usual"  # the effort of feature matching
     evens_exposure: bool = True  # whether differences in exposure between the photos are corrected
     cells: int = 48_000  # how many depths stereo estimates in each photo of the usual size
     # Stereo runs once for each entry, with that many times the cells. Several runs train an ensemble of splats.
-    copies: tuple[float, ...] = (1,)
+    stereo_cell_factors: tuple[float, ...] = (1,)
     gaussians: int = 120_000  # the budget, for the usual number and size of photos
 
     # For train.
@@ -43,10 +43,17 @@ class Preset:
         """Whether `model` is to have the starting points, losses and schedule of its paper, in place of ours."""
         return self.as_published and self.model == model
 
-    def start(self) -> tuple[object, ...]:
+    def densify_choices(self) -> tuple[object, ...]:
         """All that shapes the starting points, beside the method. Presets that agree in this can use one cloud."""
         has_published_tissue = self.follows_paper_of("deformable")
-        return self.features, self.evens_exposure, self.cells, self.copies, self.gaussians, has_published_tissue
+        return (
+            self.matching_effort,
+            self.evens_exposure,
+            self.cells,
+            self.stereo_cell_factors,
+            self.gaussians,
+            has_published_tissue,
+        )
 
     def steps_for(self, photos: int, is_clip: bool) -> int:
         """The number of steps for this many training photos, or training frames of a clip."""
@@ -71,9 +78,15 @@ _PAPER = Preset(as_published=True, steps_per_photo=0, steps_per_frame=0, dropout
 PRESETS: dict[PresetName, Preset] = {
     "fast": Preset(cells=24_000, gaussians=40_000, steps=60, steps_per_photo=15, steps_per_frame=6, dropout=0),
     "default": Preset(),
-    "best": Preset(copies=(0.5, 1, 2, 3.5), steps=2200, steps_per_photo=200, steps_per_frame=72),
+    "best": Preset(stereo_cell_factors=(0.5, 1, 2, 3.5), steps=2200, steps_per_photo=200, steps_per_frame=72),
     "eap-gs": replace(
-        _PAPER, model="splat", steps=5000, method="apa", features="paper", evens_exposure=False, background=(0, 0, 0)
+        _PAPER,
+        model="splat",
+        steps=5000,
+        method="apa",
+        matching_effort="paper",
+        evens_exposure=False,
+        background=(0, 0, 0),
     ),
     "gvkf": replace(_PAPER, model="gvkf", steps=30_000),
     "surgical-gaussian": replace(_PAPER, model="deformable", steps=40_000, background=(1, 1, 1)),

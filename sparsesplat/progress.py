@@ -23,20 +23,20 @@ def listening(listener: Listener) -> Iterator[None]:
         _listener.reset(token)
 
 
-def advance(task: str, done: int, total: int) -> None:
+def report_progress(task: str, done: int, total: int) -> None:
     """Tell the listener that `done` of a task's `total` steps are behind us."""
     _listener.get()(task, done, total)
 
 
-def track(task: str, items: Iterable[T], total: int) -> Iterator[T]:
+def with_progress(task: str, items: Iterable[T], total: int) -> Iterator[T]:
     """The items, of which there are `total`, with the task's progress reported as each is used."""
-    advance(task, 0, total)
+    report_progress(task, 0, total)
     for done, item in enumerate(items, 1):
         yield item
-        advance(task, done, total)
+        report_progress(task, done, total)
 
 
-def listed(names: Sequence[str], most: int = 12) -> str:
+def list_names(names: Sequence[str], most: int = 12) -> str:
     """Names for a message, cut short when there are many."""
     shown = ", ".join(names[:most])
     return f"{shown} and {len(names) - most} more" if len(names) > most else shown

@@ -7,7 +7,8 @@ from pathlib import Path
 from typing import Any, Literal, NamedTuple, Self, get_args
 
 from sparsesplat.errors import UsageError
-from sparsesplat.presets import PRESETS, Colour, DensifyMethod, ModelKind, Preset, PresetName
+from sparsesplat.model_kinds import ModelKind
+from sparsesplat.presets import PRESETS, Colour, DensifyMethod, Preset, PresetName
 
 Device = Literal["auto", "cpu", "cuda"]
 MeshMethod = Literal["stereo", "fusion", "field"]
@@ -143,7 +144,7 @@ class DensifySettings(StageSettings):
         """The preset counts only through its method, and by name if it starts otherwise than the default one."""
         preset = PRESETS[self.preset]
         method = None if self.points else self.method or preset.method
-        starts_as_usual = preset.start() == Preset().start()
+        starts_as_usual = preset.densify_choices() == Preset().densify_choices()
         return vars(self) | {"method": method, "preset": None if starts_as_usual else self.preset}
 
     def using_depth(self) -> Self:

@@ -12,7 +12,7 @@ import cv2
 import numpy as np
 from scipy.ndimage import map_coordinates
 
-from sparsesplat.compute.threads import each
+from sparsesplat.compute.threads import parallel_map
 from sparsesplat.formats.photos import write_png
 from sparsesplat.geometry.camera import Camera, View
 
@@ -28,15 +28,15 @@ class Shape(IntEnum):
     BOX = 5
 
 
-FLOOR = 0.6  # its y
-WALL = 1.6  # its z
+FLOOR_Y = 0.6  # its y
+WALL_Z = 1.6  # its z
 BALLS = {  # each one's centre and radius
     Shape.RED_BALL: ((-0.75, 0.18, 0.1), 0.42),
     Shape.YELLOW_BALL: ((0.15, 0.38, -0.6), 0.22),
     Shape.BLUE_BALL: ((0.75, -0.45, 0.45), 0.25),
 }
 BOX_MIN = np.array([0.35, -0.2, 0.1])
-BOX_MAX = np.array([1.15, FLOOR, 0.85])
+BOX_MAX = np.array([1.15, FLOOR_Y, 0.85])
 ALBEDOS = np.array(  # RGB, by `Shape`
     [(0.85, 0.68, 0.46), (0.62, 0.74, 0.82), (0.9, 0.3, 0.22), (0.98, 0.8, 0.2), (0.35, 0.5, 0.95), (0.3, 0.7, 0.45)]
 )
@@ -75,7 +75,7 @@ def orbit(count: int, width: int = 400, height: int = 300, degrees: float = 32) 
     for number, angle in enumerate(np.radians(np.linspace(-degrees / 2, degrees / 2, count))):
         y = -ORBIT_HEIGHT - ORBIT_WOBBLE * np.cos(WOBBLE_RADIANS_PER_CAMERA * number)
         centre = np.array([ORBIT_RADIUS * np.sin(angle), y, -ORBIT_RADIUS * np.cos(angle)])
-        cameras.append(camera.looking(centre, target=np.zeros(3)))
+        cameras.append(camera.looking_at(centre, target=np.zeros(3)))
     return cameras
 
 
@@ -86,8 +86,8 @@ def trace(origins: np.ndarray, rays: np.ndarray) -> tuple[np.ndarray, np.ndarray
     """
     distances = np.empty((len(Shape), len(rays)))
     with np.errstate(divide="ignore", invalid="ignore"):
-        distances[Shape.FLOOR] = (FLOOR - origins[..., 1]) / rays[:, 1]
-        distances[Shape.WALL] = (WALL - origins[..., 2]) / rays[:, 2]
+        distances[Shape.FLOOR] = (FLOOR_Y - origins[..., 1]) / rays[:, 1]
+        distances[Shape.WALL] = (WALL_Z - origins[..., 2]) / rays[:, 2]
         for ball, (centre, radius) in BALLS.items():
             distances[ball] = _hit_ball(origins - centre, rays, radius)
         distances[Shape.BOX] = _hit_box(origins, rays)
@@ -113,7 +113,7 @@ def _hit_box(origins: np.ndarray, rays: np.ndarray) -> np.ndarray:
     return np.where(enters < leaves, enters, np.nan)
 
 
-def depths(camera: Camera) -> np.ndarray:
+def true_depth(camera: Camera) -> np.ndarray:
     """(height, width): the true depth at the centre of each pixel."""
     rays = camera.rays(camera.pixel_grid()).reshape(-1, 3)
     distances, _ = trace(camera.centre, rays)  # a camera's rays have depth 1, so these are depths
@@ -167,9 +167,9 @@ def _texture(points: np.ndarray, shapes: np.ndarray) -> np.ndarray:
     return texture - np.where(is_dark_tile, TILE_CONTRAST, 0)
 
 
-def photo_shoot(cameras: list[Camera]) -> list[View]:
+def photograph_views(cameras: list[Camera]) -> list[View]:
     """A view from each camera, named 000, 001 and so on."""
-    pictures = each(photograph, cameras)
+    pictures = parallel_map(photograph, cameras)
     return [View(f"{number:03d}", cameras[number], pixels) for number, pixels in enumerate(pictures)]
 
 

@@ -14,6 +14,7 @@ from scipy.spatial.transform import Rotation
 
 from sparsesplat import api, synthetic
 from sparsesplat.commands import reading
+from sparsesplat.formats.splats import load_splat
 from sparsesplat.settings import Compute
 from sparsesplat.workspace import Workspace
 
@@ -34,6 +35,10 @@ def opened(source):
     return reading.opened(source if source.is_file() else Workspace(source), Compute())
 
 
+def read_splat(path):
+    return load_splat(path).table
+
+
 def degrees_between(a, b):
     return np.degrees(Rotation.from_matrix(a @ b.T).magnitude())
 
@@ -46,7 +51,7 @@ def notes(caplog):
 
 @pytest.fixture(scope="session")
 def views():
-    return synthetic.photo_shoot(synthetic.orbit(5, 240, 180))
+    return synthetic.photograph_views(synthetic.orbit(5, 240, 180))
 
 
 @pytest.fixture(scope="session")

@@ -29,7 +29,7 @@ def ring(count, width, height, start_degrees=0.0):
     lens = Camera(width, height, width, width, width / 2, height / 2, np.eye(4))
     angles = np.radians(start_degrees + np.arange(count) * 360 / count)
     centres = [np.array([3 * np.sin(angle), -0.9, -3 * np.cos(angle)]) for angle in angles]
-    return [lens.looking(centre, np.zeros(3)) for centre in centres]
+    return [lens.looking_at(centre, np.zeros(3)) for centre in centres]
 
 
 def unit(vectors):

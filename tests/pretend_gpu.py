@@ -132,10 +132,10 @@ class PretendGpu(TorchFunctionMode):
         (fx, _, cx), (_, fy, cy), _ = Ks[0].tolist()
         table = torch.cat([means, scales.log(), quats, opacities.logit(1e-6)[:, None], colors.flatten(1)], 1).T
         options = Options(sh_degree, with_depth=with_depth, on_screen_gradient=call_hooks)
-        colour, extras = cpu.rasterise(
+        colour, depth_and_alpha = cpu.rasterise(
             table.cpu(), viewmats[0].cpu(), Camera(width, height, fx, fy, cx, cy, None), options
         )
-        planes = marked(torch.cat([colour, extras]).permute(1, 2, 0)[None])
+        planes = marked(torch.cat([colour, depth_and_alpha]).permute(1, 2, 0)[None])
         return planes[..., : 3 + with_depth], planes[..., 4:], {"means2d": means2d}
 
 

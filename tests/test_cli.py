@@ -104,7 +104,7 @@ def test_threads_follow_a_containers_quota():
 
 def test_kernels_run_with_nowhere_to_cache(tmp_path):
     (tmp_path / "file").touch()
-    code = "from sparsesplat.compute.lanes import empty; print(empty(2, 3).ctypes.data % 64)"
+    code = "from sparsesplat.compute.lanes import aligned_empty; print(aligned_empty(2, 3).ctypes.data % 64)"
     found = subprocess.check_output(
         [sys.executable, "-c", code], env=os.environ | {"NUMBA_CACHE_DIR": str(tmp_path / "file")}
     )

@@ -174,7 +174,7 @@ def test_written_tables_read_back_the_same(tmp_path, suffix, without):
 
 
 def test_a_row_of_whole_coordinates_is_not_taken_for_point_numbers(tmp_path):
-    cloud = replace(some_cloud(5), points=np.outer(np.arange(5.0), [1, 0.5, 0]), intensity=None, single=True)
+    cloud = replace(some_cloud(5), points=np.outer(np.arange(5.0), [1, 0.5, 0]), intensity=None, is_float32=True)
     write_cloud(tmp_path / "a.xyz", cloud)
     assert np.array_equal(read_cloud(tmp_path / "a.xyz").points, cloud.points)
 
@@ -205,8 +205,8 @@ def test_ascii_map_coordinates_keep_their_digits(tmp_path, suffix):
     text = ASCII_HEADERS[suffix] + "636000.123  4849000.456\t400.5 \r\n636001.5 4849002.1 401\r\n"
     cloud = read_cloud(saved(tmp_path, text, f"a{suffix}"))
     assert cloud.points.tolist() == [[636000.123, 4849000.456, 400.5], [636001.5, 4849002.1, 401]]
-    assert not cloud.single
-    assert read_cloud(saved(tmp_path, ASCII_HEADERS[suffix] + "0.1 0.2 0.3\n1 2 3\n", f"b{suffix}")).single
+    assert not cloud.is_float32
+    assert read_cloud(saved(tmp_path, ASCII_HEADERS[suffix] + "0.1 0.2 0.3\n1 2 3\n", f"b{suffix}")).is_float32
 
 
 def test_pcd_has_the_types_that_pcl_loads(tmp_path, notes):

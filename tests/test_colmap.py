@@ -11,7 +11,7 @@ from test_posed import colmap_binary, colmap_text
 
 from sparsesplat.colmap import Colmap, models
 from sparsesplat.errors import SparsesplatError
-from sparsesplat.geometry.survey import Lens
+from sparsesplat.geometry.shots import Lens
 
 
 @pytest.fixture(scope="module")

@@ -70,7 +70,7 @@ def test_a_thousand_photos_take_only_a_fraction_of_the_gpus_memory(gpu, views, m
         fetched = [targets.fetch(view) for view in photos]
     assert sum(gpu.traffic.uploads) == 900 * view_bytes
     assert not gpu.traffic.waits
-    assert all(np.array_equal(target.photo, view.planes) for target, view in zip(fetched, photos, strict=True))
+    assert all(np.array_equal(target.photo, view.channels_first) for target, view in zip(fetched, photos, strict=True))
 
 
 # The uploads and waits are those of a step that neither prunes nor meets a new photo, beside gsplat's own two waits.

@@ -7,13 +7,12 @@ import cv2
 import numpy as np
 import pytest
 import trimesh
-from conftest import opened
+from conftest import opened, read_splat
 from PIL import Image
 
 from sparsesplat import api
 from sparsesplat.errors import SparsesplatError
 from sparsesplat.formats.photos import read_photo, write_png
-from sparsesplat.formats.splats import read_splat
 from sparsesplat.geometry.camera import Camera
 from sparsesplat.progress import listening
 from sparsesplat.quality.scores import psnr
@@ -22,7 +21,7 @@ from sparsesplat.workspace.views import read_views
 
 FRAMES = 17
 EYE = Camera(160, 128, 140, 140, 80, 64, np.eye(4))  # the left one
-RIGHT = EYE.placed(np.eye(3), np.array([4.3, 0, 0]))
+RIGHT = EYE.with_pose(np.eye(3), np.array([4.3, 0, 0]))
 TEXTURE = cv2.resize(
     np.random.default_rng(0).uniform(60, 220, (60, 60, 3)).astype(np.float32), (600, 600), interpolation=cv2.INTER_CUBIC
 )

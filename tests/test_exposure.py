@@ -9,8 +9,8 @@ from PIL import ExifTags, Image
 
 from sparsesplat import api, synthetic
 from sparsesplat.formats.photos import with_alpha
-from sparsesplat.geometry.camera import Frame
-from sparsesplat.geometry.survey import Tracks
+from sparsesplat.geometry.camera import LocalFrame
+from sparsesplat.geometry.shots import Tracks
 from sparsesplat.stereo.gains import exposure_gains
 from sparsesplat.stereo.overlap import PARTNERS, Overlap, choose_partners, measure_overlaps
 from sparsesplat.workspace import Workspace
@@ -35,9 +35,9 @@ def ball_features(views):
 
 def overlaps_of(views):
     tracks = ball_features(views)
-    frame = Frame.around(tracks.points, [view.camera for view in views])
-    views = [replace(view, camera=frame.local_camera(view.camera)) for view in views]
-    return measure_overlaps(views, replace(tracks, points=frame.local(tracks.points)), np.random.default_rng(0))
+    frame = LocalFrame.around(tracks.points, [view.camera for view in views])
+    views = [replace(view, camera=frame.camera_to_local(view.camera)) for view in views]
+    return measure_overlaps(views, replace(tracks, points=frame.to_local(tracks.points)), np.random.default_rng(0))
 
 
 def changed(overlaps, factors):
@@ -136,7 +136,7 @@ def test_photos_without_tags_are_matched_to_those_with(even):
 def test_groups_that_share_little_are_matched_and_a_photo_that_shares_nothing_is_left():
     tiles = np.zeros((20, 3))
     overlaps = [Overlap(0, 1, 0.9, tiles), Overlap(2, 3, 0.9, tiles), Overlap(1, 2, 0.3, tiles)]
-    overlaps += [Overlap(pair.second, pair.first, pair.share, tiles) for pair in overlaps]
+    overlaps += [Overlap(pair.second, pair.first, pair.fraction, tiles) for pair in overlaps]
     gains = exposure_gains(changed(overlaps, [0.8, 0.8, 1.25, 1.25, 2]), [None] * 5)
     assert gains[:, 1] == pytest.approx([1.25, 1.25, 0.8, 0.8, 1], abs=0.005)
 

@@ -5,6 +5,7 @@ import json
 
 import numpy as np
 import pytest
+from conftest import read_splat
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 from test_splat_files import SUFFIXES, some_table
@@ -13,7 +14,7 @@ from sparsesplat.errors import SparsesplatError
 from sparsesplat.formats.clouds import PointFile, read_cloud, write_cloud
 from sparsesplat.formats.discover import discover
 from sparsesplat.formats.posed import read_transforms
-from sparsesplat.formats.splats import read_splat, write_splat
+from sparsesplat.formats.splats import write_splat
 
 reusing_files = settings(suppress_health_check=[HealthCheck.function_scoped_fixture])
 # Each is a position in 0..1, how many bytes to remove there, and what to put in their place.

@@ -67,7 +67,7 @@ def test_what_is_learnt_at_half_size_is_right_at_full_size():
     view = View("", camera, colours.round().astype(np.uint8), depth)
     pixels = camera.pixel_grid()[3::7, 3::7].reshape(-1, 2)
     grey = np.full((len(pixels), 3), 128.0)
-    cloud = Cloud.seen(camera, pixels, depth[3::7, 3::7].ravel(), side=7, colours=grey, kinds=MEASURED)
+    cloud = Cloud.from_depths(camera, pixels, depth[3::7, 3::7].ravel(), side=7, colours=grey, kinds=MEASURED)
     plan = Plan([view], PRESETS["fast"], 100, torch.device("cpu"), np.random.default_rng(0))
     scene = Splats(cloud, plan)
     trainer = Trainer(scene, plan, background=(0.5, 0.5, 0.5))

@@ -12,9 +12,9 @@ from test_photos import UNDO, exif
 from sparsesplat import api
 from sparsesplat.errors import SparsesplatError
 from sparsesplat.formats.depths import read_depth
-from sparsesplat.formats.photos import read_mask, write_png
-from sparsesplat.geometry.survey import Lens, Shot
-from sparsesplat.sfm.intake import NO_LENS, companions, take_in
+from sparsesplat.formats.photos import load_mask, write_png
+from sparsesplat.geometry.shots import Lens, Shot
+from sparsesplat.sfm.intake import NO_LENS, match_files_to_photos, read_pictures
 from sparsesplat.sfm.undistort import Undistorter
 
 SUBJECT = np.zeros((120, 160), np.uint8)
@@ -41,7 +41,7 @@ def shot_with_layers(folder, orientation, layers, posed=False, photo=PHOTO):
 
 
 def first_view(shots):
-    shots, pictures = take_in(shots, None, to_srgb=True)
+    shots, pictures = read_pictures(shots, None, to_srgb=True)
     without_distortion = Undistorter(lambda *_: (np.eye(3), None))
     return without_distortion.view(shots[0], pictures[0])
 
@@ -74,13 +74,13 @@ def test_another_shape_or_an_unreadable_file_stops(tmp_path, kind):
     write_png(tmp_path / "layer.png", SUBJECT.T.copy())
     shot = Shot("", tmp_path / "a.png", NO_LENS, **{kind: tmp_path / "layer.png"})
     with pytest.raises(SparsesplatError, match=r"layer\.png is 120x160, but its photo is 160x120"):
-        take_in([shot], 2, to_srgb=True)
+        read_pictures([shot], 2, to_srgb=True)
     (tmp_path / "layer.png").write_bytes(b"")
     with pytest.raises(SparsesplatError, match=r"layer\.png is (empty|missing)"):
-        take_in([shot], 2, to_srgb=True)
+        read_pictures([shot], 2, to_srgb=True)
 
 
-@pytest.mark.parametrize("read", [read_mask, read_depth])
+@pytest.mark.parametrize("read", [lambda path, size: load_mask(path).resized(size), read_depth])
 def test_a_small_layer_must_have_about_the_same_shape(tmp_path, read):
     write_png(tmp_path / "a.png", np.full((392, 518), 255, np.uint8))
     assert read(tmp_path / "a.png", (1024, 768)).shape == (768, 1024)
@@ -100,4 +100,4 @@ def test_a_clip_s_files_must_have_the_shape_of_its_frames(tmp_path, part):
 
 def test_accents_match_however_they_are_encoded():
     masks = [Path(unicodedata.normalize("NFD", name)) for name in ("hiver/Café.png", "été/Café.png")]
-    assert companions([Path(unicodedata.normalize("NFC", "été/CAFÉ.jpg"))], masks, "masks") == masks[1:]
+    assert match_files_to_photos([Path(unicodedata.normalize("NFC", "été/CAFÉ.jpg"))], masks, "masks") == masks[1:]

@@ -59,10 +59,10 @@ def test_no_output_replaces_an_input(shoot, views, tmp_path):
     for folder in ("depth", "normals"):
         (data / folder).mkdir()
     for view in views:
-        np.save(data / "depth" / f"{view.name}.npy", synthetic.depths(view.camera))
+        np.save(data / "depth" / f"{view.name}.npy", synthetic.true_depth(view.camera))
         write_png(data / "normals" / f"{view.name}.png", view.alpha)  # masks, in a folder of an awkward name
     camera = views[2].camera
-    points = camera.unproject(camera.pixel_grid(), synthetic.depths(camera))[::9, ::9].reshape(-1, 3)
+    points = camera.unproject(camera.pixel_grid(), synthetic.true_depth(camera))[::9, ::9].reshape(-1, 3)
     write_cloud(data / "scan-00000.ply", PointFile(points))
     shutil.copy(scan := data / "scan-00000.ply", data / "raw.ply")
     (data / "link.ply").symlink_to(scan)
@@ -100,7 +100,7 @@ def test_inputs_stay_protected_after_a_move_and_after_other_settings(shoot, view
     data = Path(shutil.copytree(shoot, tmp_path / "project" / "data"))
     shutil.copytree(data / "images", data / "images_4")
     camera = views[2].camera
-    points = camera.unproject(camera.pixel_grid(), synthetic.depths(camera))[::9, ::9].reshape(-1, 3)
+    points = camera.unproject(camera.pixel_grid(), synthetic.true_depth(camera))[::9, ::9].reshape(-1, 3)
     write_cloud(data / "scan.ply", PointFile(points))
     api.run(data, points=data / "scan.ply", workspace=data.with_name("w"), **BRIEF)
     with pytest.raises(UsageError, match="holds the scene's photos"):  # at a size that was not read

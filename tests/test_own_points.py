@@ -25,7 +25,7 @@ def unmoved(points):
 
 
 def surface(view, step):
-    points = view.camera.unproject(view.camera.pixel_grid(), synthetic.depths(view.camera))
+    points = view.camera.unproject(view.camera.pixel_grid(), synthetic.true_depth(view.camera))
     return points[1::step, 1::step].reshape(-1, 3), view.pixels[1::step, 1::step].reshape(-1, 3)
 
 
@@ -93,4 +93,4 @@ def test_densify_moves_a_cloud_from_the_original_model(dataset, views, tmp_path)
     api.sfm(dataset, workspace=tmp_path / "w")
     api.densify(workspace=tmp_path / "w", points=tmp_path / "cloud.ply")
     start = read_start(Workspace(tmp_path / "w"), upsampled=False)
-    assert np.allclose(start.frame.world(start.cloud.points), points, atol=1e-5)
+    assert np.allclose(start.local_frame.to_world(start.cloud.points), points, atol=1e-5)

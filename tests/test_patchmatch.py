@@ -49,8 +49,8 @@ def cameras():
     """A reference and two sources, which differ in size, focal length and direction."""
     reference = Camera(128, 96, 130, 130, 64, 48, np.eye(4))
     target = np.array([0, 0, DISTANCE])
-    right = Camera(120, 100, 140, 135, 58, 52, np.eye(4)).looking(np.array([0.6, 0.1, 0.0]), target)
-    ahead = reference.looking(np.array([-0.4, -0.3, 0.8]), target)
+    right = Camera(120, 100, 140, 135, 58, 52, np.eye(4)).looking_at(np.array([0.6, 0.1, 0.0]), target)
+    ahead = reference.looking_at(np.array([-0.4, -0.3, 0.8]), target)
     return [reference, right, ahead]
 
 
@@ -114,7 +114,7 @@ def candidates_around(plane, disparity_scale, rng):
 def scene():
     rng = np.random.default_rng(1)
     # The nearest candidates lie behind this extra source, yet project into its image.
-    close_up = cameras()[0].placed(np.eye(3), np.array([0.03, 0.02, 2.2]))
+    close_up = cameras()[0].with_pose(np.eye(3), np.array([0.03, 0.02, 2.2]))
     all_cameras = [*cameras(), close_up]
     views = [photograph(camera, blank_left=True) for camera in all_cameras]
     packed = pack_views(views, all_cameras, [max(INVERSE_DEPTH_RANGE)] * len(views))
@@ -156,7 +156,7 @@ def test_every_term_of_the_cost_is_checked(scene, name):
 def test_a_sweep_reports_the_photometric_cost_of_the_plane_that_it_chose(scene):
     grid = scene.grid()
     random_numbers = np.random.default_rng(2).uniform(-1, 1, 999).astype(np.float32)
-    threads.share(patchmatch.sweep, scene.problem, SweepPlan(True, 4, random_numbers), grid, scene.planes)
+    threads.run_on_threads(patchmatch.sweep, scene.problem, SweepPlan(True, 4, random_numbers), grid, scene.planes)
     assert np.mean(grid.planes != scene.planes) > 0.5
     for row, column, _ in scene.trials:
         _, photo_cost, variance = scene.reference_cost(row, column, grid.planes[row, column], Costs())

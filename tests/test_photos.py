@@ -17,8 +17,8 @@ from scipy.spatial.transform import Rotation
 from sparsesplat import api, synthetic
 from sparsesplat.errors import SparsesplatError
 from sparsesplat.formats.photos import UnreadablePhoto, read_header, read_photo, with_alpha, write_png
-from sparsesplat.geometry.survey import Lens, Shot
-from sparsesplat.sfm.intake import NO_LENS, have_one_profile, take_in
+from sparsesplat.geometry.shots import Lens, Shot
+from sparsesplat.sfm.intake import NO_LENS, have_one_profile, read_pictures
 from sparsesplat.workspace import Workspace
 from sparsesplat.workspace.views import read_cameras, read_entries
 
@@ -41,7 +41,7 @@ def exif(orientation=1, **tags):
 
 
 def taken(path, **options):
-    (shot,), (pixels,) = take_in([Shot("", path, NO_LENS)], None, to_srgb=True, **options)
+    (shot,), (pixels,) = read_pictures([Shot("", path, NO_LENS)], None, to_srgb=True, **options)
     return shot, pixels
 
 
@@ -185,7 +185,7 @@ def test_large_photos_are_reduced_and_exif_gives_the_focal_length(tmp_path, note
 )
 def test_exif_gives_the_exposure(tmp_path, lens, tags, exposure):
     Image.new("RGB", (64, 48)).save(tmp_path / "a.jpg", exif=exif(**tags))
-    (shot,), _ = take_in([Shot("", tmp_path / "a.jpg", lens)], None, to_srgb=True)
+    (shot,), _ = read_pictures([Shot("", tmp_path / "a.jpg", lens)], None, to_srgb=True)
     assert shot.exposure == pytest.approx(exposure)
 
 
@@ -193,7 +193,7 @@ def test_a_mask_that_hides_white_hides_everything_but_zero(tmp_path):
     Image.new("RGB", (48, 48)).save(tmp_path / "a.png")
     write_png(tmp_path / "mask.png", np.uint8([[0, 1, 255]] * 3))
     shot = Shot("", tmp_path / "a.png", NO_LENS, mask=tmp_path / "mask.png", mask_hides_white=True)
-    _, (pixels,) = take_in([shot], None, to_srgb=True)
+    _, (pixels,) = read_pictures([shot], None, to_srgb=True)
     assert pixels[0, [8, 24, 40], 3].tolist() == [255, 0, 0]
 
 
@@ -203,7 +203,10 @@ def test_photos_past_the_limit_and_spheres_are_refused(tmp_path, notes):
     with pytest.raises(UnreadablePhoto, match="more than 260 megapixels"):
         read_header(tmp_path / "huge.png")
     Image.new("RGB", (200, 100)).save(tmp_path / "sphere.jpg", xmp=b'<x GPano:ProjectionType="equirectangular"/>')
-    assert take_in([Shot("", tmp_path / "sphere.jpg", NO_LENS)], None, True) == ([], []) and "360-degree" in notes.text
+    assert (
+        read_pictures([Shot("", tmp_path / "sphere.jpg", NO_LENS)], None, True) == ([], [])
+        and "360-degree" in notes.text
+    )
 
 
 def test_an_untidy_folder(views, tmp_path):
@@ -278,7 +281,7 @@ def test_captures_that_cannot_work(views, tmp_path):
         "all the same picture": [views[0].pixels] * 3,
         "no two of them share a view": list(rng.integers(0, 256, (3, 90, 120, 3), np.uint8)),
         "turned on the spot": [
-            synthetic.photograph(camera.placed(turn @ camera.rotation, camera.centre)) for turn in turns
+            synthetic.photograph(camera.with_pose(turn @ camera.rotation, camera.centre)) for turn in turns
         ],
     }
     for cause, pictures in cases.items():

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from conftest import QUICK, degrees_between, opened
+from conftest import QUICK, degrees_between, opened, read_splat
 from PIL import Image
 from test_photos import exif
 
@@ -15,7 +15,6 @@ from sparsesplat import api, synthetic
 from sparsesplat.errors import SparsesplatError
 from sparsesplat.formats.clouds import PointFile, write_cloud
 from sparsesplat.formats.photos import read_photo, with_alpha
-from sparsesplat.formats.splats import read_splat
 from sparsesplat.quality.scores import psnr
 from sparsesplat.workspace import Workspace
 from sparsesplat.workspace.start import read_start
@@ -46,7 +45,7 @@ def test_known_cameras_give_good_new_views(trained, views, tmp_path):
 
 def test_stereo_finds_the_true_depths(trained, views):
     start, camera = read_start(Workspace(trained), upsampled=False), views[2].camera
-    points = start.frame.world(start.cloud.points[start.cloud.kinds == 0])
+    points = start.local_frame.to_world(start.cloud.points[start.cloud.kinds == 0])
     points = points[camera.contains(*camera.project(points))]
     assert np.median(np.abs(synthetic.trace(camera.centre, points - camera.centre)[0] - 1)) < 0.003
 
@@ -86,7 +85,7 @@ def test_photos_alone(shoot, views, tmp_path):
 
 def test_map_coordinates_cost_no_quality(views, trained, tmp_path):
     origin = np.array([636_000.0, 4_849_000, 120])
-    moved = [replace(v, camera=v.camera.placed(v.camera.rotation, origin + 10 * v.camera.centre)) for v in views]
+    moved = [replace(v, camera=v.camera.with_pose(v.camera.rotation, origin + 10 * v.camera.centre)) for v in views]
     assert rerun(tmp_path, moved)["eval"]["psnr"] == pytest.approx(api.evaluate(workspace=trained)["psnr"], abs=0.7)
     offset = api.export(workspace=tmp_path / "w", output=tmp_path / "a.ply")["offset"]
     assert np.linalg.norm(np.median(read_splat(tmp_path / "a.ply")[:3], axis=1) + offset - origin) < 20
@@ -145,7 +144,7 @@ def test_voxels_match_plain_splats_in_a_fraction_of_the_bytes(workspace):
 
 def test_the_users_own_cloud(workspace, views, tmp_path, notes):
     camera = views[2].camera
-    points = camera.unproject(camera.pixel_grid(), synthetic.depths(camera))[::3, ::3].reshape(-1, 3)
+    points = camera.unproject(camera.pixel_grid(), synthetic.true_depth(camera))[::3, ::3].reshape(-1, 3)
     write_cloud(tmp_path / "own.ply", PointFile(points))
     assert api.densify(workspace=workspace, points=tmp_path / "own.ply")["points"] == len(points)
     assert "has no colours" in notes.text
@@ -165,7 +164,7 @@ def test_training_starts_from_the_upsampled_cloud(workspace):
 def test_supplied_depth(shoot, views, tmp_path, notes, kind):
     (tmp_path / "depth").mkdir()
     for n, view in enumerate(views):
-        true = synthetic.depths(view.camera)
+        true = synthetic.true_depth(view.camera)
         if kind == "metric":
             Image.fromarray((1000 * true).astype(np.uint16)).save(tmp_path / "depth" / f"{view.name}.png")
         else:
@@ -175,13 +174,16 @@ def test_supplied_depth(shoot, views, tmp_path, notes, kind):
     api.run(shoot, depths=tmp_path / "depth", workspace=tmp_path / "w", **QUICK)
     assert f"depth is {kind}" in notes.text
     with opened(tmp_path / "w") as scene:
-        assert np.nanmedian(np.abs(scene.model.depths(views[1].camera) / synthetic.depths(views[1].camera) - 1)) < 0.006
+        assert (
+            np.nanmedian(np.abs(scene.model.depths(views[1].camera) / synthetic.true_depth(views[1].camera) - 1))
+            < 0.006
+        )
 
 
 def test_supplied_depth_is_used_unless_another_method_is_chosen(shoot, views, tmp_path, notes):
     (tmp_path / "depth").mkdir()
     for view in views:
-        np.save(tmp_path / "depth" / f"{view.name}.npy", synthetic.depths(view.camera))
+        np.save(tmp_path / "depth" / f"{view.name}.npy", synthetic.true_depth(view.camera))
     api.sfm(shoot, depths=tmp_path / "depth", downscale=2, workspace=tmp_path / "w")
     for method, used in ((None, "depth"), ("stereo", "stereo"), (None, "depth")):
         assert api.densify(workspace=tmp_path / "w", method=method, views=2)["method"] == used
@@ -190,7 +192,7 @@ def test_supplied_depth_is_used_unless_another_method_is_chosen(shoot, views, tm
 
 def test_a_scene_with_z_up_is_exported_with_a_hint_of_upright(views, trained, tmp_path, notes):
     z_up = np.array([[1.0, 0, 0], [0, 0, 1], [0, -1, 0]])  # from a world whose down is +y
-    turned = [replace(v, camera=v.camera.placed(v.camera.rotation @ z_up.T, z_up @ v.camera.centre)) for v in views]
+    turned = [replace(v, camera=v.camera.with_pose(v.camera.rotation @ z_up.T, z_up @ v.camera.centre)) for v in views]
     rerun(tmp_path, turned, method="none", steps=1)
     api.export(workspace=trained, output=tmp_path / "level.spz")
     api.export(workspace=tmp_path / "w", output=tmp_path / "page.html")

@@ -34,7 +34,9 @@ def assert_same(found, views):
     assert len(found) == len(views)
     for ours, true in zip(found, views, strict=True):
         assert np.allclose(ours.camera.cam_from_world, true.camera.cam_from_world, atol=1e-6)
-        assert np.allclose(ours.camera.matrix, true.camera.matrix) and np.array_equal(ours.pixels, true.pixels)
+        assert np.allclose(ours.camera.intrinsic_matrix, true.camera.intrinsic_matrix) and np.array_equal(
+            ours.pixels, true.pixels
+        )
 
 
 def edit(dataset, change):
@@ -160,7 +162,7 @@ def test_distortion_is_removed(dataset, views, fisheye):
     edit(dataset, lambda content: content["frames"][0].update(lens))
     view = imported(dataset)[0]
     found = np.average(view.camera.pixel_grid().reshape(-1, 2), 0, view.pixels[..., 0].ravel())
-    assert found == pytest.approx((view.camera.matrix @ point.ravel())[:2], abs=0.1)
+    assert found == pytest.approx((view.camera.intrinsic_matrix @ point.ravel())[:2], abs=0.1)
 
 
 def test_masks_and_depth_of_another_size_for_some_frames(dataset, notes):

@@ -25,11 +25,11 @@ from sparsesplat.quality.scores import psnr
 from sparsesplat.raster import cpu, cuda, render
 from sparsesplat.raster.chunks import CHUNK
 from sparsesplat.raster.options import Options
-from sparsesplat.raster.tiles import pair_up
+from sparsesplat.raster.tiles import sort_into_tiles
 from sparsesplat.scene_models.few_view import EARLY_CUTOFF_SIGMAS
 
 STRAIGHT = Camera(75, 45, 60.0, 66.0, 35.0, 24.0, np.eye(4))
-CAMERA = STRAIGHT.placed(Rotation.from_rotvec([0.1, -0.2, 0.3]).as_matrix(), np.array([0.2, -0.1, -2]))
+CAMERA = STRAIGHT.with_pose(Rotation.from_rotvec([0.1, -0.2, 0.3]).as_matrix(), np.array([0.2, -0.1, -2]))
 
 
 def random_table(seed, count, degree, size=0.08, logit=0):
@@ -51,7 +51,7 @@ def picture_and_gradients(rasterise, table, keep, cutoff=np.inf):
         background=(0.2, 0.5, 0.9),
         keep=keep,
         with_depth=True,
-        reach=cutoff,
+        cutoff_sigmas=cutoff,
         on_screen_gradient=screen_gradients.append,
     )
     picture = torch.cat(rasterise(table, pose, CAMERA, options))
@@ -100,7 +100,7 @@ def test_the_early_cutoff_stays_near_the_whole_picture_and_its_gradient(monkeypa
 
     def result(rasterise, cutoff):
         table = torch.tensor(start, requires_grad=True)
-        colour, _ = rasterise(table, None, STRAIGHT, Options(sh_degree=0, reach=cutoff))
+        colour, _ = rasterise(table, None, STRAIGHT, Options(sh_degree=0, cutoff_sigmas=cutoff))
         (colour - photo).square().sum().backward()
         return colour.detach(), table.grad
 
@@ -148,7 +148,7 @@ def test_unused_depth_and_alpha_change_no_gradient():
     tables = [random_table(0, 300, 1).requires_grad_() for _ in range(2)]
     render(tables[0], CAMERA).colour.square().sum().backward()
     picture = render(tables[1], CAMERA, with_depth=True)
-    (picture.colour.square().sum() + 0 * picture.extras.sum()).backward()
+    (picture.colour.square().sum() + 0 * picture.depth_and_alpha.sum()).backward()
     assert_close([tables[0].grad], [tables[1].grad])
 
 
@@ -184,7 +184,7 @@ def test_narrow_vectors_give_the_same_result(tmp_path):
 
 def cut_off_result():
     table = random_table(0, 2500, 1, 0.05).requires_grad_()
-    colour = render(table, CAMERA, reach=2.0).colour
+    colour = render(table, CAMERA, cutoff_sigmas=2.0).colour
     colour.square().sum().backward()
     return colour.detach(), table.grad
 
@@ -198,7 +198,7 @@ def test_each_tile_lists_the_boxes_over_it_in_order(side):
     right, bottom = last_column + 1, last_row + 1
     right[::3] = 0  # not drawn
 
-    pair_splats, tile_starts, _ = pair_up(np.array([left, right, top, bottom], np.float32), width, height, side)
+    pair_splats, tile_starts, _ = sort_into_tiles(np.array([left, right, top, bottom], np.float32), width, height, side)
     corners = itertools.product(range(0, height, side), range(0, width, side))
     for (y, x), listed in zip(corners, np.split(pair_splats, tile_starts[1:-1]), strict=True):
         overlaps = (left < x + side) & (right > x) & (top < y + side) & (bottom > y)

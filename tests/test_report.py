@@ -13,7 +13,7 @@ from test_deform import write_clip
 from sparsesplat import api, synthetic
 from sparsesplat.commands.report import write_report
 from sparsesplat.quality.consistency import Evidence, Photo, check_depth
-from sparsesplat.surface.maps import Sight
+from sparsesplat.surface.depth import SurfaceDepth
 
 MISFIT = "does not reproduce its own training photos"
 
@@ -34,8 +34,8 @@ def middle_evidence(views, wall_factor=1.0):
     """The middle of three views' evidence and wall, given the true depth with the wall's scaled by this factor."""
     photos = []
     for view in views:
-        depth = synthetic.depths(view.camera) * np.where(on_wall(view.camera), wall_factor, 1)
-        photos.append(Photo.of(view, Sight(view.camera, depth.astype(np.float32))))
+        depth = synthetic.true_depth(view.camera) * np.where(on_wall(view.camera), wall_factor, 1)
+        photos.append(Photo.of(view, SurfaceDepth(view.camera, depth.astype(np.float32))))
     left, middle, right = photos
     return check_depth(middle, [left, right]), on_wall(views[1].camera)
 
@@ -68,8 +68,8 @@ def test_a_blank_wall_is_never_confirmed(views, factor):
 
 def test_photos_from_almost_one_place_confirm_nothing():
     camera = synthetic.orbit(3, 120, 90)[1]
-    cameras = [camera.placed(camera.rotation, camera.centre + np.array([x, 0, 0])) for x in (-0.02, 0, 0.02)]
-    evidence, _ = middle_evidence(synthetic.photo_shoot(cameras))
+    cameras = [camera.with_pose(camera.rotation, camera.centre + np.array([x, 0, 0])) for x in (-0.02, 0, 0.02)]
+    evidence, _ = middle_evidence(synthetic.photograph_views(cameras))
     assert not np.any(evidence == Evidence.CONFIRMED)
 
 

@@ -18,7 +18,7 @@ def decoded(path):
 @pytest.mark.parametrize("degrees", [90, -90])
 def test_rotation_does_not_change_the_deinterlacing(tmp_path, flag, degrees):
     """The frames are as wide as HD, so that once rotated they are taller than interlaced video ever is."""
-    picture = synthetic.photo_shoot(synthetic.orbit(2, 240, 180))[0].pixels
+    picture = synthetic.photograph_views(synthetic.orbit(2, 240, 180))[0].pixels
     panorama = np.tile(picture[40:136], (1, 6, 1))
     fields = np.array([panorama[:, 4 * n : 4 * n + 1280] for n in range(20)])
     woven = fields[::2].copy()

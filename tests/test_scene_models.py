@@ -12,7 +12,7 @@ import torch
 from test_deform import write_clip
 
 from sparsesplat.errors import SparsesplatError
-from sparsesplat.geometry.camera import Frame
+from sparsesplat.geometry.camera import LocalFrame
 from sparsesplat.model import Model
 from sparsesplat.presets import PRESETS
 from sparsesplat.scene_models import choose_model
@@ -68,7 +68,7 @@ def test_one_module_and_one_registry_entry_add_a_model(tmp_path):
 
 def test_opening_a_plain_splat_imports_no_training_and_no_other_model(tmp_path):
     table = np.zeros((14, 1), np.float32)
-    Model({"kind": "splat", "table": table}, Frame(np.zeros(3), 1.0), (0, 0, 0)).save(tmp_path / "model.npz")
+    Model({"kind": "splat", "table": table}, LocalFrame(np.zeros(3), 1.0), (0, 0, 0)).save(tmp_path / "model.npz")
     code = """
 import sys, torch
 from sparsesplat.model import Model
@@ -115,7 +115,7 @@ def test_a_preset_follows_its_paper_only_with_its_own_model(monkeypatch, preset,
         monkeypatch.setattr(variant_class, "__init__", lambda *_: None)
 
     def variant(is_clip):
-        cloud = mock.Mock(copies=np.arange(len(PRESETS[preset].copies)))
+        cloud = mock.Mock(copies=np.arange(len(PRESETS[preset].stereo_cell_factors)))
         plan = Plan([], PRESETS[preset], 0, torch.device("cpu"), None, tissue_paths=np.zeros(1 if is_clip else 0))
         return type(choose_model(asked, plan.preset, is_clip).create(cloud, plan))
 

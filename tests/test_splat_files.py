@@ -12,7 +12,7 @@ import numpy as np
 import pytest
 import torch
 import trimesh
-from conftest import DATA, needs_data, opened
+from conftest import DATA, needs_data, opened, read_splat
 from gsplat.cuda._torch_impl import _fully_fused_projection, _quat_scale_to_covar_preci
 from PIL import Image
 from scipy.spatial import KDTree
@@ -22,9 +22,9 @@ from test_raster import CAMERA, random_table
 from sparsesplat import api, synthetic
 from sparsesplat.errors import SparsesplatError
 from sparsesplat.formats.ply import read_ply, write_ply
-from sparsesplat.formats.splats import load_splat, read_splat, write_splat
-from sparsesplat.geometry.gaussians import BASE_COLOURS, LOG_SCALES, LOGIT, MEANS, SH, WXYZS, drawable, row_count
-from sparsesplat.geometry.turning import FLIP_X, turned_table
+from sparsesplat.formats.splats import load_splat, write_splat
+from sparsesplat.geometry.gaussians import BASE_COLOURS, LOG_SCALES, LOGIT, MEANS, SH, WXYZS, is_drawable, row_count
+from sparsesplat.geometry.rotations import FLIP_X, rotate_table
 from sparsesplat.quality.scores import psnr
 from sparsesplat.raster import render
 from sparsesplat.raster.antialiasing import compensated
@@ -99,12 +99,12 @@ def test_glb_opens_as_points_elsewhere(tmp_path):
 @needs_data
 def test_other_programs_files():
     ply, splat, spz = (read_splat(path) for path in sorted((DATA / "splats" / "three-splats").iterdir()))
-    for other in (splat, turned_table(spz, FLIP_X)):
+    for other in (splat, rotate_table(spz, FLIP_X)):
         assert np.abs(np.sort(other[MEANS_AND_SCALES]) - np.sort(ply[MEANS_AND_SCALES])).max() < 0.04
     for name in ("donut.ply", "guitar.compressed.ply"):
         theirs = from_gsply(gsply.plyread(DATA / "splats" / name)).astype(np.float32)
         theirs[LOGIT] = theirs[LOGIT].clip(-20, 20)
-        theirs = theirs[:, drawable(theirs)]
+        theirs = theirs[:, is_drawable(theirs)]
         ours = read_splat(DATA / "splats" / name)
         for rows in (MEANS, LOG_SCALES, SH):
             assert np.allclose(ours[rows], theirs[rows], atol=1e-3)
@@ -113,9 +113,9 @@ def test_other_programs_files():
 def test_rotating_scene_and_camera_together_changes_no_pixel():
     table = random_table(1, 300, 3).numpy()
     rotation = Rotation.random(rng=3).as_matrix()
-    moved = CAMERA.placed(CAMERA.rotation @ rotation.T, rotation @ CAMERA.centre)
+    moved = CAMERA.with_pose(CAMERA.rotation @ rotation.T, rotation @ CAMERA.centre)
     before = render(torch.from_numpy(table), CAMERA).colour
-    after = render(torch.from_numpy(turned_table(table, rotation)), moved).colour
+    after = render(torch.from_numpy(rotate_table(table, rotation)), moved).colour
     assert (before - after).abs().mean() < 1e-4
 
 
@@ -137,7 +137,7 @@ def test_upright_puts_the_floor_level_and_down_where_each_format_has_it(views, t
     rotation = Rotation.from_rotvec([1.0, 0.4, 2]).as_matrix()
     tilted = []
     for view in views:
-        camera = view.camera.placed(view.camera.rotation @ rotation.T, rotation @ view.camera.centre + 7)
+        camera = view.camera.with_pose(view.camera.rotation @ rotation.T, rotation @ view.camera.centre + 7)
         tilted.append(replace(view, camera=camera))
     synthetic.write_dataset(tmp_path / "d", tilted)
     api.run(tmp_path / "d", workspace=tmp_path / "w", preset="fast", steps=0)
@@ -244,7 +244,7 @@ def test_antialiased_opacities_are_gsplats():
     table = random_table(0, 300, 0)
     table[LOG_SCALES] -= 1.5
     covariances, _ = _quat_scale_to_covar_preci(table[WXYZS].T, table[LOG_SCALES].T.exp(), compute_preci=False)
-    pose, lens = (table.new_tensor(matrix)[None] for matrix in (CAMERA.cam_from_world, CAMERA.matrix))
+    pose, lens = (table.new_tensor(matrix)[None] for matrix in (CAMERA.cam_from_world, CAMERA.intrinsic_matrix))
     _, centres, depths, _, factors = _fully_fused_projection(
         table[MEANS].T, covariances, pose, lens, CAMERA.width, CAMERA.height, calc_compensations=True
     )
@@ -290,7 +290,7 @@ def test_spz_is_turned_from_the_axes_that_it_states(tmp_path, version, number, e
     ply_from_file = np.sign(expected)[:, None] * np.eye(3)[np.abs(expected) - 1]
     handedness = np.linalg.det(ply_from_file)
     camera = replace(CAMERA, cx=CAMERA.width / 2)
-    moved = camera.placed(
+    moved = camera.with_pose(
         np.diag([handedness, 1, 1]) @ camera.rotation @ ply_from_file.T, ply_from_file @ camera.centre
     )
     before = render(torch.from_numpy(stored.table), camera).colour
@@ -361,7 +361,7 @@ def test_commands_honour_what_a_file_says_of_itself(tmp_path):
     for spz_axes in ("ply", "rub"):
         api.export(tmp_path / "a.spz", output=tmp_path / "a.ply", spz_axes=spz_axes)
         assert load_splat(tmp_path / "a.ply").antialiased
-        assert_alike(read_splat(tmp_path / "a.ply"), turned_table(table, FLIP_X))
+        assert_alike(read_splat(tmp_path / "a.ply"), rotate_table(table, FLIP_X))
     coverage = {}
     for name in ("plain.spz", "a.spz"):
         with opened(tmp_path / name) as scene:

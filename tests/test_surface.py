@@ -17,12 +17,12 @@ from sparsesplat import api, synthetic
 from sparsesplat.errors import SparsesplatError
 from sparsesplat.formats.photos import read_photo
 from sparsesplat.geometry.camera import Camera, View
-from sparsesplat.geometry.flight import ring
+from sparsesplat.geometry.camera_paths import ring_of_cameras
 from sparsesplat.geometry.gaussians import LOG_SCALES, LOGIT, MEANS, WXYZS, make_table
 from sparsesplat.scene_models.gvkf import losses
 from sparsesplat.settings import MeshSettings
-from sparsesplat.surface.field import Field, signed_distance
-from sparsesplat.surface.mesh import extract
+from sparsesplat.surface.field import OpacityField, signed_distance
+from sparsesplat.surface.mesh import extract_mesh
 
 
 def blobs(means, scales, opacity=0.9, wxyz=(1, 0, 0, 0)):
@@ -72,7 +72,7 @@ def plain_median(peaks, alphas):
 
 
 def test_one_gaussian_has_the_closed_form():
-    field = Field(blobs([[0, 0, 2]], 0.2, 0.8), replace(STRAIGHT, fx=600, fy=600))
+    field = OpacityField(blobs([[0, 0, 2]], 0.2, 0.8), replace(STRAIGHT, fx=600, fy=600))
     *in_front, behind_camera = field.opacity(np.array([[0, 0, z] for z in (1, 1.6, 1.8, 2, 5, -1)]))
     assert in_front == pytest.approx(0.8 * np.exp([-12.5, -2, -0.5, 0, 0]), abs=1e-3)
     assert np.isnan(behind_camera)
@@ -88,7 +88,7 @@ def test_the_kernels_match_a_plain_product():
     depths = np.random.default_rng(0).uniform(1, 4, len(pixels))
     points = CAMERA.unproject(pixels, depths)
     peaks, widths, alphas = plain_kernels(table, CAMERA, points)
-    field = Field(table, CAMERA)
+    field = OpacityField(table, CAMERA)
     assert np.abs(field.opacity(points) - plain_opacity(peaks, widths, alphas)).mean() < 1e-3
     expected = plain_median(peaks, alphas) * depths
     assert np.isclose(field.median_depth().ravel(), expected, 1e-3, equal_nan=True).mean() > 0.99
@@ -110,9 +110,9 @@ def test_the_papers_losses_have_known_values():
 @pytest.mark.parametrize("method", ["fusion", "field"])
 def test_a_ball_of_gaussians_gives_a_ball_that_faces_out(method):
     table = blobs(0.3 * sphere(9000), 0.006)
-    cameras = ring(Camera(150, 150, 200, 200, 75, 75, np.eye(4)))[::2]
+    cameras = ring_of_cameras(Camera(150, 150, 200, 200, 75, 75, np.eye(4)))[::2]
     grey = np.full((150, 150, 3), 99, np.uint8)
-    mesh = extract(table, [View("", camera, grey) for camera in cameras], MeshSettings(method=method))
+    mesh = extract_mesh(table, [View("", camera, grey) for camera in cameras], MeshSettings(method=method))
     assert np.abs(np.linalg.norm(mesh.vertices, axis=1) - 0.3).mean() < 0.012 and mesh.area > 0.6 * 4 * np.pi * 0.09
     assert np.mean(np.sum(mesh.face_normals * mesh.triangles_center, 1) > 0) > 0.95 and mesh.is_winding_consistent
     assert max(map(len, trimesh.graph.connected_components(mesh.edges))) > 0.9 * len(mesh.vertices)
@@ -127,7 +127,7 @@ def test_the_scenes_mesh_lies_on_its_true_surface(trained, views, tmp_path):
     depth_errors = np.abs(true_over_found - 1)
     assert np.median(depth_errors) < 0.002 and mesh.area > 12
 
-    true_maps = [view.camera.unproject(view.camera.pixel_grid(), synthetic.depths(view.camera)) for view in views]
+    true_maps = [view.camera.unproject(view.camera.pixel_grid(), synthetic.true_depth(view.camera)) for view in views]
     distances, _ = KDTree(np.reshape(true_maps, (-1, 3))).query(mesh.vertices)
     assert np.mean(distances > 0.1) < 0.05  # 0.1 is 3% of the cameras' distance
 
@@ -143,13 +143,14 @@ def test_formats_and_the_face_budget(trained, tmp_path, suffix):
     mesh = trimesh.load_mesh(tmp_path / f"a{suffix}")
     assert 2500 < len(mesh.faces) <= 3000
     _, (_, max_y, max_z) = mesh.bounds
-    assert [max_y, max_z] == pytest.approx([synthetic.FLOOR, synthetic.WALL], abs=0.25)
+    assert [max_y, max_z] == pytest.approx([synthetic.FLOOR_Y, synthetic.WALL_Z], abs=0.25)
 
 
 @pytest.mark.parametrize("factor", [0.01, 100])
 def test_a_scaled_scene_gives_the_same_mesh_scaled(trained, views, shoot, tmp_path, factor):
     synthetic.write_dataset(
-        tmp_path / "d", [replace(v, camera=v.camera.placed(v.camera.rotation, factor * v.camera.centre)) for v in views]
+        tmp_path / "d",
+        [replace(v, camera=v.camera.with_pose(v.camera.rotation, factor * v.camera.centre)) for v in views],
     )
     api.run(tmp_path / "d", workspace=tmp_path / "w", test_list=shoot / "test.txt", **QUICK)
     plain, scaled = (
@@ -162,7 +163,7 @@ def test_a_scaled_scene_gives_the_same_mesh_scaled(trained, views, shoot, tmp_pa
 
 def test_no_surface_and_too_fine_a_grid_write_nothing(trained, views, tmp_path, monkeypatch):
     with pytest.raises(SparsesplatError, match="No surface"):
-        extract(blobs([[0, 0, 0]], 0.1, 0.1), views, MeshSettings())
+        extract_mesh(blobs([[0, 0, 0]], 0.1, 0.1), views, MeshSettings())
     monkeypatch.setattr("sparsesplat.surface.grid.MAX_GRID_SAMPLES", 10_000)
     for resolution in (100, 100_000):
         with pytest.raises(SparsesplatError, match="--resolution"):
@@ -181,7 +182,7 @@ def test_depth_normal_and_unseen_maps(trained, views, tmp_path):
         unseen=True,
     )
     depth = np.load(tmp_path / "depth" / "001.npy")[:, 80:-80]
-    assert np.median(np.abs(depth / synthetic.depths(views[1].camera) - 1)) < 0.01
+    assert np.median(np.abs(depth / synthetic.true_depth(views[1].camera) - 1)) < 0.01
     floor_normal = (read_photo(tmp_path / "normals" / "001.png")[160:175, 140:260] / 127.5 - 1).mean((0, 1))
     up_in_opengl_axes = views[1].camera.rotation @ [0, -1, 0] * [1, -1, -1]
     assert floor_normal / np.linalg.norm(floor_normal) == pytest.approx(up_in_opengl_axes, abs=0.25)

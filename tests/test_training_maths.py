@@ -26,7 +26,7 @@ def test_fused_loss_matches_autograd(size, phase, stride, as_bytes, ssim_weight)
     rows = slice(phase, None, stride)
     photo = stored / 255
     render = photo + 0.2 * torch.randn_like(photo)
-    value, gradient = loss.photometric(render, stored if as_bytes else photo, ssim_weight, rows)
+    value, gradient = loss.photometric_loss(render, stored if as_bytes else photo, ssim_weight, rows)
     expected_value, expected_gradient = loss._with_torch(render.double(), photo.double(), ssim_weight, rows)
     assert value == pytest.approx(expected_value.item(), abs=1e-5)
     assert (gradient - expected_gradient).abs().max() < 1e-4 * expected_gradient.abs().max()

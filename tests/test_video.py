@@ -21,7 +21,7 @@ def ffmpeg(*args):
 
 @pytest.fixture(scope="module")
 def frames():
-    pictures = [view.pixels for view in synthetic.photo_shoot(synthetic.orbit(8, 240, 180))]
+    pictures = [view.pixels for view in synthetic.photograph_views(synthetic.orbit(8, 240, 180))]
     return [cv2.blur(sharp, (9, 1)) if blurred else sharp for sharp in pictures for blurred in (True, False, True)]
 
 

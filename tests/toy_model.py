@@ -3,7 +3,7 @@
 import numpy as np
 import torch
 
-from sparsesplat.geometry.gaussians import MEAN, row_rates
+from sparsesplat.geometry.gaussians import MEAN, row_learning_rates
 from sparsesplat.raster import render
 from sparsesplat.scene_models import Definition, StoredKind
 from sparsesplat.scene_models.few_view import first_table
@@ -19,7 +19,7 @@ class Toy(SceneModel):
         return render(self._adam.values, camera, background=background, with_depth=with_depth)
 
     def learn(self, step):
-        self._adam.step(row_rates(0, position=0, scale=0, rotation=0, opacity=0, colour=0.05))
+        self._adam.step(row_learning_rates(0, position=0, scale=0, rotation=0, opacity=0, colour=0.05))
 
     def arrays(self):
         table = self._adam.values.detach().cpu().numpy()

@@ -22,7 +22,7 @@ from sparsesplat.colmap import failures, models
 from sparsesplat.colmap.protocol import Call, Progress, Raised, Ready, Reply, Returned
 from sparsesplat.compute import threads
 from sparsesplat.errors import SparsesplatError
-from sparsesplat.progress import advance
+from sparsesplat.progress import report_progress
 from sparsesplat.scratch import scratch_folder
 
 Arguments = ParamSpec("Arguments")
@@ -64,7 +64,7 @@ class Colmap(AbstractContextManager["Colmap"]):
                 case Ready():
                     self._has_imported = True
                 case Progress(task, done, total):
-                    advance(task, done, total)
+                    report_progress(task, done, total)
                     self._run_meanwhile()
                 case Returned(value):
                     return value

@@ -17,7 +17,7 @@ import numpy as np
 from sparsesplat.colmap.binding import pycolmap
 from sparsesplat.colmap.models import FIRST_ID, camera_ids, to_camera
 from sparsesplat.geometry.matches import Matches
-from sparsesplat.geometry.survey import Shot
+from sparsesplat.geometry.shots import Shot
 
 
 def image_name(shot_idx: int) -> str:

@@ -5,7 +5,7 @@ import numpy as np
 from sparsesplat.colmap.binding import pycolmap
 from sparsesplat.colmap.models import to_camera
 from sparsesplat.errors import SparsesplatError
-from sparsesplat.geometry.survey import Lens
+from sparsesplat.geometry.shots import Lens
 
 MAX_UNDISTORTED_SCALE = 1.5  # of the picture's sides; a fisheye's whole view would stretch without bound
 

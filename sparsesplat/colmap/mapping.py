@@ -14,8 +14,8 @@ from sparsesplat.colmap.database import temporary_database, with_image_names, wr
 from sparsesplat.colmap.models import from_reconstruction, to_camera, to_lens, to_matrix, to_reconstruction
 from sparsesplat.colmap.verification import verify
 from sparsesplat.geometry.matches import Matches
-from sparsesplat.geometry.survey import Lens, Shot, Tracks
-from sparsesplat.progress import advance
+from sparsesplat.geometry.shots import Lens, Shot, Tracks
+from sparsesplat.progress import report_progress
 
 # Reconstruction. Most limits are looser than COLMAP's, which expects many photos with many matches.
 FEW_PHOTOS = 12  # this many or fewer need their two-view tracks, and cannot tell distortion from depth
@@ -76,7 +76,7 @@ def reconstruct(
         nonlocal placed_count
         placed_count += 1
         # The mapper may start again with another pair, so the count alone cannot say that it has finished.
-        advance("Placing photos", min(placed_count, len(shots) - 1), len(shots))
+        report_progress("Placing photos", min(placed_count, len(shots) - 1), len(shots))
 
     with temporary_database(shots) as database_path:
         write_matches(database_path, verify(shots, matches, seed))
@@ -84,7 +84,7 @@ def reconstruct(
         models = pycolmap.incremental_mapping(
             database_path, folder, folder / "models", options, next_image_callback=report_next_photo
         )
-    advance("Placing photos", len(shots), len(shots))
+    report_progress("Placing photos", len(shots), len(shots))
     if not models:
         return [], Tracks()
     largest = max(models.values(), key=lambda model: (model.num_reg_images(), model.num_points3D()))

@@ -12,7 +12,7 @@ import numpy as np
 from sparsesplat.colmap import binary_model, text_model
 from sparsesplat.colmap.binding import pycolmap
 from sparsesplat.errors import SparsesplatError
-from sparsesplat.geometry.survey import Lens, Shot, Tracks
+from sparsesplat.geometry.shots import Lens, Shot, Tracks
 
 FIRST_ID = 1  # COLMAP counts from 1: an image's id is its shot's index plus this
 

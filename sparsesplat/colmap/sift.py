@@ -14,8 +14,8 @@ from sparsesplat.colmap.database import image_name, read_matches, temporary_data
 from sparsesplat.colmap.models import FIRST_ID
 from sparsesplat.colmap.verification import MAX_ERROR_PX, verification_options
 from sparsesplat.geometry.matches import Matches, Pair
-from sparsesplat.geometry.survey import Shot
-from sparsesplat.progress import advance
+from sparsesplat.geometry.shots import Shot
+from sparsesplat.progress import report_progress
 
 LARGE_PHOTO_PIXELS = 500_000  # larger photos have enough features without being doubled in size first
 MAX_EXTRACTION_THREADS = 8  # each thread holds a whole scale pyramid in memory
@@ -99,10 +99,10 @@ def _extract_features(database_path: Path, folder: Path, shots: list[Shot], effo
     names = [image_name(shot_idx) for shot_idx in range(len(shots))]
     batch_size = PHOTOS_PER_THREAD * _thread_count()
     for start in range(0, len(names), batch_size):
-        advance("Finding features", start, len(names))
+        report_progress("Finding features", start, len(names))
         batch = names[start : start + batch_size]
         pycolmap.extract_features(database_path, folder, batch, extraction_options=options, device="cpu")
-    advance("Finding features", len(names), len(names))
+    report_progress("Finding features", len(names), len(names))
 
 
 def _similar_pairs(database_path: Path, neighbours: int) -> list[Pair]:
@@ -153,8 +153,8 @@ def _match_pairs(database_path: Path, pairs: list[Pair], effort: _Effort, seed: 
     verification = verification_options(seed, effort.max_error_px)
     batch_size = PAIRS_PER_THREAD * _thread_count()
     for start in range(0, len(pairs), batch_size):
-        advance("Matching", start, len(pairs))
+        report_progress("Matching", start, len(pairs))
         batch = pairs[start : start + batch_size]
         pairs_file.write_text("".join(f"{image_name(first)} {image_name(second)}\n" for first, second in batch))
         pycolmap.match_image_pairs(database_path, matching, pairing, verification, device="cpu")
-    advance("Matching", len(pairs), len(pairs))
+    report_progress("Matching", len(pairs), len(pairs))

@@ -5,7 +5,7 @@ from __future__ import annotations
 from sparsesplat.colmap.binding import pycolmap
 from sparsesplat.colmap.models import to_camera
 from sparsesplat.geometry.matches import Matches
-from sparsesplat.geometry.survey import Shot
+from sparsesplat.geometry.shots import Shot
 
 MAX_ERROR_PX = 2.0  # of an inlier; half of COLMAP's default
 

@@ -37,7 +37,7 @@ def detail_reproduced(view: View, render: np.ndarray, background: Colour) -> flo
 
     `render` is (height, width, 3) uint8, drawn over `background`. Masked pixels do not count.
     """
-    size = view.camera.within(DETAIL_SIDE_PIXELS).size
+    size = view.camera.reduced_to(DETAIL_SIDE_PIXELS).size
     counted = is_opaque(cv2.resize(view.alpha, size, interpolation=cv2.INTER_AREA))
 
     def detail_energy(picture: np.ndarray) -> float:
@@ -45,7 +45,7 @@ def detail_reproduced(view: View, render: np.ndarray, background: Colour) -> flo
         detail = reduced - cv2.GaussianBlur(reduced, (0, 0), DETAIL_SIGMA_PIXELS)
         return cv2.norm(detail, cv2.NORM_L2SQR, mask=counted.astype(np.uint8))
 
-    photo = view.over(background)
+    photo = view.composited_over(background)
     error = photo - render / np.float32(255)
     error[~view.opaque] = 0
     return max(1 - detail_energy(error) / (detail_energy(photo) + 1e-9), 0)

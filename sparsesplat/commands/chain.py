@@ -17,8 +17,8 @@ from sparsesplat.workspace.inputs import Fingerprint, check_paths, effective, fi
 from sparsesplat.workspace.ledger import Ledger
 from sparsesplat.workspace.staleness import (
     CHAIN,
-    after,
     as_options,
+    input_from,
     is_current,
     no_reconstruction,
     recorded,
@@ -84,7 +84,7 @@ class _Chain:
         workspace = self.workspace
         settings = self.plan[stage]
         before = next(reversed(self.records.values()), None)
-        inputs = found.inputs | after(before)
+        inputs = found.inputs | input_from(before)
         name = f"{MODELS}/{digest(inputs)}/train" if stage == "train" else stage
         title = f"{stage} {as_options(settings.to_json())}".strip()
         record = workspace.record(name)
@@ -124,7 +124,7 @@ class _Chain:
             elif stage != "train":
                 keeping.keep_finished(workspace)
             record = workspace.commit(name, draft, settings.to_json(), inputs, result)
-        for path in job.scratch:
+        for path in job.obsolete:
             path.unlink(missing_ok=True)
         return record
 

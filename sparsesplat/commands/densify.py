@@ -10,16 +10,16 @@ from sparsesplat.commands.job import Job
 from sparsesplat.commands.own_points import FEWEST_POINTS, read_points, recorded_original_frame
 from sparsesplat.errors import SparsesplatError
 from sparsesplat.formats.depths import with_fitted_depth
-from sparsesplat.geometry.camera import Frame, View
+from sparsesplat.geometry.camera import LocalFrame, View
 from sparsesplat.geometry.cloud import MEASURED, Cloud, random_subset, track_colours
-from sparsesplat.geometry.survey import Tracks
+from sparsesplat.geometry.shots import Tracks
 from sparsesplat.presets import PRESETS, Preset
-from sparsesplat.progress import listed, log
+from sparsesplat.progress import list_names, log
 from sparsesplat.scene_models.deformable import tissue
 from sparsesplat.settings import DensifySettings
 from sparsesplat.sfm.triangulate import sparse_points
 from sparsesplat.stereo import apa, dense, supplied
-from sparsesplat.stereo.exposure import exposed
+from sparsesplat.stereo.exposure import apply_gains
 from sparsesplat.stereo.gains import exposure_gains
 from sparsesplat.stereo.overlap import measure_overlaps
 from sparsesplat.workspace import POINTS
@@ -30,7 +30,6 @@ from sparsesplat.workspace.views import Entry, holds_clip, read_entries, read_tr
 # Points along each side of a cell of a clip's lattice: one for every second pixel, or about every third as published.
 POINTS_PER_CELL_SIDE = 4
 PUBLISHED_POINTS_PER_CELL_SIDE = 3
-LOG_DEPTH = 2  # the last channel of the lattice's paths, after the pixel's x and y
 
 
 @dataclass(frozen=True)
@@ -53,7 +52,7 @@ def _split(entries: dict[str, Entry], settings: DensifySettings, first_held_out:
     roles = {name: entry["role"] for name, entry in entries.items()}
     files = {name: entry.get("file") for name, entry in entries.items()}
     split = choose_split(roles, settings.split, first_held_out, files)
-    log.info("Training photos: %s. Held out: %s.", listed(split.train), listed(split.test) or "none")
+    log.info("Training photos: %s. Held out: %s.", list_names(split.train), list_names(split.test) or "none")
     return split
 
 
@@ -68,17 +67,17 @@ def _clip_start(job: Job, entries: dict[str, Entry], settings: DensifySettings) 
         )
     split = _split(entries, settings, first_held_out=1)
     views = read_views(job.workspace, split.train, with_depth=True)
-    as_published = PRESETS[settings.preset].model == "deformable"
+    as_published = PRESETS[settings.preset].follows_paper_of("deformable")
     paths = tissue.follow(views, moving=not as_published)
-    median_depth = float(np.exp(np.median(paths[..., LOG_DEPTH])))  # the local frame's unit
-    paths[..., LOG_DEPTH] -= np.log(median_depth)
+    median_depth = float(np.exp(np.median(paths[..., tissue.PATH_LOG_DEPTH])))  # the local frame's unit
+    paths[..., tissue.PATH_LOG_DEPTH] -= np.log(median_depth)
     cloud = tissue.composite(views, paths, PUBLISHED_POINTS_PER_CELL_SIDE if as_published else POINTS_PER_CELL_SIDE)
     if as_published:
         cloud = cloud[cloud.kinds == MEASURED]
     only_scaling = [1 / median_depth, 0, 1]
     start = Start(
         cloud,
-        Frame(np.zeros(3), median_depth),
+        LocalFrame(np.zeros(3), median_depth),
         split,
         gains=np.ones((len(views), 3)),
         depth_fits=np.tile(only_scaling, (len(views), 1)),
@@ -102,11 +101,11 @@ def _still_start(job: Job, entries: dict[str, Entry], settings: DensifySettings)
         points = features.all.points
         _check_enough(points, split)
 
-    local_frame = Frame.around(points, [view.camera for view in views])
-    views = [replace(view, camera=local_frame.local_camera(view.camera)) for view in views]
+    local_frame = LocalFrame.around(points, [view.camera for view in views])
+    views = [replace(view, camera=local_frame.camera_to_local(view.camera)) for view in views]
     features = _Features(
-        all=replace(features.all, points=local_frame.local(features.all.points)),
-        coarse=replace(features.coarse, points=local_frame.local(features.coarse.points)),
+        all=replace(features.all, points=local_frame.to_local(features.all.points)),
+        coarse=replace(features.coarse, points=local_frame.to_local(features.coarse.points)),
     )
     gains = np.ones((len(views), 3))
     if preset.evens_exposure:
@@ -114,14 +113,14 @@ def _still_start(job: Job, entries: dict[str, Entry], settings: DensifySettings)
     depth_fits = np.empty((0, 3))
     if method == "depth":
         depth_fits = supplied.fit_depths(views, features.all, 1 / local_frame.scale)
-    views = list(map(exposed, views, gains))
+    views = list(map(apply_gains, views, gains))
 
     rng = np.random.default_rng(settings.seed)
     pixels = int(np.median([view.alpha.size for view in views]))
     cells = preset.cells_for(pixels)
     budget = preset.gaussians_for(len(views), pixels)
     if method == "points":
-        cloud = _users_cloud(local_frame.local(points), colours, budget, rng)
+        cloud = _users_cloud(local_frame.to_local(points), colours, budget, rng)
     elif method == "apa":
         cloud = apa.augment(views, features.coarse, features.all, cells, rng)
     elif method == "none":
@@ -142,14 +141,14 @@ def _triangulate(
     if trains_on_all and len(from_sfm.points) and not needs_coarse:
         return _Features(from_sfm, Tracks())
     with Colmap(job.workspace.log_file("densify"), job.import_later) as colmap:
-        effort = PRESETS[settings.preset].features
+        effort = PRESETS[settings.preset].matching_effort
         return _Features(*sparse_points(colmap, views, effort, settings.seed, needs_coarse))
 
 
 def _check_enough(features: np.ndarray, split: Split) -> None:
     if len(features) < FEWEST_POINTS:
         raise SparsesplatError(
-            f"The training photos ({listed(split.train)}) share only {len(features)} features. Train on more "
+            f"The training photos ({list_names(split.train)}) share only {len(features)} features. Train on more "
             "photos, or on ones that are closer together, or give your own cloud with densify --points."
         )
 
@@ -168,13 +167,13 @@ def _users_cloud(points: np.ndarray, colours: np.ndarray, budget: int, rng: np.r
     if len(points) > budget:
         log.info("Using %d of the %d points, chosen at random.", budget, len(points))
     chosen = random_subset(len(points), budget, rng)
-    return Cloud.of(points[chosen], colours[chosen])
+    return Cloud.from_points(points[chosen], colours[chosen])
 
 
 def _features_cloud(views: list[View], features: _Features) -> Cloud:
     has_coarse = len(features.coarse.points) >= FEWEST_POINTS  # two photos have none
     tracks = features.coarse if has_coarse else features.all
-    return Cloud.of(tracks.points, track_colours(tracks, views))
+    return Cloud.from_points(tracks.points, track_colours(tracks, views))
 
 
 def _stereo_cloud(
@@ -191,10 +190,10 @@ def _stereo_cloud(
     `cells` is the size of a depth map, and `budget` the most points, for a run of the usual fineness.
     """
     clouds = []
-    for run, fineness in enumerate(preset.copies):
-        maps, searches = dense.measure(views, tracks, cells * fineness, rng)
+    for run, fineness in enumerate(preset.stereo_cell_factors):
+        maps, searches = dense.measure_depths(views, tracks, cells * fineness, rng)
         if len(depth_fits):
-            maps = list(map(supplied.over, maps, map(with_fitted_depth, views, depth_fits)))
+            maps = list(map(supplied.with_supplied_depth, maps, map(with_fitted_depth, views, depth_fits)))
         cloud = dense.fused_cloud(views, maps, searches, round(budget * fineness**0.5), rng)
         clouds.append(replace(cloud, copies=np.full_like(cloud.copies, run)))
-    return Cloud.join(clouds)
+    return Cloud.concatenate(clouds)

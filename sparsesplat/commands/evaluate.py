@@ -10,14 +10,14 @@ from sparsesplat.errors import SparsesplatError
 from sparsesplat.formats.listing import list_photos
 from sparsesplat.formats.photos import load_mask
 from sparsesplat.geometry.camera import View, are_cut_out
-from sparsesplat.geometry.survey import Framing
+from sparsesplat.geometry.shots import Framing
 from sparsesplat.model import Model
-from sparsesplat.progress import track
+from sparsesplat.progress import with_progress
 from sparsesplat.quality.scores import lpips, psnr, ssim
 from sparsesplat.results import EvalResult, Scores, ViewScores
 from sparsesplat.settings import EvalSettings
-from sparsesplat.sfm.alignment import align
-from sparsesplat.sfm.intake import companions
+from sparsesplat.sfm.alignment import align_layers
+from sparsesplat.sfm.intake import match_files_to_photos
 from sparsesplat.version import VERSION
 from sparsesplat.workspace.staleness import recorded
 from sparsesplat.workspace.views import read_framings
@@ -39,7 +39,7 @@ def evaluate(scene: Scene, settings: EvalSettings) -> tuple[list[View], EvalResu
     masks = _read_masks(settings.masks, views, framings) if settings.masks else {}
     is_cut_out = are_cut_out(views)
     rows = []
-    for view in track("Scoring", views, len(views)):
+    for view in with_progress("Scoring", views, len(views)):
         shown = _shown_pixels(view, masks.get(view.name), is_cut_out)
         rows.append(_score_view(scene, view, shown, settings.lpips))
     result: EvalResult = {
@@ -60,8 +60,8 @@ def evaluate(scene: Scene, settings: EvalSettings) -> tuple[list[View], EvalResu
 def _read_masks(folder: Path, views: list[View], framings: list[Framing]) -> dict[str, np.ndarray]:
     """A (height, width) bool mask for each view that has one, by its name, turned as its photo was."""
     photos = [Path(f"{view.name}.png") for view in views]
-    paths = companions(photos, list_photos(folder, deep=True), "masks")
-    aligned = align(paths, load_mask, framings, [view.pixels for view in views])
+    paths = match_files_to_photos(photos, list_photos(folder, recursive=True), "masks")
+    aligned = align_layers(paths, load_mask, framings, [view.pixels for view in views])
     return {views[number].name: mask.values for number, mask in aligned.items()}
 
 
@@ -80,7 +80,7 @@ def _score_view(scene: Scene, view: View, shown: np.ndarray, with_lpips: bool) -
     model = scene.model
     hidden_value = np.float32(0 if scene.scores_hidden_pixels else 1)
     render = np.where(shown[..., None], model.render(view.camera).pixels() / np.float32(255), hidden_value)
-    photo = np.where(shown[..., None], view.over(model.background), hidden_value)
+    photo = np.where(shown[..., None], view.composited_over(model.background), hidden_value)
     scores = ViewScores(
         name=view.name,
         size=[view.camera.width, view.camera.height],

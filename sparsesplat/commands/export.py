@@ -12,10 +12,10 @@ from sparsesplat.commands.placement import Placement, numbered_paths, place
 from sparsesplat.commands.scene import Scene
 from sparsesplat.errors import SparsesplatError
 from sparsesplat.formats.splats import antimatter, write_splat
-from sparsesplat.geometry.gaussians import LOG_SCALES, LOGIT, MEANS, drawable, placed
-from sparsesplat.geometry.turning import turned_table
+from sparsesplat.geometry.gaussians import LOG_SCALES, LOGIT, MEANS, is_drawable, table_in_world
+from sparsesplat.geometry.rotations import rotate_table
 from sparsesplat.pages import write_page
-from sparsesplat.progress import log, track
+from sparsesplat.progress import log, with_progress
 from sparsesplat.raster import render_values
 from sparsesplat.results import ExportResult
 from sparsesplat.settings import Box, ExportSettings
@@ -38,20 +38,20 @@ def export(scene: Scene, output: Path, settings: ExportSettings, guard: Guard) -
     times = scene.times(settings.time, settings.sequence)
     paths = numbered_paths(output, len(times))
     guard.check(paths)
-    placement = place(scene.model.frame, scene.training.values(), scene.is_level, settings.upright)
+    placement = place(scene.model.local_frame, scene.training.values(), scene.is_level, settings.upright)
     is_page = output.suffix.lower() == ".html"
     if not is_page:
         placement.warn_if_tilted(output)
     elif scene.model.antialiased:
         log.warning("The page has no antialiasing, so this splat's smallest Gaussians will look too opaque.")
-    for path, time in track("Exporting", zip(paths, times, strict=True), len(times)):
+    for path, time in with_progress("Exporting", zip(paths, times, strict=True), len(times)):
         table = _chosen_gaussians(scene, time, placement, settings)
         if is_page:
             guide = _page_guide(scene, time)
             write_page(path, "viewer.html", title=scene.title, gaussians=antimatter.encode(table), scene=guide)
         else:
-            in_world = placed(table, placement.local_frame)
-            in_file = turned_table(in_world, placement.rotation_for(output, settings.spz_axes))
+            in_world = table_in_world(table, placement.local_frame)
+            in_file = rotate_table(in_world, placement.rotation_for(output, settings.spz_axes))
             write_splat(path, in_file, scene.model.antialiased)
     return ExportResult(
         output=str(paths[0]), files=len(paths), gaussians=table.shape[1], offset=placement.offset.tolist()
@@ -61,7 +61,7 @@ def export(scene: Scene, output: Path, settings: ExportSettings, guard: Guard) -
 def _chosen_gaussians(scene: Scene, time: float | None, placement: Placement, settings: ExportSettings) -> np.ndarray:
     """The table (rows, N), in the local frame, of those that --crop and --gaussians leave."""
     table = scene.model.table(time).cpu().numpy()
-    table = table[:, drawable(table)]
+    table = table[:, is_drawable(table)]
     if box := settings.box():
         table = _cropped(table, box, placement)
     if settings.gaussians and table.shape[1] > settings.gaussians:
@@ -72,7 +72,7 @@ def _chosen_gaussians(scene: Scene, time: float | None, placement: Placement, se
 
 def _cropped(table: np.ndarray, box: Box, placement: Placement) -> np.ndarray:
     """The Gaussians whose centres lie in a box of the written frame."""
-    centres = placement.local_frame.world(table[MEANS].T) @ placement.rotation.T
+    centres = placement.local_frame.to_world(table[MEANS].T) @ placement.rotation.T
     is_inside = ((centres >= box.lowest) & (centres <= box.highest)).all(1)
     if not is_inside.any():
         corners = np.percentile(centres, CROP_HINT_PERCENTILES, axis=0)
@@ -90,7 +90,7 @@ def _importance(scene: Scene, table: np.ndarray) -> np.ndarray:
     cameras = list(scene.training.values())
     for camera in cameras[:: math.ceil(len(cameras) / MAX_IMPORTANCE_VIEWS)]:
         wider = camera.padded(camera.width // IMPORTANCE_MARGIN_DIVISOR, camera.height // IMPORTANCE_MARGIN_DIVISOR)
-        local = scene.model.frame.local_camera(wider.within(IMPORTANCE_SIDE_PIXELS))
+        local = scene.model.local_frame.camera_to_local(wider.reduced_to(IMPORTANCE_SIDE_PIXELS))
         one_channel, *_ = render_values(torch.from_numpy(table), local, values).colour
         one_channel.sum().backward()
     assert values.grad is not None
@@ -115,8 +115,8 @@ def _page_guide(scene: Scene, time: float | None) -> dict[str, Any]:
     return {
         "axes": first.rotation.tolist(),
         "down": downs.mean(0).tolist(),
-        "pivot": scene.model.frame.local(pivot).tolist(),
-        "distance": distance / scene.model.frame.scale,
+        "pivot": scene.model.local_frame.to_local(pivot).tolist(),
+        "distance": distance / scene.model.local_frame.scale,
         "focal": [first.fx / first.width, first.fy / first.height],
         "covered": directions.round(DIRECTION_DECIMALS).tolist(),
         "background": list(scene.model.background),

@@ -23,7 +23,7 @@ class Job:
     compute: Compute
     key: str  # a digest of the stage's inputs
     later: list[str]  # the stages that follow in this command
-    scratch: list[Path] = field(default_factory=list)  # `build` adds the files to delete once its own are in place
+    obsolete: list[Path] = field(default_factory=list)  # `build` adds the files to delete once its own are in place
 
     def import_later(self) -> None:
         """Import the later stages' modules, which takes a second that can be spent while COLMAP works."""

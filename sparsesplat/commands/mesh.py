@@ -8,10 +8,10 @@ from trimesh import Trimesh
 from sparsesplat.commands.placement import numbered_paths, place
 from sparsesplat.commands.scene import Scene
 from sparsesplat.files import replacing
-from sparsesplat.formats.splats.gltf import linear
+from sparsesplat.formats.srgb import srgb_to_linear
 from sparsesplat.results import MeshResult
 from sparsesplat.settings import MeshSettings
-from sparsesplat.surface.mesh import extract
+from sparsesplat.surface.mesh import extract_mesh
 from sparsesplat.workspace.guard import Guard
 
 
@@ -20,14 +20,14 @@ def mesh(scene: Scene, output: Path, settings: MeshSettings, guard: Guard) -> Me
     times = scene.times(settings.time, settings.sequence)
     paths = numbered_paths(output, len(times))
     guard.check(paths)
-    placement = place(scene.model.frame, scene.training.values(), scene.is_level, settings.upright)
+    placement = place(scene.model.local_frame, scene.training.values(), scene.is_level, settings.upright)
     file_type = output.suffix.lower().removeprefix(".")
     if file_type == "glb":  # the other formats have no up axis
         placement.warn_if_tilted(output)
     for path, time in zip(paths, times, strict=True):
         with replacing(path) as draft:  # first, so that a place that cannot be written to is found before the work
             surface = scene_surface(scene, settings, time)
-            surface.vertices = placement.local_frame.world(surface.vertices) @ placement.rotation_for(output).T
+            surface.vertices = placement.local_frame.to_world(surface.vertices) @ placement.rotation_for(output).T
             if file_type == "glb":
                 colours = (255 * linear_colours(surface)).round().astype(np.uint8)
                 surface.visual.vertex_colors = colours  # type: ignore[union-attr]
@@ -43,9 +43,9 @@ def mesh(scene: Scene, output: Path, settings: MeshSettings, guard: Guard) -> Me
 
 def scene_surface(scene: Scene, settings: MeshSettings, time: float | None) -> Trimesh:
     """The surface at `time`, in the local frame, with sRGB vertex colours."""
-    return extract(scene.model.table(time).cpu().numpy(), scene.surface_views(time), settings)
+    return extract_mesh(scene.model.table(time).cpu().numpy(), scene.surface_views(time), settings)
 
 
 def linear_colours(surface: Trimesh) -> np.ndarray:
     """(vertices, 3) from 0 to 1: a mesh's sRGB colours in linear light, as glTF takes them."""
-    return linear(np.array(surface.visual.vertex_colors)[:, :3] / 255)  # type: ignore[union-attr]
+    return srgb_to_linear(np.array(surface.visual.vertex_colors)[:, :3] / 255)  # type: ignore[union-attr]

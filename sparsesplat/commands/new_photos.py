@@ -10,9 +10,9 @@ from sparsesplat.commands.scene import Scene
 from sparsesplat.errors import SparsesplatError
 from sparsesplat.formats.listing import list_photos
 from sparsesplat.geometry.camera import Camera, View
-from sparsesplat.geometry.survey import Framing, Lens, Shot
-from sparsesplat.progress import listed, log
-from sparsesplat.sfm.intake import take_in, unposed
+from sparsesplat.geometry.shots import Framing, Lens, Shot
+from sparsesplat.progress import list_names, log
+from sparsesplat.sfm.intake import read_pictures, unposed_shots
 from sparsesplat.sfm.locate import locate
 from sparsesplat.workspace.staleness import recorded
 from sparsesplat.workspace.views import read_lenses, read_views
@@ -36,13 +36,13 @@ def locate_new_photos(scene: Scene, folder: Path, seed: int) -> tuple[list[View]
 
 def _read_like_training_photos(scene: Scene, folder: Path) -> tuple[list[Shot], list[np.ndarray]]:
     """The folder's photos, at the working size and in the colours that `sfm` chose."""
-    given = unposed(list_photos(folder))
+    given = unposed_shots(list_photos(folder))
     if not given:
         raise SparsesplatError(f"{folder} has no photos. --photos takes a folder of photos of the same scene.")
     downscale = recorded(scene.workspace, "sfm").downscale
-    shots, pictures = take_in(given, downscale, to_srgb=scene.result("sfm")["colours"] == "sRGB")
+    shots, pictures = read_pictures(given, downscale, to_srgb=scene.result("sfm")["colours"] == "sRGB")
     if unread := sorted({shot.name for shot in given} - {shot.name for shot in shots}):
-        raise SparsesplatError(f"Cannot read {listed(unread)} in {folder}. Replace or remove them.")
+        raise SparsesplatError(f"Cannot read {list_names(unread)} in {folder}. Replace or remove them.")
     return shots, pictures
 
 
@@ -63,4 +63,4 @@ def _warn_of_training_photos(shots: list[Shot], pictures: list[np.ndarray], trai
         if shot.name in names or picture.tobytes() in contents
     ]
     if repeated:
-        log.warning("%s may be training photos, whose scores say nothing about new views.", listed(repeated))
+        log.warning("%s may be training photos, whose scores say nothing about new views.", list_names(repeated))

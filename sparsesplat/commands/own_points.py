@@ -6,12 +6,12 @@ from pathlib import Path
 import numpy as np
 
 from sparsesplat.errors import SparsesplatError
-from sparsesplat.formats.clouds import PointFile, cleaned, read_cloud
+from sparsesplat.formats.clouds import PointFile, clean_cloud, read_cloud
 from sparsesplat.formats.discover import discover
 from sparsesplat.formats.names import comparable
 from sparsesplat.formats.posed.original_frame import read_original_frame
 from sparsesplat.geometry.camera import View
-from sparsesplat.geometry.nearby import neighbours
+from sparsesplat.geometry.neighbours import nearest_neighbours
 from sparsesplat.progress import log
 from sparsesplat.results import OriginalFrame
 from sparsesplat.workspace import Workspace
@@ -57,7 +57,7 @@ def read_points(
     `features` (F, 3) were triangulated from the training photos. They help to tell whether the cloud is still in the
     dataset's `original` frame.
     """
-    cloud = cleaned(read_cloud(path))
+    cloud = clean_cloud(read_cloud(path))
     if original and _needs_moving(path, cloud, views, features, original):
         log.info("%s is in the dataset's original frame, so its %s is used to move it.", path, original["name"])
         cloud = _moved(cloud, original)
@@ -133,13 +133,13 @@ def _features_on(points: np.ndarray, features: np.ndarray, views: list[View]) ->
     """How many of the features have one of the points near them."""
     if not len(points) or not len(features):
         return 0
-    distances, _ = neighbours(points[:: 1 + len(points) // MOST_POINTS_TRIED], 1, of=features)
+    distances, _ = nearest_neighbours(points[:: 1 + len(points) // MOST_POINTS_TRIED], 1, queries=features)
     return int(np.sum(distances[:, 0] < NEAR * _camera_distances(features, views)))
 
 
 def _camera_distances(points: np.ndarray, views: list[View]) -> np.ndarray:
     """(N,): from each point to the nearest camera."""
-    distances, _ = neighbours(np.array([view.camera.centre for view in views]), 1, of=points)
+    distances, _ = nearest_neighbours(np.array([view.camera.centre for view in views]), 1, queries=points)
     return distances[:, 0]
 
 

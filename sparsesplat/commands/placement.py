@@ -6,8 +6,8 @@ from pathlib import Path
 
 import numpy as np
 
-from sparsesplat.geometry.camera import Camera, Frame
-from sparsesplat.geometry.turning import FLIP_X, FLIP_Z, levelling
+from sparsesplat.geometry.camera import Camera, LocalFrame
+from sparsesplat.geometry.rotations import FLIP_X, FLIP_Z, levelling_rotation
 from sparsesplat.progress import log
 from sparsesplat.settings import SpzAxes
 
@@ -17,9 +17,9 @@ NOTICEABLE_TILT_DEGREES = 30
 
 @dataclass(frozen=True)
 class Placement:
-    """A point of the model is written at `rotation @ local_frame.world(point)`, in the file's own axes."""
+    """A point of the model is written at `rotation @ local_frame.to_world(point)`, in the file's own axes."""
 
-    local_frame: Frame
+    local_frame: LocalFrame
     rotation: np.ndarray  # (3, 3)
     offset: np.ndarray  # (3,): what has been taken off the world's coordinates, so that float32 can hold them
     down: np.ndarray | None  # (3,): a unit vector in the written frame; None if the scene is level, with down as +y
@@ -43,12 +43,12 @@ class Placement:
             )
 
 
-def place(local_frame: Frame, cameras: Iterable[Camera], is_level: bool, upright: bool) -> Placement:
+def place(local_frame: LocalFrame, cameras: Iterable[Camera], is_level: bool, upright: bool) -> Placement:
     """Keep the world's frame or, if `upright`, centre the scene and level it by how its `cameras` were held."""
-    level_from_world = np.eye(3) if is_level else levelling(np.array([camera.rotation for camera in cameras]))
+    level_from_world = np.eye(3) if is_level else levelling_rotation(np.array([camera.rotation for camera in cameras]))
     if upright:
         return Placement(replace(local_frame, origin=np.zeros(3)), level_from_world, offset=np.zeros(3), down=None)
-    offset = local_frame.offset()
+    offset = local_frame.float32_offset()
     down = None if is_level else level_from_world.T @ [0, 1, 0]
     return Placement(replace(local_frame, origin=local_frame.origin - offset), np.eye(3), offset, down)
 

@@ -15,7 +15,7 @@ from sparsesplat.workspace import REPORT, Record, Workspace
 from sparsesplat.workspace.inputs import fingerprint
 from sparsesplat.workspace.keeping import Trained, finished
 from sparsesplat.workspace.ledger import Ledger
-from sparsesplat.workspace.staleness import CHAIN, after, as_options, is_current, no_reconstruction, states_of
+from sparsesplat.workspace.staleness import CHAIN, as_options, input_from, is_current, no_reconstruction, states_of
 
 if TYPE_CHECKING:
     from sparsesplat.commands.scene import Scene
@@ -62,7 +62,7 @@ def scored(workspace: Workspace, settings: EvalSettings, compute: Compute) -> Ev
     """Score the model and write its report, unless both are up to date. Like a stage, `eval` keeps a record."""
     trained = _trained(workspace)
     found = fingerprint(workspace, "eval", settings, is_asked=True)
-    inputs = after(trained.record) | found.inputs
+    inputs = input_from(trained.record) | found.inputs
     record = workspace.record("eval")
     has_report = is_current(workspace, workspace.record("report"), inputs)
     if record and is_current(workspace, record, inputs) and has_report and not compute.force:
@@ -84,7 +84,7 @@ def scored(workspace: Workspace, settings: EvalSettings, compute: Compute) -> Ev
 def reported(workspace: Workspace, compute: Compute) -> None:
     """Write the report with no scores, unless it is up to date."""
     trained = _trained(workspace)
-    inputs = after(trained.record)
+    inputs = input_from(trained.record)
     if not is_current(workspace, workspace.record("report"), inputs) or compute.force:
         with _loaded(trained, compute) as scene:
             from sparsesplat.commands.report import write_report

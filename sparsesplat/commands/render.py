@@ -8,17 +8,17 @@ from pathlib import Path
 import numpy as np
 
 from sparsesplat.commands.scene import Scene
-from sparsesplat.compute.threads import each
+from sparsesplat.compute.threads import parallel_map
 from sparsesplat.errors import SparsesplatError, UsageError
-from sparsesplat.files import settle, writing_into
+from sparsesplat.files import move_into_place, writing_into
 from sparsesplat.formats.discover import Source, read_frames
 from sparsesplat.formats.photos import write_png
-from sparsesplat.formats.posed import named, read_transforms
+from sparsesplat.formats.posed import read_transforms, with_unique_names
 from sparsesplat.formats.video import write_video
 from sparsesplat.geometry.camera import Camera
-from sparsesplat.geometry.flight import FPS
+from sparsesplat.geometry.camera_paths import FPS
 from sparsesplat.model import Model
-from sparsesplat.progress import log, track
+from sparsesplat.progress import log, with_progress
 from sparsesplat.quality.coverage import Coverage
 from sparsesplat.results import RenderResult
 from sparsesplat.settings import MAX_RENDER_PIXELS, RenderSettings
@@ -63,13 +63,13 @@ def _write_files(folder: Path, files: Iterator[tuple[str, np.ndarray]]) -> None:
                 np.save(draft, values)
             else:
                 write_png(draft, values)
-            settle(draft, folder / name)
+            move_into_place(draft, folder / name)
 
-        list(each(write, files))
+        list(parallel_map(write, files))
 
 
 def _pictures(model: Model, cameras: dict[str, Camera]) -> Iterator[tuple[str, np.ndarray]]:
-    for name, camera in track("Rendering", cameras.items(), len(cameras)):
+    for name, camera in with_progress("Rendering", cameras.items(), len(cameras)):
         yield f"{name}.png", model.render(camera).pixels()
 
 
@@ -79,10 +79,10 @@ def _maps(scene: Scene, cameras: dict[str, Camera], maps: list[str]) -> Iterator
         return
     model = scene.model
     coverage = Coverage(model, scene.cameras(scene.names("train"))) if "unseen" in maps else None
-    for name, camera in track("Rendering maps", cameras.items(), len(cameras)):
-        surface = model.sight(camera) if "depth" in maps or "normals" in maps else None
+    for name, camera in with_progress("Rendering maps", cameras.items(), len(cameras)):
+        surface = model.surface_depth(camera) if "depth" in maps or "normals" in maps else None
         if surface and "depth" in maps:
-            yield MAP_FILES["depth"].format(name), np.nan_to_num(surface.depth * np.float32(model.frame.scale))
+            yield MAP_FILES["depth"].format(name), np.nan_to_num(surface.depth * np.float32(model.local_frame.scale))
         if surface and "normals" in maps:
             yield MAP_FILES["normals"].format(name), _normal_map(surface.normals())
         if coverage:
@@ -115,7 +115,7 @@ def _cameras(scene: Scene, settings: RenderSettings) -> tuple[dict[str, Camera],
 
 def _read_cameras(source: Source, path: Path, usual: Camera) -> dict[str, Camera]:
     """The cameras of a transforms.json, by their photos' stems. One that states no size takes that of `usual`."""
-    shots = named(read_transforms(source, path, (usual.width, usual.height)))
+    shots = with_unique_names(read_transforms(source, path, (usual.width, usual.height)))
     _, frames = read_frames(path)
     times = [frame.get("time") for frame in frames]
     if not all(time is None or (isinstance(time, int | float) and 0 <= time <= 1) for time in times):

@@ -8,14 +8,14 @@ import numpy as np
 from sparsesplat.commands import advice
 from sparsesplat.commands.report_pictures import TINTS, Comparison, clip_coverage, comparison, photo_coverage
 from sparsesplat.commands.scene import ClipScene, Scene
-from sparsesplat.compute.threads import each
+from sparsesplat.compute.threads import parallel_map
 from sparsesplat.geometry.camera import View, are_cut_out
 from sparsesplat.geometry.gaussians import MEANS
-from sparsesplat.geometry.turning import levelling
+from sparsesplat.geometry.rotations import levelling_rotation
 from sparsesplat.model import Model
 from sparsesplat.pages import write_page
 from sparsesplat.quality.consistency import PHOTO_SIDE_PIXELS, DepthCheck, Evidence, Photo
-from sparsesplat.stereo.exposure import exposed
+from sparsesplat.stereo.exposure import apply_gains
 from sparsesplat.version import VERSION
 from sparsesplat.workspace import LOSSES
 from sparsesplat.workspace.start import read_start
@@ -74,10 +74,10 @@ def write_report(
     confirmed = None
     depth_advice = []
     if is_clip:
-        coverage = each(lambda view: clip_coverage(model, view, check), examples)
+        coverage = parallel_map(lambda view: clip_coverage(model, view, check), examples)
     else:
         assert check  # only a clip's model can move
-        coverage = each(lambda view: photo_coverage(model, view, check, is_cut_out), examples)
+        coverage = parallel_map(lambda view: photo_coverage(model, view, check, is_cut_out), examples)
         confirmed = check.fractions()[Evidence.CONFIRMED]
         if not misfit:  # the depth of a model that does not fit says nothing about the photos
             depth_advice = advice.about_depth(scene, check)
@@ -122,17 +122,17 @@ def _check_photos(scene: Scene, names: list[str], example_names: list[str]) -> t
     model = scene.model
 
     def reduced(view: View) -> Photo:
-        return Photo.of(view, model.sight(view.camera.within(PHOTO_SIDE_PIXELS)))
+        return Photo.of(view, model.surface_depth(view.camera.reduced_to(PHOTO_SIDE_PIXELS)))
 
     if model.moves:
         views = read_views(scene.workspace, example_names)
         check = None
     else:
         views = read_views(scene.workspace, names)
-        check = DepthCheck(dict(zip(names, each(reduced, views), strict=True)))
+        check = DepthCheck(dict(zip(names, parallel_map(reduced, views), strict=True)))
     start = read_start(scene.workspace, upsampled=False)
     gains = dict(zip(start.split.train, start.gains, strict=True))
-    return check, [exposed(view, gains[view.name]) for view in views if view.name in example_names]
+    return check, [apply_gains(view, gains[view.name]) for view in views if view.name in example_names]
 
 
 def _judge_examples(
@@ -147,7 +147,7 @@ def _judge_examples(
             return detail, comparison(model, view, picture, known_psnr=None, is_cut_out=is_cut_out)
         return detail, None
 
-    details, comparisons = zip(*each(judge, examples), strict=True)
+    details, comparisons = zip(*parallel_map(judge, examples), strict=True)
     return float(np.mean(details)), [row for row in comparisons if row]
 
 
@@ -161,7 +161,7 @@ def _compare_scored(
         picture = model.render(view.camera, with_depth=True)
         return comparison(model, view, picture, known_psnrs.get(view.name), is_cut_out)
 
-    return list(each(compare, views))
+    return list(parallel_map(compare, views))
 
 
 def _mean_losses(scene: Scene) -> list[float]:
@@ -183,11 +183,11 @@ def _loss_curve(losses: list[float]) -> list[list[float]]:
 
 def _plan(scene: Scene, scored: list[View]) -> Plan:
     """The training and scored cameras, and some of the Gaussians, from above."""
-    right, _, ahead = levelling(np.array([camera.rotation for camera in scene.training.values()]))
+    right, _, ahead = levelling_rotation(np.array([camera.rotation for camera in scene.training.values()]))
     onto_page = np.stack([right, -ahead], axis=1)  # (3, 2); the cameras' heading is up the page
     cameras = [*scene.training.values(), *(view.camera for view in scored)]
     names = [*scene.training, *(view.name for view in scored)]
-    centres = scene.model.frame.local(np.array([camera.centre for camera in cameras])) @ onto_page
+    centres = scene.model.local_frame.to_local(np.array([camera.centre for camera in cameras])) @ onto_page
     half_width = PLAN_MARGIN * max(np.abs(centres).max(), MIN_PLAN_EXTENT)
 
     marks = []

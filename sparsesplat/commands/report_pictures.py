@@ -46,7 +46,7 @@ def comparison(model: Model, view: View, picture: Picture, known_psnr: float | N
     Masked pixels do not count as errors, but the empty space round a cut-out subject does.
     """
     counted = is_cut_out | view.opaque
-    photo = view.over(model.background)
+    photo = view.composited_over(model.background)
     render = picture.pixels() / np.float32(255)
     red, green, blue = cv2.split(cv2.absdiff(render, photo))
     error = (red + green + blue) / 3  # far faster than a mean over so short an axis
@@ -57,7 +57,7 @@ def comparison(model: Model, view: View, picture: Picture, known_psnr: float | N
         "Error; white is a quarter of the range or more": _colour_mapped(ERROR_GAIN * error, cv2.COLORMAP_HOT),
         "Depth; red is near, and grey is empty": _depth_picture(picture),
     }
-    size = view.camera.within(PICTURE_SIDE_PIXELS).size
+    size = view.camera.reduced_to(PICTURE_SIDE_PIXELS).size
     return Comparison(
         name=view.name,
         psnr=psnr(render[counted], photo[counted]) if known_psnr is None else known_psnr,
@@ -68,7 +68,7 @@ def comparison(model: Model, view: View, picture: Picture, known_psnr: float | N
 def photo_coverage(model: Model, view: View, check: DepthCheck, is_cut_out: bool) -> bytes:
     """A wider view from where a training photo was taken, striped where the photos do not confirm the depth."""
     wider = _widened(view.camera)
-    surface = model.sight(wider.within(EVIDENCE_SIDE_PIXELS))
+    surface = model.surface_depth(wider.reduced_to(EVIDENCE_SIDE_PIXELS))
     evidence = check.around(view.name, surface)
     if is_cut_out:  # the space round the subject is known to be empty
         evidence[np.isnan(surface.depth) & (evidence == Evidence.UNSEEN)] = Evidence.CONFIRMED
@@ -81,16 +81,18 @@ def clip_coverage(model: Model, view: View, check: DepthCheck | None) -> bytes:
     A moving model records what was seen. For a still one, a `check` of its frames must say.
     """
     wider = _widened(view.camera)
-    coarse = wider.within(EVIDENCE_SIDE_PIXELS)
+    coarse = wider.reduced_to(EVIDENCE_SIDE_PIXELS)
     if check is None:
-        is_seen = seen_in_clip(model, model.frame.local_camera(coarse))
+        is_seen = seen_in_clip(model, model.local_frame.camera_to_local(coarse))
     else:
-        is_seen = check.around(view.name, model.sight(coarse)) != Evidence.UNSEEN
+        is_seen = check.around(view.name, model.surface_depth(coarse)) != Evidence.UNSEEN
     return _striped(model, wider, np.where(is_seen, Evidence.CONFIRMED, Evidence.UNSEEN))
 
 
 def _widened(camera: Camera) -> Camera:
-    return camera.padded(camera.width // MARGIN_DIVISOR, camera.height // MARGIN_DIVISOR).within(PICTURE_SIDE_PIXELS)
+    return camera.padded(camera.width // MARGIN_DIVISOR, camera.height // MARGIN_DIVISOR).reduced_to(
+        PICTURE_SIDE_PIXELS
+    )
 
 
 def _striped(model: Model, camera: Camera, evidence: np.ndarray) -> bytes:

@@ -13,10 +13,10 @@ import torch
 
 from sparsesplat.commands.placement import file_rotation
 from sparsesplat.errors import SparsesplatError, UsageError
-from sparsesplat.geometry.camera import Camera, Frame, View
-from sparsesplat.geometry.flight import fly_through, ring
+from sparsesplat.geometry.camera import Camera, LocalFrame, View
+from sparsesplat.geometry.camera_paths import fly_through, ring_of_cameras
 from sparsesplat.geometry.gaussians import LOG_SCALES, MEANS
-from sparsesplat.geometry.turning import turned_table
+from sparsesplat.geometry.rotations import rotate_table
 from sparsesplat.model import Model
 from sparsesplat.settings import SpzAxes
 from sparsesplat.workspace import Workspace
@@ -97,7 +97,7 @@ class Scene:
         margin = PROBE_PIXELS // 4
         depths = self.model.depths(camera.resized(PROBE_PIXELS, PROBE_PIXELS))
         middle = depths[margin:-margin, margin:-margin]
-        return float(np.nanmedian(middle)) if np.isfinite(middle).any() else self.model.frame.scale
+        return float(np.nanmedian(middle)) if np.isfinite(middle).any() else self.model.local_frame.scale
 
     def camera_path(self, time: float | None = None) -> list[Camera]:
         """A smooth loop that stays where the photos give cover, with a camera for each frame of video."""
@@ -119,7 +119,7 @@ class FileScene(Scene):
         return []
 
     def distance(self, camera: Camera) -> float:
-        return self.model.frame.scale
+        return self.model.local_frame.scale
 
 
 class ClipScene(Scene):
@@ -139,7 +139,7 @@ class ClipScene(Scene):
         radius = CIRCLE_RADIUS * distance
         target = np.array([0, 0, distance])  # the clip's camera is at the origin, and looks along +z
         centres = [np.array([radius * np.cos(angle), radius * np.sin(angle), 0]) for angle in CIRCLE_ANGLES]
-        return [camera.looking(centre, target) for centre in centres]
+        return [camera.looking_at(centre, target) for centre in centres]
 
 
 class MovingScene(ClipScene):
@@ -151,7 +151,7 @@ class MovingScene(ClipScene):
     def surface_views(self, time: float | None) -> list[View]:
         """No frame shows the tissue without the tools, so the model's own picture stands in."""
         camera = self._camera_at(time)
-        return [View("", self.model.frame.local_camera(camera), self.model.render(camera).pixels())]
+        return [View("", self.model.local_frame.camera_to_local(camera), self.model.render(camera).pixels())]
 
     def times(self, time: float | None, sequence: bool = False) -> list[float | None]:
         return [camera.time for camera in self.cameras().values()] if sequence else [time]
@@ -186,19 +186,21 @@ def file_scene(path: Path, device: torch.device, spz_axes: SpzAxes) -> Scene:
     splat = load_splat(path)
     table = splat.table
     if not splat.states_axes:  # a half turn is its own inverse, so it serves for reading too
-        table = turned_table(table, file_rotation(path, is_level=True, spz_axes=spz_axes))
+        table = rotate_table(table, file_rotation(path, is_level=True, spz_axes=spz_axes))
     local_frame = _frame_around(table)
-    table[MEANS] = local_frame.local(table[MEANS].T).T
+    table[MEANS] = local_frame.to_local(table[MEANS].T).T
     table[LOG_SCALES] -= np.log(local_frame.scale)
     model = Model({"kind": "splat", "table": table}, local_frame, FILE_BACKGROUND, device, splat.antialiased)
-    cameras = {str(number): local_frame.world_camera(camera) for number, camera in enumerate(ring(FILE_CAMERA))}
+    cameras = {
+        str(number): local_frame.camera_to_world(camera) for number, camera in enumerate(ring_of_cameras(FILE_CAMERA))
+    }
     return FileScene(title=path.name, model=model, training=cameras, is_level=True, source=None)
 
 
-def _frame_around(table: np.ndarray) -> Frame:
+def _frame_around(table: np.ndarray) -> LocalFrame:
     """A local frame centred on a table of Gaussians, whose unit is a good distance to look at them from."""
     origin = np.median(table[MEANS].astype(float), axis=1)
     largest_scales = np.exp(table[LOG_SCALES].max(0).clip(max=MAX_LOG_SCALE))
     extents = np.linalg.norm(table[MEANS].T - origin, axis=1) + largest_scales
     radius = float(np.percentile(extents, FILE_RADIUS_PERCENTILE))
-    return Frame(origin, FILE_DISTANCE_IN_RADII * radius)
+    return LocalFrame(origin, FILE_DISTANCE_IN_RADII * radius)

@@ -10,19 +10,25 @@ from sparsesplat.colmap import Colmap, models
 from sparsesplat.commands.job import Job
 from sparsesplat.errors import SparsesplatError
 from sparsesplat.formats.discover import Source, discover
-from sparsesplat.formats.listing import RAW_SUFFIXES, list_photos, sort_out
+from sparsesplat.formats.listing import RAW_SUFFIXES, classify_pictures, list_photos
 from sparsesplat.formats.names import natural_key
 from sparsesplat.formats.posed import polycam, read_dataset
 from sparsesplat.formats.posed.original_frame import read_original_frame
 from sparsesplat.formats.posed.unread import unread_pose_files
 from sparsesplat.geometry.camera import View
 from sparsesplat.geometry.cloud import track_colours
-from sparsesplat.geometry.survey import Shot, Tracks, pinhole_shot
-from sparsesplat.progress import listed, log
+from sparsesplat.geometry.shots import Shot, Tracks, pinhole_shot
+from sparsesplat.progress import list_names, log
 from sparsesplat.settings import BASELINE, MAX_PHOTOS, SfmSettings
 from sparsesplat.sfm.clip import clip_views, is_clip
 from sparsesplat.sfm.duplicates import distinct_shots
-from sparsesplat.sfm.intake import NAMES_IN_A_NOTE, companions, have_one_profile, take_in, unposed
+from sparsesplat.sfm.intake import (
+    NAMES_IN_A_NOTE,
+    have_one_profile,
+    match_files_to_photos,
+    read_pictures,
+    unposed_shots,
+)
 from sparsesplat.sfm.undistort import Undistorter
 from sparsesplat.workspace import SPARSE
 from sparsesplat.workspace.views import write_views
@@ -43,7 +49,7 @@ def build(job: Job, settings: SfmSettings) -> dict[str, Any]:
         original_frame = read_original_frame(source)
         as_stored = _keeps_stored_colours(source, given)
 
-        shots, pictures = take_in(given, settings.downscale, to_srgb=not as_stored)
+        shots, pictures = read_pictures(given, settings.downscale, to_srgb=not as_stored)
         _check_count(len(shots), f"Only {len(shots)} of the {len(given)} in {source.photo_folder} can be read")
         devices = {shot.name: shot.lens.group for shot in shots}  # calibration renames the groups
         if is_a_clip:
@@ -75,7 +81,7 @@ def _list_shots(source: Source, settings: SfmSettings, colmap: Colmap) -> list[S
     if source.kind == "video":
         from sparsesplat.sfm.keyframes import extract_keyframes  # only a video needs ffmpeg
 
-        shots = unposed(extract_keyframes(source.photo_folder, colmap.scratch, settings.frames))
+        shots = unposed_shots(extract_keyframes(source.photo_folder, colmap.scratch, settings.frames))
     elif source.poses:
         shots = read_dataset(source, colmap)
     else:
@@ -86,10 +92,10 @@ def _list_shots(source: Source, settings: SfmSettings, colmap: Colmap) -> list[S
 
 def _folder_shots(source: Source) -> list[Shot]:
     """The photos of a folder that has no poses, by name. Files that the user may expect to be used are reported."""
-    paths, derived = sort_out(source.photo_folder)
+    paths, derived = classify_pictures(source.photo_folder)
     raw = [path.name for path in sorted(source.photo_folder.iterdir()) if path.suffix.lower() in RAW_SUFFIXES]
     if raw:
-        raw_names = listed(raw, RAW_NAMES_IN_A_NOTE)
+        raw_names = list_names(raw, RAW_NAMES_IN_A_NOTE)
         if len(paths) < MIN_PHOTOS:
             raise SparsesplatError(
                 f"{source.photo_folder} has camera RAW files ({raw_names}). Export them as JPEG or TIFF."
@@ -99,31 +105,33 @@ def _folder_shots(source: Source) -> list[Shot]:
         log.warning(
             "Left out %s, which by their names are masks, maps or thumbnails, and not photos. "
             "Masks and depth maps are given with --masks and --depths.",
-            listed([_relative_path(source, path) for path in derived], NAMES_IN_A_NOTE),
+            list_names([_relative_path(source, path) for path in derived], NAMES_IN_A_NOTE),
         )
     pose_files = unread_pose_files(source.root)
     if pose_files:
         log.warning(
             "The poses in %s are not used, so the cameras are found afresh, in another frame and scale. To use them, "
             "put them in %s as a COLMAP model or a transforms.json.",
-            listed([_relative_path(source, path) for path in pose_files], NAMES_IN_A_NOTE),
+            list_names([_relative_path(source, path) for path in pose_files], NAMES_IN_A_NOTE),
             source.root,
         )
-    return sorted(unposed(paths), key=lambda shot: shot.name)
+    return sorted(unposed_shots(paths), key=lambda shot: shot.name)
 
 
 def _with_masks_and_depths(shots: list[Shot], settings: SfmSettings) -> list[Shot]:
     """The shots with the files of `--masks` and `--depths`, which replace any that their dataset names."""
     paths = [shot.path for shot in shots]
     if settings.masks:
-        masks = companions(paths, list_photos(settings.masks, deep=True), "masks")
+        masks = match_files_to_photos(paths, list_photos(settings.masks, recursive=True), "masks")
         shots = [replace(shot, mask=mask, mask_hides_white=False) for shot, mask in zip(shots, masks, strict=True)]
     else:
         unmasked = [shot.name for shot in shots if not shot.mask]
         if 0 < len(unmasked) < len(shots):
-            log.warning("There are no masks for %s.", listed(unmasked))
+            log.warning("There are no masks for %s.", list_names(unmasked))
     if settings.depths:
-        depths = companions(paths, list_photos(settings.depths, deep=True, also=".npy"), "depth maps")
+        depths = match_files_to_photos(
+            paths, list_photos(settings.depths, recursive=True, extra_suffix=".npy"), "depth maps"
+        )
         shots = [replace(shot, depth=depth) for shot, depth in zip(shots, depths, strict=True)]
     return shots
 
@@ -169,12 +177,14 @@ def _find_cameras(
 
     guessed = [shot.name for shot in shots if not shot.lens.focal_known]
     if guessed:
-        log.info("The focal length is estimated for %s, since no EXIF tag gives it.", listed(guessed, NAMES_IN_A_NOTE))
+        log.info(
+            "The focal length is estimated for %s, since no EXIF tag gives it.", list_names(guessed, NAMES_IN_A_NOTE)
+        )
     placed, tracks = reconstruct(colmap, shots, pictures, seed)
     lost = sorted({shot.name for shot in shots} - {shot.name for shot in placed})
     if lost:
         log.warning(
-            "Could not place %s: too little of their view is shared with the rest. %s", listed(lost), RESHOOT_ADVICE
+            "Could not place %s: too little of their view is shared with the rest. %s", list_names(lost), RESHOOT_ADVICE
         )
     return placed, tracks
 

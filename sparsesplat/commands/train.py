@@ -13,10 +13,10 @@ from sparsesplat.device import using
 from sparsesplat.device.workload import training_workload
 from sparsesplat.errors import SparsesplatError
 from sparsesplat.files import replacing
-from sparsesplat.geometry.gaussians import drawable
+from sparsesplat.geometry.gaussians import is_drawable
 from sparsesplat.model import Model
 from sparsesplat.presets import PRESETS
-from sparsesplat.progress import advance, log
+from sparsesplat.progress import log, report_progress
 from sparsesplat.scene_models import choose_model
 from sparsesplat.settings import TrainSettings, parse_colour
 from sparsesplat.training.background import natural_background
@@ -37,7 +37,7 @@ def build(job: Job, settings: TrainSettings) -> dict[str, Any]:
     working_folder = job.workspace.root / folder
     try:
         trained = _train(job, settings, working_folder)
-        gaussians = int(drawable(trained.model.table().numpy()).sum())
+        gaussians = int(is_drawable(trained.model.table().numpy()).sum())
         if gaussians == 0:
             raise SparsesplatError("Training left no Gaussians. Check that the masks are white where the scene is.")
         (job.draft / folder).mkdir(parents=True)
@@ -47,7 +47,7 @@ def build(job: Job, settings: TrainSettings) -> dict[str, Any]:
         with suppress(OSError):  # the viewer takes a snapshot to mean that training is going on
             (working_folder / LIVE).unlink()
         raise
-    job.scratch.extend([working_folder / CHECKPOINT, working_folder / LIVE])
+    job.obsolete.extend([working_folder / CHECKPOINT, working_folder / LIVE])
     steps = len(trained.losses)
     return {"gaussians": gaussians, "steps": steps, "device": trained.device, "model": f"{folder}/{MODEL}"}
 
@@ -79,7 +79,7 @@ def _train(job: Job, settings: TrainSettings, folder: Path) -> _Trained:
         del checkpoint  # or its arrays would stay in memory to the end
 
         def current_model() -> Model:
-            return Model(trainer.scene.arrays(), start.frame, background)
+            return Model(trainer.scene.arrays(), start.local_frame, background)
 
         _run_with_checkpoints(trainer, folder, current_model)
         return _Trained(current_model(), trainer.losses.cpu().numpy(), device.type)
@@ -126,4 +126,4 @@ def _run_for(trainer: Trainer, seconds: float) -> None:
     with uninterrupted() as signals:
         while trainer.done < trainer.steps and not signals and time.monotonic() <= deadline:
             trainer.step()
-            advance("Training", trainer.done, trainer.steps)
+            report_progress("Training", trainer.done, trainer.steps)

@@ -7,11 +7,11 @@ import numpy as np
 
 from sparsesplat.commands.job import Job
 from sparsesplat.errors import SparsesplatError
-from sparsesplat.formats.clouds import distinct
+from sparsesplat.formats.clouds import distinct_indices
 from sparsesplat.geometry.cloud import Cloud
-from sparsesplat.geometry.nearby import neighbours
+from sparsesplat.geometry.neighbours import nearest_neighbours
 from sparsesplat.settings import UpsampleSettings
-from sparsesplat.upsampling import carried, upsample_points
+from sparsesplat.upsampling import interpolate_attributes, upsample_points
 from sparsesplat.workspace import UPSAMPLED
 from sparsesplat.workspace.start import read_start, write_start
 
@@ -30,9 +30,9 @@ def build(job: Job, settings: UpsampleSettings) -> dict[str, Any]:
 
 def _upsampled(cloud: Cloud, settings: UpsampleSettings) -> Cloud:
     """Colours are interpolated. A new point takes all else from the nearest old one, and stands for less surface."""
-    cloud = cloud[distinct(cloud.points)]
+    cloud = cloud[distinct_indices(cloud.points)]
     points = upsample_points(cloud.points, settings)
-    (colours,) = carried(cloud.points, points, cloud.colours)
-    _, nearest = neighbours(cloud.points, 1, of=points)
+    (colours,) = interpolate_attributes(cloud.points, points, cloud.colours)
+    _, nearest = nearest_neighbours(cloud.points, 1, queries=points)
     parents = cloud[nearest[:, 0]]
     return replace(parents, points=points, colours=colours, spacings=parents.spacings / np.sqrt(settings.ratio))

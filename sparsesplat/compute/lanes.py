@@ -86,7 +86,7 @@ def vectors_of(width: int) -> VectorMakers:
     return VectorMakers(broadcast, lane_indices, load)
 
 
-spread, ramp, load = vectors_of(LANES)
+broadcast, lane_indices, load = vectors_of(LANES)
 
 
 @intrinsic
@@ -138,7 +138,7 @@ def gather_bytes(_: Context, words_type: types.Array, start_type: types.Type, of
 
 
 @kernel
-def empty(rows: int, columns: int) -> np.ndarray:
+def aligned_empty(rows: int, columns: int) -> np.ndarray:
     """An uninitialised float32 array (rows, columns) that starts on a cache line. Both Python and kernels can call it.
 
     A vector that straddles two cache lines is several times slower to store.
@@ -157,19 +157,19 @@ def where(builder: ir.IRBuilder, mask: ir.Value, x: ir.Value, y: ir.Value) -> ir
 
 
 @vector_function()
-def lesser(builder: ir.IRBuilder, x: ir.Value, y: ir.Value) -> ir.Value:
+def minimum(builder: ir.IRBuilder, x: ir.Value, y: ir.Value) -> ir.Value:
     """The minimum in each lane. It is `y` if either is NaN."""
     return builder.select(builder.fcmp_ordered("<", x, y), x, y)
 
 
 @vector_function()
-def greater(builder: ir.IRBuilder, x: ir.Value, y: ir.Value) -> ir.Value:
+def maximum(builder: ir.IRBuilder, x: ir.Value, y: ir.Value) -> ir.Value:
     """The maximum in each lane. It is `y` if either is NaN."""
     return builder.select(builder.fcmp_ordered(">", x, y), x, y)
 
 
 @vector_function()
-def magnitude(builder: ir.IRBuilder, x: ir.Value) -> ir.Value:
+def absolute(builder: ir.IRBuilder, x: ir.Value) -> ir.Value:
     """The absolute value of each lane."""
     return _call_llvm(builder, f"llvm.fabs.v{x.type.count}f32", x.type, [x])
 
@@ -217,7 +217,7 @@ def log2(builder: ir.IRBuilder, x: ir.Value) -> ir.Value:
 
 
 @vector_function(result_type=types.float32)
-def total(builder: ir.IRBuilder, x: ir.Value) -> ir.Value:
+def sum_lanes(builder: ir.IRBuilder, x: ir.Value) -> ir.Value:
     """The sum of the lanes, added in whichever order is fastest."""
     initial = ir.FloatType()(-0.0)
     name = f"llvm.vector.reduce.fadd.v{x.type.count}f32"
@@ -225,7 +225,7 @@ def total(builder: ir.IRBuilder, x: ir.Value) -> ir.Value:
 
 
 @vector_function(result_type=types.boolean)
-def some(builder: ir.IRBuilder, mask: ir.Value) -> ir.Value:
+def any_lane(builder: ir.IRBuilder, mask: ir.Value) -> ir.Value:
     """Whether any lane of the mask is true."""
     return _call_llvm(builder, f"llvm.vector.reduce.or.v{mask.type.count}i1", ir.IntType(1), [mask])
 

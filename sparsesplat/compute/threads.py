@@ -67,7 +67,7 @@ def _pool(size: int) -> ThreadPoolExecutor:
     return ThreadPoolExecutor(size, thread_name_prefix="sparsesplat")
 
 
-def share(kernel: Callable[..., None], *args: object) -> None:
+def run_on_threads(kernel: Callable[..., None], *args: object) -> None:
     """Run `kernel(queue, *args)` on every thread, this one included, and wait until all are done.
 
     The kernel must loop over `jit.tasks(queue, task_count)`, which gives each task to exactly one thread.
@@ -80,7 +80,9 @@ def share(kernel: Callable[..., None], *args: object) -> None:
             future.result()
 
 
-def each(function: Callable[[Item], Result], items: Iterable[Item], most: int | None = None) -> Iterator[Result]:
+def parallel_map(
+    function: Callable[[Item], Result], items: Iterable[Item], max_pending: int | None = None
+) -> Iterator[Result]:
     """Like `map`, but on the pool. Results come in order, and nothing runs until the first is asked for.
 
     The last argument limits how many items are submitted but not yet yielded, so that memory stays bounded.
@@ -89,7 +91,7 @@ def each(function: Callable[[Item], Result], items: Iterable[Item], most: int | 
     try:
         for item in items:
             pending.append(_pool(count()).submit(function, item))
-            if len(pending) >= (most or PENDING_PER_THREAD * count()):
+            if len(pending) >= (max_pending or PENDING_PER_THREAD * count()):
                 yield pending.popleft().result()
         while pending:
             yield pending.popleft().result()

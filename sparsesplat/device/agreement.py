@@ -9,7 +9,7 @@ from sparsesplat.device.extension import GpuError
 from sparsesplat.geometry import gaussians
 from sparsesplat.geometry.camera import Camera
 from sparsesplat.raster import render
-from sparsesplat.training.loss import SSIM_WEIGHT, photometric
+from sparsesplat.training.loss import SSIM_WEIGHT, photometric_loss
 
 TOLERANCE = 0.01  # of a result's norm. Rounding may move a few pixels across the rasteriser's thresholds
 
@@ -66,7 +66,7 @@ def _test_camera() -> Camera:
     """About 3 from the origin, looking roughly at it."""
     camera = Camera(WIDTH, HEIGHT, fx=60.0, fy=66.0, cx=35.0, cy=24.0, cam_from_world=np.eye(4))
     rotation = Rotation.from_rotvec([0.1, -0.2, 0.3]).as_matrix()
-    return camera.placed(rotation, centre=np.array([0.2, -0.1, -3.0]))
+    return camera.with_pose(rotation, centre=np.array([0.2, -0.1, -3.0]))
 
 
 def _rasteriser_results(device: torch.device) -> dict[str, Tensor]:
@@ -83,7 +83,7 @@ def _rasteriser_results(device: torch.device) -> dict[str, Tensor]:
         with_depth=True,
         on_screen_gradient=screen_gradients.append,
     )
-    planes = torch.cat([picture.colour, picture.extras])
+    planes = torch.cat([picture.colour, picture.depth_and_alpha])
     weights = torch.tensor(rng.normal(size=planes.shape), dtype=torch.float32, device=device)
     (planes * weights).sum().backward()
     assert table.grad is not None
@@ -100,5 +100,7 @@ def _loss_results(device: torch.device) -> dict[str, Tensor]:
     rng = np.random.default_rng(0)
     photo = rng.integers(*WALL_LEVELS, (3, HEIGHT, WIDTH), dtype=np.uint8)
     picture = rng.normal(photo / 255, RENDER_NOISE).astype(np.float32)
-    loss, gradient = photometric(torch.tensor(picture, device=device), torch.tensor(photo, device=device), SSIM_WEIGHT)
+    loss, gradient = photometric_loss(
+        torch.tensor(picture, device=device), torch.tensor(photo, device=device), SSIM_WEIGHT
+    )
     return {"loss": torch.as_tensor(loss), "gradient of the loss": gradient}

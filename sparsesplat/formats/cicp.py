@@ -105,7 +105,7 @@ def _decoding_table(space: ColourSpace, highest: int) -> np.ndarray:
     elif space.transfer == HLG:
         linear = _decode_hlg(signal)
     elif space.transfer == SRGB:
-        linear = srgb.linear(signal)
+        linear = srgb.srgb_to_linear(signal)
     else:
         linear = signal
     return linear.astype(np.float32)

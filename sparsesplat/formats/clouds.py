@@ -37,8 +37,8 @@ class PointFile:
     points: np.ndarray  # (N, 3) float64, in the file's own axes and units
     colours: np.ndarray | None = None  # (N, 3) uint8
     intensity: np.ndarray | None = None  # (N,) in the file's own type and range
-    single: bool = False  # the file held float32 coordinates, so that more digits would say nothing
-    contour: bool = False  # the file held only x and y; z is 0
+    is_float32: bool = False  # the file held float32 coordinates, so that more digits would say nothing
+    is_contour: bool = False  # the file held only x and y; z is 0
     header: object = None  # a LAS file's grid and coordinate system, a PCD file's viewpoint, or a table's column order
 
 
@@ -79,14 +79,14 @@ def read_cloud(path: Path) -> PointFile:
     if not len(x):
         raise SparsesplatError(f"{path} holds no points. Export it again.")
     z = columns.get("z", np.zeros_like(x))
-    with np.errstate(invalid="ignore"):  # converting a signalling NaN would warn; `cleaned` drops its point later
+    with np.errstate(invalid="ignore"):  # converting a signalling NaN would warn; `clean_cloud` drops its point later
         points = np.stack([x, columns["y"], z], axis=1, dtype=float)
         colours = _colours(columns)
     if "f_dc_0" in columns:
         log.info("%s is a splat: using the centres of its Gaussians.", path.name)
     intensity = next((columns[name] for name in _INTENSITY_NAMES if name in columns), None)
     return PointFile(
-        points, colours, intensity, single=x.dtype == np.float32, contour="z" not in columns, header=header
+        points, colours, intensity, is_float32=x.dtype == np.float32, is_contour="z" not in columns, header=header
     )
 
 
@@ -129,11 +129,11 @@ def check_writable(path: Path) -> None:
 def write_cloud(path: Path, cloud: PointFile) -> None:
     """Write as much of the cloud as the format holds. A failure leaves no file."""
     suffix = path.suffix.lower()
-    points = cloud.points.astype(np.float32 if cloud.single else float, copy=False)
+    points = cloud.points.astype(np.float32 if cloud.is_float32 else float, copy=False)
     columns = dict(zip(AXES, points.T, strict=True))
     # Without z, any further column would be read back as z.
     has_only_points = cloud.colours is None and cloud.intensity is None
-    if cloud.contour and has_only_points and suffix in _SUFFIXES_WITH_OPTIONAL_Z:
+    if cloud.is_contour and has_only_points and suffix in _SUFFIXES_WITH_OPTIONAL_Z:
         del columns["z"]
     if cloud.intensity is not None:
         columns["intensity"] = cloud.intensity
@@ -146,15 +146,15 @@ def write_cloud(path: Path, cloud: PointFile) -> None:
         raise SparsesplatError(f"Cannot write {path}: {error}. Write a .ply file instead.") from None
 
 
-def cleaned(cloud: PointFile) -> PointFile:
+def clean_cloud(cloud: PointFile) -> PointFile:
     """The cloud without the points that are not finite or that repeat an earlier one. The order stays."""
-    kept = distinct(cloud.points)
+    kept = distinct_indices(cloud.points)
     colours = None if cloud.colours is None else cloud.colours[kept]
     intensity = None if cloud.intensity is None else cloud.intensity[kept]
     return replace(cloud, points=cloud.points[kept], colours=colours, intensity=intensity)
 
 
-def distinct(points: np.ndarray) -> np.ndarray:
+def distinct_indices(points: np.ndarray) -> np.ndarray:
     """The rising indices of the finite points (N, D) that repeat no earlier one. What is left out is reported."""
     finite_idx = np.flatnonzero(np.isfinite(points).all(axis=1))
     # Sorting puts equal points next to each other, and being stable, the earliest first.

@@ -64,14 +64,14 @@ def _single_channel(path: Path, values: np.ndarray) -> np.ndarray:
     return values
 
 
-def without_strays(depth: np.ndarray) -> np.ndarray:
+def without_outliers(depth: np.ndarray) -> np.ndarray:
     """The depth map of a close scene, with the values that are `OUTLIER_RATIO` from its median made unknown."""
     median = np.median(depth[depth > 0]) if depth.any() else 0
     is_plausible = (depth > median / OUTLIER_RATIO) & (depth < median * OUTLIER_RATIO)
     return np.where(is_plausible, depth, 0)
 
 
-def fitted(stored: np.ndarray, fit: np.ndarray) -> np.ndarray:
+def apply_depth_fit(stored: np.ndarray, fit: np.ndarray) -> np.ndarray:
     """Depths (scale * stored + shift) ** power, as float32 in the world's units.
 
     `fit` (3,) is the scale, the shift and the power, which is 1 for stored depth and -1 for stored inverse depth.
@@ -83,7 +83,7 @@ def fitted(stored: np.ndarray, fit: np.ndarray) -> np.ndarray:
 
 
 def with_fitted_depth(view: View, fit: np.ndarray) -> View:
-    """The view with its stored depth converted by `fitted`. A fit of all zeros says that the map is of no use."""
+    """The view with its stored depth converted by `apply_depth_fit`. A fit of all zeros marks a useless map."""
     if view.depth is None or not fit.any():
         return replace(view, depth=None)
-    return replace(view, depth=fitted(view.depth, fit))
+    return replace(view, depth=apply_depth_fit(view.depth, fit))

@@ -6,7 +6,7 @@ from typing import Literal, NamedTuple
 
 from sparsesplat.errors import SparsesplatError
 from sparsesplat.formats.json_files import JsonObject, read_json
-from sparsesplat.formats.listing import list_photos, pictures_in, pictures_under, sort_out
+from sparsesplat.formats.listing import classify_pictures, list_photos, pictures_in, pictures_under
 from sparsesplat.formats.names import as_stored, comparable, with_forward_slashes
 from sparsesplat.formats.polycam_layout import alignment_file, camera_folder, keyframe_photo_folder, list_keyframes
 
@@ -53,7 +53,7 @@ class Source:
             return self._polycam_files()
         if self.kind == "llff":
             return self._llff_files()
-        return sort_out(self.photo_folder).photos
+        return classify_pictures(self.photo_folder).photos
 
     def _transforms_files(self) -> list[Path]:
         files = list(self.poses)
@@ -86,8 +86,12 @@ class Source:
         is_clip = present.intersection(_CLIP_MASK_FOLDERS) and present.intersection(_CLIP_DEPTH_FOLDERS)
         files = list(self.poses)
         for folder in folders:
-            also = "" if folder == self.photo_folder else ".npy"
-            files += list_photos(folder, also=also) if is_clip else sort_out(folder, also).photos
+            extra_suffix = "" if folder == self.photo_folder else ".npy"
+            files += (
+                list_photos(folder, extra_suffix=extra_suffix)
+                if is_clip
+                else classify_pictures(folder, extra_suffix).photos
+            )
         return files
 
     def frame_files(self, json_path: Path, content: JsonObject, frame: JsonObject) -> FrameFiles:

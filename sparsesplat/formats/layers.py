@@ -52,14 +52,14 @@ class Layer:
     @classmethod
     def from_stored(cls, path: Path, values: np.ndarray, orientation: int) -> Self:
         """From a file's stored values and its own EXIF orientation."""
-        return cls(path, values, known_upright=orientation != UPRIGHT).turned(orientation)
+        return cls(path, values, known_upright=orientation != UPRIGHT).oriented(orientation)
 
     @property
     def size(self) -> Size:
         height, width = self.values.shape
         return width, height
 
-    def turned(self, orientation: int) -> Self:
+    def oriented(self, orientation: int) -> Self:
         """As a viewer would show these values, if they were stored with this EXIF orientation."""
         values = self.values
         if orientation in TRANSPOSED:

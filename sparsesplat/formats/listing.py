@@ -30,23 +30,23 @@ class Pictures(NamedTuple):
     derived: list[Path]  # masks, depth maps, thumbnails and the like
 
 
-def pictures_in(folder: Path, also: str = "") -> list[Path]:
-    """The pictures directly in a folder, and files whose suffix is `also`, sorted as text."""
+def pictures_in(folder: Path, extra_suffix: str = "") -> list[Path]:
+    """The pictures directly in a folder, and files whose suffix is `extra_suffix`, sorted as text."""
     if not folder.is_dir():
         return []
-    suffixes = PHOTO_SUFFIXES | {also} if also else PHOTO_SUFFIXES
+    suffixes = PHOTO_SUFFIXES | {extra_suffix} if extra_suffix else PHOTO_SUFFIXES
     with os.scandir(folder) as entries:
         files = [folder / entry.name for entry in entries if not entry.name.startswith(".") and not entry.is_dir()]
     return sorted(file for file in files if file.suffix.lower() in suffixes)
 
 
-def pictures_under(folder: Path, also: str = "") -> list[Path]:
+def pictures_under(folder: Path, extra_suffix: str = "") -> list[Path]:
     """The same for a folder and then its subfolders, except for workspaces and folders of masks or depth."""
     found = []
     for parent, children, _ in os.walk(folder):
         # Changing the list in place tells os.walk which subfolders to enter, and in what order.
         children[:] = sorted(name for name in children if is_searched(Path(parent, name)))
-        found += pictures_in(Path(parent), also)
+        found += pictures_in(Path(parent), extra_suffix)
     return found
 
 
@@ -57,9 +57,9 @@ def is_searched(folder: Path) -> bool:
     return not (folder / WORKSPACE_MARKER).exists()
 
 
-def sort_out(folder: Path, also: str = "") -> Pictures:
+def classify_pictures(folder: Path, extra_suffix: str = "") -> Pictures:
     """A folder's photos, and the pictures that were only derived from them. Subfolders count if it has none itself."""
-    pictures = pictures_in(folder, also) or pictures_under(folder, also)
+    pictures = pictures_in(folder, extra_suffix) or pictures_under(folder, extra_suffix)
     derived = _named_after_a_photo(pictures)
     derived |= {path for path in pictures if _is_in_derived_folder(path.relative_to(folder))}
     photos = [path for path in pictures if path not in derived]
@@ -93,7 +93,7 @@ def _subject(name: str) -> str:
     return _SEPARATORS.sub(" ", name).strip()
 
 
-def list_photos(folder: Path, deep: bool = False, also: str = "") -> list[Path]:
-    """A folder's photos, or if `deep` every picture under it, in the order in which they are numbered."""
-    found = pictures_under(folder, also) if deep else sort_out(folder, also).photos
+def list_photos(folder: Path, recursive: bool = False, extra_suffix: str = "") -> list[Path]:
+    """A folder's photos, or if `recursive` every picture under it, in the order in which they are numbered."""
+    found = pictures_under(folder, extra_suffix) if recursive else classify_pictures(folder, extra_suffix).photos
     return sorted(found, key=natural_key)

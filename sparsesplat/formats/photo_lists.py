@@ -6,7 +6,7 @@ from pathlib import Path, PureWindowsPath
 
 from sparsesplat.errors import SparsesplatError
 from sparsesplat.formats.names import comparable
-from sparsesplat.progress import listed, log
+from sparsesplat.progress import list_names, log
 
 _CELL = re.compile(r'\s*"[^"]*"|[^,;\t]+')  # quoted, or up to a comma, a semicolon or a tab
 # A column's title, such as "File name" or "photos".
@@ -25,13 +25,13 @@ def read_photo_list(path: Path, photos: Mapping[str, str | None]) -> list[str]:
     unknown = [entry for entry, names in matches.items() if not names]
     if unknown:
         raise SparsesplatError(
-            f"{path} names photos that the workspace does not have: {listed(unknown)}. "
-            f"It has {listed(list(photos), 4)}. Give one photo's name on each line."
+            f"{path} names photos that the workspace does not have: {list_names(unknown)}. "
+            f"It has {list_names(list(photos), 4)}. Give one photo's name on each line."
         )
     wanted = set()
     for entry, names in matches.items():
         if len(names) > 1:
-            raise SparsesplatError(f"In {path}, {entry} could be any of {listed(names)}. Write one of those names.")
+            raise SparsesplatError(f"In {path}, {entry} could be any of {list_names(names)}. Write one of those names.")
         wanted.update(names)
     return [name for name in photos if name in wanted]
 

@@ -167,11 +167,6 @@ def _brightness(image: Image.Image) -> np.ndarray:
     return np.max([np.asarray(channel) for channel in colours], axis=0)
 
 
-def read_mask(path: Path, size: Size) -> np.ndarray:
-    """(height, width) bool: true where the mask is light and opaque. It must have the shape of `size`."""
-    return load_mask(path).resized(size)
-
-
 def write_png(path: Path, pixels: np.ndarray) -> None:
     """Grey, RGB or RGBA, of 8 or 16 bits. OpenCV's encoder is several times faster than Pillow's."""
     if pixels.ndim == 3:

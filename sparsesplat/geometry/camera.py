@@ -58,14 +58,14 @@ class Camera:
         return self.width, self.height
 
     @property
-    def matrix(self) -> np.ndarray:
+    def intrinsic_matrix(self) -> np.ndarray:
         """(3, 3): the intrinsic matrix K, from camera coordinates to homogeneous pixel coordinates."""
         return np.array([[self.fx, 0, self.cx], [0, self.fy, self.cy], [0, 0, 1]])
 
     @property
     def projection(self) -> np.ndarray:
         """(3, 4): K [R | t], from a homogeneous world point to its pixel's (x, y, 1) times its depth."""
-        return self.matrix @ self.cam_from_world[:3]
+        return self.intrinsic_matrix @ self.cam_from_world[:3]
 
     @property
     def rotation(self) -> np.ndarray:
@@ -97,22 +97,22 @@ class Camera:
         """(3,): the centre of projection, in the world."""
         return camera_centre(self.cam_from_world)
 
-    def placed(self, rotation: np.ndarray, centre: np.ndarray) -> Self:
+    def with_pose(self, rotation: np.ndarray, centre: np.ndarray) -> Self:
         """The same intrinsics, with this `rotation` (3, 3) and this `centre` (3,) in the world."""
         cam_from_world = np.eye(4)
         cam_from_world[:3, :3] = rotation
         cam_from_world[:3, 3] = -rotation @ centre
         return replace(self, cam_from_world=cam_from_world)
 
-    def looking(self, centre: np.ndarray, target: np.ndarray, down: ArrayLike = (0, 1, 0)) -> Self:
+    def looking_at(self, centre: np.ndarray, target: np.ndarray, down: ArrayLike = (0, 1, 0)) -> Self:
         """The same intrinsics at `centre`, aimed at `target`, and rolled so that the direction `down` is down in the
         picture. All three are (3,) in the world, and `down` must not lie along the line of view."""
         forward = target - centre
         right = np.cross(np.asarray(down), forward)
         axes = np.array([right, np.cross(forward, right), forward])
-        return self.placed(axes / np.linalg.norm(axes, axis=1, keepdims=True), centre)
+        return self.with_pose(axes / np.linalg.norm(axes, axis=1, keepdims=True), centre)
 
-    def within(self, side: int) -> Self:
+    def reduced_to(self, side: int) -> Self:
         """The same field of view, with at most `side` pixels along the longer side. It is never enlarged."""
         factor = min(side / max(self.width, self.height), 1)
         width = max(round(self.width * factor), MIN_SIDE_PIXELS)
@@ -152,7 +152,7 @@ class Camera:
 
     def rays(self, pixels: np.ndarray) -> np.ndarray:
         """World directions (..., 3) through pixel coordinates (..., 2). Each has depth 1, and so not unit length."""
-        ray_from_pixel = np.linalg.inv(self.matrix).T @ self.rotation  # acts on the row vector (x, y, 1)
+        ray_from_pixel = np.linalg.inv(self.intrinsic_matrix).T @ self.rotation  # acts on the row vector (x, y, 1)
         return pixels @ ray_from_pixel[:2] + ray_from_pixel[2]
 
     def unproject(self, pixels: np.ndarray, depths: np.ndarray) -> np.ndarray:
@@ -184,7 +184,7 @@ class View:
     depth: np.ndarray | None = None  # (height, width) float32: a depth map, if the user supplied one; 0 is unknown
 
     @cached_property
-    def planes(self) -> np.ndarray:
+    def channels_first(self) -> np.ndarray:
         """(channels, height, width) uint8: the pixels with the channels first, as the losses take them."""
         return np.ascontiguousarray(self.pixels.transpose(2, 0, 1))
 
@@ -204,7 +204,7 @@ class View:
         """(height, width) bool: the pixels that no mask hides."""
         return is_opaque(self.alpha)
 
-    def over(self, background: tuple[float, float, float]) -> np.ndarray:
+    def composited_over(self, background: tuple[float, float, float]) -> np.ndarray:
         """(height, width, 3) float32 in 0..1: the photo composited over a `background` colour in 0..1."""
         values = self.pixels.astype(np.float32) / 255
         if not self.has_alpha:
@@ -235,7 +235,7 @@ def border_pixels(picture: np.ndarray) -> np.ndarray:
 
 
 @dataclass(frozen=True, eq=False)
-class Frame:
+class LocalFrame:
     """The local frame, in which float32 work happens: world = origin + scale * local.
 
     It makes learning rates and thresholds independent of the world's unit and origin.
@@ -252,7 +252,7 @@ class Frame:
         distances = [np.linalg.norm(sample - camera.centre, axis=1) for camera in cameras]
         return cls(origin=np.median(sample, axis=0), scale=float(np.median(distances)))
 
-    def offset(self) -> np.ndarray:
+    def float32_offset(self) -> np.ndarray:
         """(3,): what to subtract from world coordinates before writing them to a file as float32.
 
         It is zero unless the scene is far from the origin, as in map coordinates. Then it is a round number near the
@@ -265,18 +265,18 @@ class Frame:
         log.warning("The coordinates are too large for float32. Add (%.15g, %.15g, %.15g) to those written.", *offset)
         return offset
 
-    def local(self, points: np.ndarray) -> np.ndarray:
+    def to_local(self, points: np.ndarray) -> np.ndarray:
         """World points (..., 3) in the local frame."""
         return (points - self.origin) / self.scale
 
-    def world(self, points: np.ndarray) -> np.ndarray:
+    def to_world(self, points: np.ndarray) -> np.ndarray:
         """Local points (..., 3) in the world, as float64."""
         return self.origin + self.scale * points.astype(np.float64)
 
-    def local_camera(self, camera: Camera) -> Camera:
+    def camera_to_local(self, camera: Camera) -> Camera:
         """A camera of the world, moved into the local frame."""
-        return camera.placed(camera.rotation, self.local(camera.centre))
+        return camera.with_pose(camera.rotation, self.to_local(camera.centre))
 
-    def world_camera(self, camera: Camera) -> Camera:
+    def camera_to_world(self, camera: Camera) -> Camera:
         """A camera of the local frame, moved into the world."""
-        return camera.placed(camera.rotation, self.world(camera.centre))
+        return camera.with_pose(camera.rotation, self.to_world(camera.centre))

@@ -6,8 +6,8 @@ from typing import Self
 import numpy as np
 
 from sparsesplat.geometry.camera import Camera, View
-from sparsesplat.geometry.nearby import neighbours
-from sparsesplat.geometry.survey import Tracks
+from sparsesplat.geometry.neighbours import nearest_neighbours
+from sparsesplat.geometry.shots import Tracks
 
 # The values of `Cloud.kinds`, which say how a point's depth is known. Workspaces store these numbers.
 MEASURED = 0  # by matching photos, or from the user's own data
@@ -30,9 +30,9 @@ class Cloud:
     copies: np.ndarray  # (N,) uint8: which run of stereo gave it. All are 0, unless an ensemble is to be trained
 
     @classmethod
-    def of(cls, points: np.ndarray, colours: np.ndarray) -> Self:
+    def from_points(cls, points: np.ndarray, colours: np.ndarray) -> Self:
         """From bare points and colours. A point's spacing is the RMS distance to its nearest neighbours."""
-        distances, _ = neighbours(points, min(SPACING_NEIGHBOURS, len(points) - 1))
+        distances, _ = nearest_neighbours(points, min(SPACING_NEIGHBOURS, len(points) - 1))
         rms_distances = np.sqrt(np.mean(np.square(distances), axis=1))
         return cls(
             points=points,
@@ -44,7 +44,7 @@ class Cloud:
         )
 
     @classmethod
-    def seen(
+    def from_depths(
         cls,
         camera: Camera,
         pixels: np.ndarray,
@@ -68,7 +68,7 @@ class Cloud:
         )
 
     @classmethod
-    def join(cls, parts: list[Self]) -> Self:
+    def concatenate(cls, parts: list[Self]) -> Self:
         """The points of one or more clouds, in order."""
         arrays = {}
         for name in vars(parts[0]):

@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from sparsesplat.geometry.camera import Frame
+from sparsesplat.geometry.camera import LocalFrame
 
 if TYPE_CHECKING:  # torch is slow to import
     from torch import Tensor
@@ -87,7 +87,9 @@ def make_table(
     return table
 
 
-def row_rates(degree: int, position: float, scale: float, rotation: float, opacity: float, colour: float) -> np.ndarray:
+def row_learning_rates(
+    degree: int, position: float, scale: float, rotation: float, opacity: float, colour: float
+) -> np.ndarray:
     """(rows,) float64: a learning rate for each row of a table of this degree, given one for each parameter."""
     rates = np.empty(row_count(degree))
     rates[MEANS] = position
@@ -99,15 +101,15 @@ def row_rates(degree: int, position: float, scale: float, rotation: float, opaci
     return rates
 
 
-def placed(table: np.ndarray, local_frame: Frame) -> np.ndarray:
+def table_in_world(table: np.ndarray, local_frame: LocalFrame) -> np.ndarray:
     """A copy of a table, with its means and scales taken from the local frame to the world."""
     table = table.copy()
-    table[MEANS] = local_frame.world(table[MEANS].T).T
+    table[MEANS] = local_frame.to_world(table[MEANS].T).T
     table[LOG_SCALES] += np.log(local_frame.scale)
     return table
 
 
-def turned(wxyz: "Tensor", vectors: "Tensor") -> "Tensor":
+def rotate_vectors(wxyz: "Tensor", vectors: "Tensor") -> "Tensor":
     """Vectors (3, N) or (3, 1), rotated by unit quaternions (4, N). The result is (3, N).
 
     For a quaternion with the real part w and the vector part q, v becomes v + w t + q x t, where t = 2 q x v.
@@ -121,7 +123,7 @@ def turned(wxyz: "Tensor", vectors: "Tensor") -> "Tensor":
     return vectors + wxyz[0] * t + q_cross(t)
 
 
-def drawable(table: np.ndarray) -> np.ndarray:
+def is_drawable(table: np.ndarray) -> np.ndarray:
     """(N,) bool: which Gaussians are finite, have a quaternion that is not zero, and can change a pixel."""
     is_finite = np.isfinite(table).all(0)
     has_rotation = table[WXYZS].any(0)

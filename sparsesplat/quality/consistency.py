@@ -10,10 +10,10 @@ from enum import IntEnum
 import cv2
 import numpy as np
 
-from sparsesplat.compute.threads import each
+from sparsesplat.compute.threads import parallel_map
 from sparsesplat.geometry.camera import View, is_opaque
 from sparsesplat.quality.coverage import HIDDEN_BEHIND, sees
-from sparsesplat.surface.maps import Sight
+from sparsesplat.surface.depth import SurfaceDepth
 
 PHOTO_SIDE_PIXELS = 256  # photos are reduced to this, along their longer side
 PATCH_SIDE_PIXELS = 7
@@ -49,12 +49,12 @@ class Evidence(IntEnum):
 class Photo:
     """A reduced photo, with the model's depth at each of its pixels. Its camera is in the local frame."""
 
-    surface: Sight
+    surface: SurfaceDepth
     grey: np.ndarray  # (height, width) float32, in 0..255
     opaque: np.ndarray  # (height, width) bool: not masked out
 
     @classmethod
-    def of(cls, view: View, surface: Sight) -> "Photo":
+    def of(cls, view: View, surface: SurfaceDepth) -> "Photo":
         """A view, reduced to the size of the model's depth map for it."""
         pixels = cv2.resize(view.pixels, surface.camera.size, interpolation=cv2.INTER_AREA)
         grey = cv2.cvtColor(pixels[..., :3].astype(np.float32), cv2.COLOR_RGB2GRAY)
@@ -80,7 +80,7 @@ class DepthCheck:
             return check_depth(photo, [other for other in photos.values() if other is not photo])
 
         self._photos = photos
-        self.maps = dict(zip(photos, each(check, photos.values()), strict=True))
+        self.maps = dict(zip(photos, parallel_map(check, photos.values()), strict=True))
 
     def fractions(self, name: str | None = None) -> np.ndarray:
         """Indexed by `Evidence`: its fraction of the unmasked pixels of one photo, or of all."""
@@ -89,7 +89,7 @@ class DepthCheck:
         counts[Evidence.UNSEEN] = 0  # in a photo's own map, these are the masked pixels
         return counts / max(counts.sum(), 1)
 
-    def around(self, name: str, wider: Sight) -> np.ndarray:
+    def around(self, name: str, wider: SurfaceDepth) -> np.ndarray:
         """(height, width) uint8: the `Evidence` for a `wider` depth map from where the named photo was taken.
 
         Inside that photo its own evidence holds, and elsewhere the best from the photos that see the point.

@@ -5,11 +5,11 @@ import math
 import numpy as np
 import torch
 
-from sparsesplat.compute.threads import each
+from sparsesplat.compute.threads import parallel_map
 from sparsesplat.geometry.camera import Camera
 from sparsesplat.model import Model
 from sparsesplat.raster import render_values
-from sparsesplat.surface.maps import Sight
+from sparsesplat.surface.depth import SurfaceDepth
 
 DEPTH_MAP_SIDE_PIXELS = 200
 HIDDEN_BEHIND = 0.06  # as a fraction of depth: a point this far behind a photo's surface is hidden from it
@@ -21,21 +21,21 @@ class Coverage:
 
     def __init__(self, model: Model, cameras: dict[str, Camera]) -> None:
         self._model = model
-        self._photo_surfaces: list[Sight] = []
+        self._photo_surfaces: list[SurfaceDepth] = []
         if not model.moves:  # a moving model has its own record of what was seen
             stride = math.ceil(len(cameras) / MAX_PHOTOS)
-            chosen = [camera.within(DEPTH_MAP_SIDE_PIXELS) for camera in list(cameras.values())[::stride]]
-            self._photo_surfaces = list(each(model.sight, chosen))
+            chosen = [camera.reduced_to(DEPTH_MAP_SIDE_PIXELS) for camera in list(cameras.values())[::stride]]
+            self._photo_surfaces = list(parallel_map(model.surface_depth, chosen))
 
-    def unseen(self, camera: Camera, surface: Sight | None = None) -> np.ndarray:
+    def unseen(self, camera: Camera, surface: SurfaceDepth | None = None) -> np.ndarray:
         """(height, width) bool: where a camera in the world sees what no training photo did.
 
         `surface` is the model's depth map for that camera, if the caller has it already.
         """
         model = self._model
         if model.moves:
-            return ~seen_in_clip(model, model.frame.local_camera(camera))
-        surface = surface or model.sight(camera)
+            return ~seen_in_clip(model, model.local_frame.camera_to_local(camera))
+        surface = surface or model.surface_depth(camera)
         points = surface.points()
         tolerances = HIDDEN_BEHIND * surface.depth
         return ~np.any([sees(photo, points, tolerances) for photo in self._photo_surfaces], axis=0)
@@ -48,7 +48,7 @@ def seen_in_clip(model: Model, local_camera: Camera) -> np.ndarray:
     return (picture.colour[0] > 0.5).cpu().numpy()
 
 
-def sees(surface: Sight, points: np.ndarray, tolerances: np.ndarray) -> np.ndarray:
+def sees(surface: SurfaceDepth, points: np.ndarray, tolerances: np.ndarray) -> np.ndarray:
     """(...) bool: which points (..., 3) are in a camera's picture, less than `tolerances` (...) behind its surface."""
-    distances, _ = surface.gaps(points.reshape(-1, 3))
+    distances, _ = surface.signed_distances(points.reshape(-1, 3))
     return distances.reshape(tolerances.shape) > -tolerances

@@ -11,7 +11,7 @@ from torch.nn.functional import conv2d, max_pool2d, normalize
 
 from sparsesplat.compute import threads
 from sparsesplat.errors import SparsesplatError
-from sparsesplat.training.loss import photometric
+from sparsesplat.training.loss import photometric_loss
 
 BACKBONE = "timm/vgg16.tv_in1k"
 VGG_BLOCKS = (0, 2), (5, 7), (10, 12, 14), (17, 19, 21), (24, 26, 28)  # the convolutions' numbers between poolings
@@ -28,7 +28,7 @@ def psnr(a: np.ndarray, b: np.ndarray) -> float:
 
 def ssim(a: np.ndarray, b: np.ndarray) -> float:
     """The mean structural similarity (Wang et al. 2004), which is 1 for equal pictures."""
-    loss, _ = photometric(_channels_first(a), _channels_first(b), 1.0)  # with all its weight on 1 - SSIM
+    loss, _ = photometric_loss(_channels_first(a), _channels_first(b), 1.0)  # with all its weight on 1 - SSIM
     return 1 - float(loss)
 
 

@@ -22,17 +22,17 @@ class Picture:
     """What `render` draws: float32 tensors on the Gaussians' device, which carry gradients."""
 
     colour: Tensor  # (3, height, width) RGB over the background, from 0 to 1, though it may exceed 1
-    extras: Tensor  # (2, height, width): depth and alpha
+    depth_and_alpha: Tensor  # (2, height, width): depth and alpha
 
     @property
     def depth(self) -> Tensor:
         """(height, width): depths along the optical axis, blended like colours. Divide by alpha for the mean depth."""
-        return self.extras[0]
+        return self.depth_and_alpha[0]
 
     @property
     def alpha(self) -> Tensor:
         """(height, width): the accumulated opacity, from 0 where only the background shows to 1."""
-        return self.extras[1]
+        return self.depth_and_alpha[1]
 
     def pixels(self) -> np.ndarray:
         """The colour as an array (height, width, 3) uint8."""

@@ -4,7 +4,7 @@ import torch
 from torch import Tensor
 
 from sparsesplat.geometry.camera import Camera
-from sparsesplat.geometry.gaussians import LOG_SCALES, LOGIT, MEANS, WXYZS, turned
+from sparsesplat.geometry.gaussians import LOG_SCALES, LOGIT, MEANS, WXYZS, rotate_vectors
 from sparsesplat.raster.layout import DILATION, NEAR
 
 
@@ -36,7 +36,9 @@ def _screen_extents(table: Tensor, camera: Camera) -> tuple[Tensor, Tensor]:
 
     wxyz = torch.nn.functional.normalize(table[WXYZS], dim=0)
     basis = torch.eye(3, device=table.device)[:, :, None]
-    unit_axes = torch.stack([rotation @ turned(wxyz, vector) for vector in basis])  # (axis, xyz, N), camera's frame
+    unit_axes = torch.stack(
+        [rotation @ rotate_vectors(wxyz, vector) for vector in basis]
+    )  # (axis, xyz, N), camera's frame
     axes = unit_axes * table[LOG_SCALES].exp()[:, None]
     axes_x, axes_y, axes_z = axes.unbind(1)
 

@@ -7,7 +7,7 @@ the tile's `state` stays in the first-level cache. `raster/blocks.py` describes 
 import numpy as np
 
 from sparsesplat.compute.jit import inline, kernel, tasks
-from sparsesplat.compute.lanes import empty, magnitude, mask_bits, store
+from sparsesplat.compute.lanes import absolute, aligned_empty, mask_bits, store
 from sparsesplat.raster import layout
 from sparsesplat.raster.blocks import (
     BLOCK_PIXELS,
@@ -54,8 +54,8 @@ def blend(queue: np.ndarray, lists: TileLists, with_depth: bool, background: np.
     """
     splats, pair_splats, tile_starts, depth_order, drawn_blocks = lists
     max_splats = np.diff(tile_starts).max()
-    state = empty(1, STATE_SIZE)[0]
-    tile_splats = empty(max_splats, SPLAT_FIELDS)
+    state = aligned_empty(1, STATE_SIZE)[0]
+    tile_splats = aligned_empty(max_splats, SPLAT_FIELDS)
     tile_splat_bits = tile_splats.view(np.uint32)
     covered = np.empty(max_splats, np.uint64)  # the set of blocks under each of the tile's splats
     sort_keys = np.empty((2, max_splats), np.uint64)
@@ -166,7 +166,7 @@ def _draw_splats(
 def _finish_tile(state: np.ndarray, background: np.ndarray) -> None:
     """Add the background, and replace the transmittance by alpha. The state's first planes are then the picture's."""
     for block in range(0, len(state), BLOCK_STRIDE):
-        transmittance = magnitude(load_block(state, block + TRANSMITTANCE))
+        transmittance = absolute(load_block(state, block + TRANSMITTANCE))
         store(state, block + TRANSMITTANCE, 1 - transmittance)
         for channel in range(COLOUR_PLANES):
             add_to_block(state, block + channel * BLOCK_PIXELS, transmittance * background[channel])

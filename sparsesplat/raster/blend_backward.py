@@ -16,7 +16,7 @@ front to back like the forward one, where 3D Gaussian splatting's runs from back
 import numpy as np
 
 from sparsesplat.compute.jit import inline, kernel, tasks
-from sparsesplat.compute.lanes import WIDE, empty, store, vectors_of, where
+from sparsesplat.compute.lanes import WIDE, aligned_empty, store, vectors_of, where
 from sparsesplat.compute.shuffles import fold_to_register, store_sums
 from sparsesplat.raster.blocks import (
     BLOCK_PIXELS,
@@ -58,8 +58,8 @@ def blend_backward(
     compiles that case separately, to a leaner loop.
     """
     splats, pair_splats, tile_starts, depth_order, drawn_blocks = lists
-    state = empty(1, STATE_SIZE)[0]
-    tile_splats = empty(np.diff(tile_starts).max(), SPLAT_FIELDS)
+    state = aligned_empty(1, STATE_SIZE)[0]
+    tile_splats = aligned_empty(np.diff(tile_starts).max(), SPLAT_FIELDS)
     has_depth_gradient = d_depth_and_alpha is not None and with_depth
 
     for tile_index in tasks(queue, len(tile_starts) - 1):

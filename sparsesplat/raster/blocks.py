@@ -13,7 +13,7 @@ import numpy as np
 from numba.cpython.unsafe.numbers import trailing_zeros
 
 from sparsesplat.compute.jit import inline
-from sparsesplat.compute.lanes import Lanes, some, store, vectors_of, where
+from sparsesplat.compute.lanes import Lanes, any_lane, store, vectors_of, where
 from sparsesplat.raster.layout import BLOCK, TILE
 
 BLOCK_PIXELS = BLOCK**2
@@ -112,7 +112,7 @@ def unfinished_blocks(state: np.ndarray) -> np.uint64:
     """The set of blocks in which more splats could still show."""
     blocks = np.uint64(0)
     for block_index in range(BLOCKS_PER_TILE):
-        is_unfinished = some(load_block(state, block_index * BLOCK_STRIDE + TRANSMITTANCE) > 0)
+        is_unfinished = any_lane(load_block(state, block_index * BLOCK_STRIDE + TRANSMITTANCE) > 0)
         blocks |= np.uint64(is_unfinished) << np.uint64(block_index)
     return blocks
 

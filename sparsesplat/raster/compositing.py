@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from sparsesplat.compute.jit import inline
-from sparsesplat.compute.lanes import WIDE, Lanes, exp2, lesser, magnitude, store, vectors_of, where
+from sparsesplat.compute.lanes import WIDE, Lanes, absolute, exp2, minimum, store, vectors_of, where
 from sparsesplat.compute.shuffles import repeat_to_16
 from sparsesplat.raster import layout
 from sparsesplat.raster.blocks import PIXEL_X, PIXEL_Y, TRANSMITTANCE, load_block
@@ -80,10 +80,10 @@ def composite(state: np.ndarray, block: int, splat: Splat) -> Contribution:
 
     terms_without_dy = repeat_to_16(splat.log2_opacity + splat.falloff_xx * dx * dx)
     log2_alpha = terms_without_dy + (repeat_to_16(splat.falloff_xy * dx) + splat.falloff_yy * dy) * dy
-    alpha = where(log2_alpha > LOG2_MIN_ALPHA, lesser(exp2(log2_alpha), MAX_ALPHA), 0)
+    alpha = where(log2_alpha > LOG2_MIN_ALPHA, minimum(exp2(log2_alpha), MAX_ALPHA), 0)
 
     next_transmittance = transmittance - alpha * transmittance
     is_unfinished = next_transmittance > MIN_TRANSMITTANCE
-    store(state, block + TRANSMITTANCE, where(is_unfinished, next_transmittance, -magnitude(transmittance)))
+    store(state, block + TRANSMITTANCE, where(is_unfinished, next_transmittance, -absolute(transmittance)))
     weight = where(is_unfinished, alpha * transmittance, 0)
     return Contribution(dx, dy, alpha, weight, is_unfinished)

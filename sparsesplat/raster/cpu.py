@@ -12,8 +12,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from sparsesplat.compute.lanes import WIDE, empty
-from sparsesplat.compute.threads import share
+from sparsesplat.compute.lanes import WIDE, aligned_empty
+from sparsesplat.compute.threads import run_on_threads
 from sparsesplat.geometry.camera import Camera
 from sparsesplat.raster import layout
 from sparsesplat.raster.blend import blend
@@ -23,7 +23,7 @@ from sparsesplat.raster.layout import CAMERA_CENTRE, COLOUR_PLANES, ROTATION, TR
 from sparsesplat.raster.options import Options
 from sparsesplat.raster.project import project
 from sparsesplat.raster.project_backward import project_backward
-from sparsesplat.raster.tiles import pair_up
+from sparsesplat.raster.tiles import sort_into_tiles
 
 _ROTATION = slice(ROTATION, ROTATION + 9)
 _TRANSLATION = slice(TRANSLATION, TRANSLATION + 3)
@@ -108,25 +108,25 @@ def _project(table: np.ndarray, packed_camera: np.ndarray, options: Options) -> 
     """The splats (M, SPLAT_FIELDS) and their boxes (BOX_FIELDS, M). M is the count, rounded up to whole vectors."""
     count = table.shape[1]
     padded_count = math.ceil(count / WIDE) * WIDE
-    splats = empty(padded_count, layout.SPLAT_FIELDS)
-    boxes = empty(layout.BOX_FIELDS, padded_count)
+    splats = aligned_empty(padded_count, layout.SPLAT_FIELDS)
+    boxes = aligned_empty(layout.BOX_FIELDS, padded_count)
     keep = np.ones(count, bool) if options.keep is None else as_array(options.keep)
-    share(project, table, keep, packed_camera, options.sh_degree, splats, boxes)
+    run_on_threads(project, table, keep, packed_camera, options.sh_degree, splats, boxes)
     return splats, boxes
 
 
 def _draw(table: np.ndarray, cam_from_world: np.ndarray, camera: Camera, options: Options) -> _ForwardPass:
     """Run the three stages of the forward pass."""
-    packed_camera = _pack_camera(camera, cam_from_world, options.reach)
+    packed_camera = _pack_camera(camera, cam_from_world, options.cutoff_sigmas)
     splats, boxes = _project(table, packed_camera, options)
 
-    pair_splats, tile_starts, cell_starts = pair_up(boxes, camera.width, camera.height, layout.TILE)
+    pair_splats, tile_starts, cell_starts = sort_into_tiles(boxes, camera.width, camera.height, layout.TILE)
     depth_order = np.empty(len(pair_splats), np.uint32)
     drawn_blocks = np.empty(len(pair_splats), np.uint64)
     tile_lists = TileLists(splats, pair_splats, tile_starts, depth_order, drawn_blocks)
 
     picture = np.empty((layout.PICTURE_PLANES, camera.height, camera.width), np.float32)
-    share(blend, tile_lists, options.with_depth, np.array(options.background, np.float32), picture)
+    run_on_threads(blend, tile_lists, options.with_depth, np.array(options.background, np.float32), picture)
     return _ForwardPass(options, packed_camera, boxes, cell_starts, tile_lists, picture)
 
 
@@ -134,7 +134,7 @@ def _pair_gradients(forward: _ForwardPass, d_colour: Tensor | None, d_depth_and_
     """Go back through blending. Returns the gradient of each splat in each of its tiles, with a row for each pair."""
     pair_count = len(forward.tile_lists.pair_splats)
     d_pairs = np.empty((pair_count + 1, layout.GRADIENT_FIELDS), np.float32)  # vectors read past the last pair's row
-    share(
+    run_on_threads(
         blend_backward,
         forward.tile_lists,
         forward.options.with_depth,
@@ -159,7 +159,7 @@ def _input_gradients(
     # The kernel skips an output that has no rows.
     d_centres = np.empty((2 if on_screen_gradient else 0, gaussian_count), np.float32)
     d_pose_by_chunk = np.empty((count_chunks(gaussian_count) if needs_pose else 0, layout.POSE_FIELDS), np.float32)
-    share(
+    run_on_threads(
         project_backward,
         table,
         forward.packed_camera,

@@ -19,7 +19,7 @@ def rasterise(table: Tensor, cam_from_world: Tensor | None, camera: Camera, opti
     import gsplat
 
     # One transfer to the GPU for all three.
-    constants = np.concatenate([camera.cam_from_world, camera.matrix, options.background], axis=None)
+    constants = np.concatenate([camera.cam_from_world, camera.intrinsic_matrix, options.background], axis=None)
     camera_pose, intrinsics, background = upload_like(constants, table).split([4 * 4, 3 * 3, 3])
     if cam_from_world is None:
         cam_from_world = camera_pose.view(4, 4)

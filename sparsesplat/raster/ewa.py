@@ -14,7 +14,7 @@ from typing import NamedTuple
 import numpy as np
 
 from sparsesplat.compute.jit import inline
-from sparsesplat.compute.lanes import WIDE, Lanes, exp2, greater, lesser, vectors_of
+from sparsesplat.compute.lanes import WIDE, Lanes, exp2, maximum, minimum, vectors_of
 from sparsesplat.geometry.gaussians import LOG_SCALE, MEAN, WXYZ
 from sparsesplat.raster.algebra import Mat3, Vec3, broadcast3, cross, dot, load3, multiply, transform, weighted_sum
 from sparsesplat.raster.layout import CX, CY, DILATION, FX, FY, HEIGHT, NEAR, ROTATION, TRANSLATION, WIDTH
@@ -65,7 +65,7 @@ class Footprint(NamedTuple):
 @inline
 def exp(x: Lanes) -> Lanes:
     """e**x, clamped so that it is never zero or infinite."""
-    return exp2(lesser(greater(x * LOG2_E, -MAX_EXPONENT), MAX_EXPONENT))
+    return exp2(minimum(maximum(x * LOG2_E, -MAX_EXPONENT), MAX_EXPONENT))
 
 
 @inline
@@ -76,7 +76,7 @@ def project_centres(gaussians: np.ndarray, column: int, camera: np.ndarray) -> P
     forward = broadcast3(camera, ROTATION + 6)
     mean = load3(gaussians, MEAN, column)
     depth = dot(forward, mean) + camera[TRANSLATION + 2]
-    inverse_depth = 1 / greater(depth, NEAR)
+    inverse_depth = 1 / maximum(depth, NEAR)
     x = (dot(right, mean) + camera[TRANSLATION]) * inverse_depth
     y = (dot(down, mean) + camera[TRANSLATION + 1]) * inverse_depth
 
@@ -84,8 +84,8 @@ def project_centres(gaussians: np.ndarray, column: int, camera: np.ndarray) -> P
     cx, cy = camera[CX], camera[CY]
     width, height = camera[WIDTH], camera[HEIGHT]
     # Far off the screen the linear approximation blows up, so the Jacobian is taken at the margin instead.
-    clamped_x = lesser(greater(x, (-SCREEN_MARGIN * width - cx) / fx), ((1 + SCREEN_MARGIN) * width - cx) / fx)
-    clamped_y = lesser(greater(y, (-SCREEN_MARGIN * height - cy) / fy), ((1 + SCREEN_MARGIN) * height - cy) / fy)
+    clamped_x = minimum(maximum(x, (-SCREEN_MARGIN * width - cx) / fx), ((1 + SCREEN_MARGIN) * width - cx) / fx)
+    clamped_y = minimum(maximum(y, (-SCREEN_MARGIN * height - cy) / fy), ((1 + SCREEN_MARGIN) * height - cy) / fy)
     jacobian_x = weighted_sum(fx * inverse_depth, right, -(fx * inverse_depth * clamped_x), forward)
     jacobian_y = weighted_sum(fy * inverse_depth, down, -(fy * inverse_depth * clamped_y), forward)
     rotation = (right, down, forward)

@@ -14,6 +14,6 @@ class Options(NamedTuple):
     background: tuple[float, float, float] = (0, 0, 0)  # RGB, from 0 to 1
     keep: Tensor | None = None  # (N,) bool: draw only these Gaussians
     with_depth: bool = False  # without it, the picture's depth is zero
-    reach: float = math.inf  # to save time, the CPU may skip a splat's tails past this many standard deviations
+    cutoff_sigmas: float = math.inf  # to save time, the CPU may skip a splat's tails past this many standard deviations
     # Called in the backward pass with the screen-space gradient (2, N): that of each splat's centre, in pixels.
     on_screen_gradient: Callable[[Tensor], None] | None = None

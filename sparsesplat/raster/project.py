@@ -9,12 +9,12 @@ from sparsesplat.compute.jit import inline, kernel, tasks
 from sparsesplat.compute.lanes import (
     WIDE,
     Lanes,
-    empty,
+    aligned_empty,
+    any_lane,
     floor,
-    greater,
-    lesser,
     log2,
-    some,
+    maximum,
+    minimum,
     sqrt,
     store,
     vectors_of,
@@ -51,9 +51,9 @@ def project(
     Fills `splats` (M, SPLAT_FIELDS) and `boxes` (BOX_FIELDS, M), where M is N rounded up to whole vectors. A Gaussian
     that is not drawn gets a box whose RIGHT is 0, and its other values are undefined.
     """
-    gaussians = empty(len(table), PADDED_CHUNK)  # an aligned copy of the chunk
+    gaussians = aligned_empty(len(table), PADDED_CHUNK)  # an aligned copy of the chunk
     is_kept = np.zeros(PADDED_CHUNK, np.float32)  # as floats, to be loaded as vectors
-    fields = empty(SPLAT_FIELDS, WIDE)  # the current splats, with a column for each
+    fields = aligned_empty(SPLAT_FIELDS, WIDE)  # the current splats, with a column for each
     powers = np.ones((POWER_ROWS, WIDE), np.float32)
     for chunk in tasks(queue, count_chunks(len(splats))):
         start = chunk * CHUNK
@@ -68,7 +68,7 @@ def project(
             log2_opacity = -log2(1 + exp(-load(gaussians, (LOGIT, column))))  # of the logit's sigmoid
             # Alpha falls as exp(-sigmas² / 2), and so reaches MIN_ALPHA at this many sigmas, squared.
             visible_squared_sigmas = (log2_opacity - LOG2_MIN_ALPHA) * (2 / LOG2_E)
-            squared_sigmas = lesser(camera[layout.SQUARED_CUTOFF], visible_squared_sigmas)
+            squared_sigmas = minimum(camera[layout.SQUARED_CUTOFF], visible_squared_sigmas)
 
             centre_x = projection.x * camera[layout.FX] + camera[layout.CX]
             centre_y = projection.y * camera[layout.FY] + camera[layout.CY]
@@ -82,7 +82,7 @@ def project(
             is_wanted = (load(is_kept, column) > 0) & (lane_indices() < count - column)
             is_drawn = is_in_range & has_extent & is_on_screen & is_wanted
             store(boxes, (layout.RIGHT, start + column), where(is_drawn, right, 0))
-            if not some(is_drawn):
+            if not any_lane(is_drawn):
                 continue
 
             red, green, blue = view_colour(gaussians, column, projection.mean, camera, sh_degree, powers)
@@ -95,9 +95,9 @@ def project(
             store(fields, (layout.FALLOFF_XY, 0), falloff_xy)
             store(fields, (layout.FALLOFF_YY, 0), falloff_yy)
             store(fields, (layout.LOG2_OPACITY, 0), log2_opacity)
-            store(fields, (layout.RED, 0), greater(red, 0))
-            store(fields, (layout.GREEN, 0), greater(green, 0))
-            store(fields, (layout.BLUE, 0), greater(blue, 0))
+            store(fields, (layout.RED, 0), maximum(red, 0))
+            store(fields, (layout.GREEN, 0), maximum(green, 0))
+            store(fields, (layout.BLUE, 0), maximum(blue, 0))
             store(fields, (layout.DEPTH, 0), projection.depth)
             store(fields, (layout.BOUND_XX, 0), bound_xx)
             store(fields, (layout.BOUND_XY, 0), bound_xy)
@@ -112,8 +112,8 @@ def project(
 @inline
 def _pixel_range(centre: Lanes, radius: Lanes, size: float) -> tuple[Lanes, Lanes]:
     """Along an axis of `size` pixels, the first and one past the last whose centres are within `radius` of `centre`."""
-    first = greater(0, floor(centre - radius + 0.5))
-    end = lesser(floor(centre + radius + 0.5), size)
+    first = maximum(0, floor(centre - radius + 0.5))
+    end = minimum(floor(centre + radius + 0.5), size)
     return first, end
 
 

@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from sparsesplat.compute.jit import inline, kernel, tasks
-from sparsesplat.compute.lanes import WIDE, Lanes, empty, some, store, total, vectors_of, where
+from sparsesplat.compute.lanes import WIDE, Lanes, aligned_empty, any_lane, store, sum_lanes, vectors_of, where
 from sparsesplat.compute.shuffles import copy_transposed
 from sparsesplat.geometry.gaussians import LOG_SCALE, LOGIT, MEAN, WXYZ
 from sparsesplat.raster import layout
@@ -76,12 +76,12 @@ def project_backward(
     The last two are skipped if they have no rows.
     """
     # Aligned buffers for one chunk.
-    gaussians = empty(len(table), PADDED_CHUNK)
-    d_gaussians = empty(len(table), PADDED_CHUNK)
-    d_chunk_centres = empty(2, PADDED_CHUNK)
-    d_splats = empty(CHUNK, SPLAT_FIELDS)
+    gaussians = aligned_empty(len(table), PADDED_CHUNK)
+    d_gaussians = aligned_empty(len(table), PADDED_CHUNK)
+    d_chunk_centres = aligned_empty(2, PADDED_CHUNK)
+    d_splats = aligned_empty(CHUNK, SPLAT_FIELDS)
     # Buffers with a column for each lane.
-    d_fields = empty(SPLAT_FIELDS, WIDE)
+    d_fields = aligned_empty(SPLAT_FIELDS, WIDE)
     powers = np.ones((POWER_ROWS, WIDE), np.float32)
     d_pose_lanes = np.empty((POSE_FIELDS, WIDE), np.float32)
 
@@ -99,7 +99,7 @@ def project_backward(
 
         for column in range(0, count, WIDE):
             is_drawn = load(boxes, (layout.RIGHT, start + column)) > 0
-            if not some(is_drawn):
+            if not any_lane(is_drawn):
                 continue
             for field in range(0, SPLAT_FIELDS, WIDE):
                 copy_transposed(d_splats, (column, field), d_fields, (field, 0))
@@ -137,7 +137,7 @@ def project_backward(
         copy_columns(d_chunk_centres, 0, d_centres, start, count)
         if needs_pose:
             for field in range(POSE_FIELDS):
-                d_pose[chunk, field] = total(load(d_pose_lanes, (field, 0)))
+                d_pose[chunk, field] = sum_lanes(load(d_pose_lanes, (field, 0)))
 
 
 @inline

@@ -13,7 +13,7 @@ from typing import NamedTuple
 import numpy as np
 
 from sparsesplat.compute.jit import inline, kernel, tasks
-from sparsesplat.compute.threads import share
+from sparsesplat.compute.threads import run_on_threads
 from sparsesplat.raster.chunks import CHUNK, count_chunks
 from sparsesplat.raster.layout import BOTTOM, LEFT, RIGHT, TOP
 
@@ -21,12 +21,12 @@ from sparsesplat.raster.layout import BOTTOM, LEFT, RIGHT, TOP
 class Pairs(NamedTuple):
     """Which splats lie over which tiles."""
 
-    owners: np.ndarray  # (pairs,) uint32: the index of each pair's splat
-    tiles: np.ndarray  # (tiles + 1,) int64: the index of each tile's first pair, and then the number of pairs
+    pair_splats: np.ndarray  # (pairs,) uint32: the index of each pair's splat
+    tile_starts: np.ndarray  # (tiles + 1,) int64: the index of each tile's first pair, and then the number of pairs
     cell_starts: np.ndarray  # (cells + 1,) int64: the same for each cell
 
 
-def pair_up(boxes: np.ndarray, width: int, height: int, tile_side: int) -> Pairs:
+def sort_into_tiles(boxes: np.ndarray, width: int, height: int, tile_side: int) -> Pairs:
     """Sort splats into tiles by their `boxes` (BOX_FIELDS, N). Within a tile the splats keep their order.
 
     The picture's size and `tile_side` are in pixels, and `tile_side` must be a power of two.
@@ -37,13 +37,13 @@ def pair_up(boxes: np.ndarray, width: int, height: int, tile_side: int) -> Pairs
     chunk_count = count_chunks(boxes.shape[1])
 
     padded_counts = np.zeros((chunk_count, rows + 1, columns + 1), np.int32)
-    share(_count_pairs, boxes, log2_side, padded_counts)
+    run_on_threads(_count_pairs, boxes, log2_side, padded_counts)
     cell_counts = padded_counts[:, :rows, :columns].transpose(1, 2, 0)  # (rows, columns, chunks)
     cell_starts = np.zeros(cell_counts.size + 1, np.int64)
     np.cumsum(cell_counts, out=cell_starts[1:])
 
     pair_splats = np.empty(cell_starts[-1], np.uint32)
-    share(_fill_cells, boxes, log2_side, cell_starts, chunk_count, columns, pair_splats)
+    run_on_threads(_fill_cells, boxes, log2_side, cell_starts, chunk_count, columns, pair_splats)
     tile_starts = cell_starts[::chunk_count].copy()
     return Pairs(pair_splats, tile_starts, cell_starts)
 

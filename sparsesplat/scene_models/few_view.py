@@ -16,7 +16,7 @@ from torch import Tensor
 from sparsesplat.compute.transfer import upload
 from sparsesplat.geometry.camera import Camera
 from sparsesplat.geometry.cloud import BACKDROP, FILLED, MEASURED, Cloud
-from sparsesplat.geometry.gaussians import LOG_SCALES, LOGIT, MEANS, make_table, row_rates
+from sparsesplat.geometry.gaussians import LOG_SCALES, LOGIT, MEANS, make_table, row_learning_rates
 from sparsesplat.presets import USUAL_PHOTOS, Colour
 from sparsesplat.raster import Picture, render
 from sparsesplat.training.adam import Adam
@@ -109,7 +109,7 @@ class FewViewModel(SceneModel):
         self._plan = plan
         self._screen_gradients = ScreenGradients()
         self._sh_degree = 1 if len(plan.views) >= MIN_PHOTOS_FOR_SH else 0
-        self._first_rates = row_rates(
+        self._first_rates = row_learning_rates(
             self._sh_degree, POSITION_RATE, SCALE_RATE, ROTATION_RATE, OPACITY_RATE, COLOUR_RATE
         )
         # A round of density control comes once each of these numbers of steps is done.
@@ -131,7 +131,7 @@ class FewViewModel(SceneModel):
             background=background,
             with_depth=with_depth,
             keep=keep,
-            reach=EARLY_CUTOFF_SIGMAS if is_early else math.inf,
+            cutoff_sigmas=EARLY_CUTOFF_SIGMAS if is_early else math.inf,
             on_screen_gradient=partial(self._screen_gradients.add, camera) if is_growing else None,
         )
 

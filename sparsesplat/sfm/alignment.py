@@ -14,11 +14,11 @@ from pathlib import Path
 import cv2
 import numpy as np
 
-from sparsesplat.compute.threads import each
+from sparsesplat.compute.threads import parallel_map
 from sparsesplat.errors import SparsesplatError
 from sparsesplat.formats.layers import TRANSPOSED, Layer, inverse_orientation
 from sparsesplat.formats.photos import working_size
-from sparsesplat.geometry.survey import Framing
+from sparsesplat.geometry.shots import Framing
 
 SAME_VALUE = 0.03  # depths within this fraction of each other are equal; a larger step between neighbours is an edge
 SAME_LAYER = 0.995  # the fraction of equal pixels from which it does not matter which way up a layer is
@@ -72,7 +72,7 @@ class _Candidates:
         return only_option
 
 
-def align(
+def align_layers(
     paths: Sequence[Path | None],
     load: Callable[[Path], Layer],
     framings: Sequence[Framing],
@@ -87,7 +87,7 @@ def align(
     def read(photo_idx: int) -> _Candidates:
         return _candidates(load(files[photo_idx]), framings[photo_idx], pictures[photo_idx])
 
-    layers = list(each(read, files, most=LAYERS_IN_FLIGHT))
+    layers = list(parallel_map(read, files, max_pending=LAYERS_IN_FLIGHT))
     ambiguous = [layer for layer in layers if layer.is_ambiguous()]
     convention = _infer_convention(layers, ambiguous) if ambiguous else Convention.UPRIGHT
     return {photo_idx: layer.under(convention) for photo_idx, layer in zip(files, layers, strict=True)}
@@ -99,7 +99,7 @@ def _candidates(layer: Layer, framing: Framing, picture: np.ndarray) -> _Candida
     height, width = picture.shape[:2]
     options = {}
     for convention, orientation in orientations.items():
-        oriented = layer.turned(orientation)
+        oriented = layer.oriented(orientation)
         if oriented.fits((width, height)):
             options[convention] = Aligned(oriented.resized((width, height)), orientation)
     if not options:

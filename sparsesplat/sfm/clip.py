@@ -9,16 +9,16 @@ from pathlib import Path
 
 import numpy as np
 
-from sparsesplat.compute.threads import each
+from sparsesplat.compute.threads import parallel_map
 from sparsesplat.errors import SparsesplatError
-from sparsesplat.formats.depths import load_depth, without_strays
+from sparsesplat.formats.depths import load_depth, without_outliers
 from sparsesplat.formats.discover import CLIP_FOLDERS, Source
 from sparsesplat.formats.listing import list_photos
 from sparsesplat.formats.photos import load_mask, with_alpha
 from sparsesplat.geometry.camera import View
-from sparsesplat.geometry.survey import Shot
-from sparsesplat.progress import log, track
-from sparsesplat.sfm.alignment import align
+from sparsesplat.geometry.shots import Shot
+from sparsesplat.progress import log, with_progress
+from sparsesplat.sfm.alignment import align_layers
 
 SAME_POSE_ATOL = 1e-6
 MIN_TISSUE_FRACTION = 0.05  # of the clip's pixels; masks that leave less are probably inverted
@@ -58,7 +58,7 @@ def _list_files(source: Source, frame_count: int) -> ClipFiles:
     files = {}
     for name in CLIP_FOLDERS:
         if (source.root / name).is_dir():
-            files[name] = list_photos(source.root / name, also=".npy")
+            files[name] = list_photos(source.root / name, extra_suffix=".npy")
     if any(len(paths) != frame_count for paths in files.values()):
         counts = ", ".join(f"{name} has {len(paths)}" for name, paths in files.items())
         raise SparsesplatError(
@@ -79,11 +79,11 @@ def _tissue_views(files: ClipFiles, shots: list[Shot], pictures: list[np.ndarray
     height, width = pictures[0].shape[:2]
     camera = shots[0].lens.pinhole(np.eye(4)).resized(width, height)
     framings = [shot.framing for shot in shots]
-    tool_masks = align(_tool_mask_files(files), load_mask, framings, pictures)
+    tool_masks = align_layers(_tool_mask_files(files), load_mask, framings, pictures)
     # Where a clip has both kinds of mask, the whole rows that `masks` marks are the robot's on-screen overlay.
     overlay_files = files.get("masks", []) if "gt_masks" in files else []
-    overlay_masks = align(overlay_files, load_mask, framings, pictures)
-    depth_maps = align(files.get("depth", []), load_depth, framings, pictures)
+    overlay_masks = align_layers(overlay_files, load_mask, framings, pictures)
+    depth_maps = align_layers(files.get("depth", []), load_depth, framings, pictures)
 
     def view_of(frame_idx: int) -> View:
         is_tissue = ~tool_masks[frame_idx].values
@@ -93,12 +93,12 @@ def _tissue_views(files: ClipFiles, shots: list[Shot], pictures: list[np.ndarray
         depth = None
         if "depth" in files:
             unmasked_depth = depth_maps.pop(frame_idx).values  # popped, so that memory holds each map only once
-            depth = without_strays(unmasked_depth * is_tissue)
+            depth = without_outliers(unmasked_depth * is_tissue)
         timed_camera = replace(camera, time=frame_idx / (len(shots) - 1))
         pixels = with_alpha(pictures[frame_idx], is_tissue * np.uint8(255))
         return View(shots[frame_idx].name, timed_camera, pixels, depth)
 
-    return list(track("Reading masks", each(view_of, range(len(shots))), len(shots)))
+    return list(with_progress("Reading masks", parallel_map(view_of, range(len(shots))), len(shots)))
 
 
 def _check_tissue(files: ClipFiles, views: list[View]) -> None:

@@ -3,7 +3,7 @@
 import cv2
 import numpy as np
 
-from sparsesplat.geometry.survey import Shot
+from sparsesplat.geometry.shots import Shot
 from sparsesplat.progress import log
 
 THUMBNAIL_SIZE = (48, 36)  # width and height; so small that a copy's compression and size do not matter

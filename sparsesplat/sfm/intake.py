@@ -8,7 +8,7 @@ from pathlib import Path
 
 import numpy as np
 
-from sparsesplat.compute.threads import each
+from sparsesplat.compute.threads import parallel_map
 from sparsesplat.errors import SparsesplatError
 from sparsesplat.formats.cicp import ColourSpace
 from sparsesplat.formats.depths import load_depth
@@ -23,10 +23,10 @@ from sparsesplat.formats.photos import (
     with_alpha,
     working_size,
 )
-from sparsesplat.formats.posed import named
-from sparsesplat.geometry.survey import Framing, Lens, Shot
-from sparsesplat.progress import listed, log, track
-from sparsesplat.sfm.alignment import align
+from sparsesplat.formats.posed import with_unique_names
+from sparsesplat.geometry.shots import Framing, Lens, Shot
+from sparsesplat.progress import list_names, log, with_progress
+from sparsesplat.sfm.alignment import align_layers
 
 GUESSED_FOCAL = 0.85  # as a fraction of the longer side: that of a phone's main camera
 SMALLEST_SIDE_PX = 32
@@ -35,9 +35,9 @@ NAMES_IN_A_NOTE = 4
 NO_LENS = Lens("", 0, 0, ())  # marks a shot that has no camera yet
 
 
-def unposed(paths: list[Path]) -> list[Shot]:
+def unposed_shots(paths: list[Path]) -> list[Shot]:
     """A shot for each photo, with a unique name and no camera."""
-    return named([Shot("", path, NO_LENS) for path in paths])
+    return with_unique_names([Shot("", path, NO_LENS) for path in paths])
 
 
 def have_one_profile(shots: list[Shot]) -> bool:
@@ -51,7 +51,7 @@ def have_one_profile(shots: list[Shot]) -> bool:
     return len(profiles) == 1 and None not in profiles
 
 
-def take_in(shots: list[Shot], downscale: float | None, to_srgb: bool) -> tuple[list[Shot], list[np.ndarray]]:
+def read_pictures(shots: list[Shot], downscale: float | None, to_srgb: bool) -> tuple[list[Shot], list[np.ndarray]]:
     """The shots that can be read, and their pictures: (height, width, 3) uint8, or 4 channels with any mask as alpha.
 
     Pictures are reduced by `downscale`, or else to the usual working size. Shots with `NO_LENS` are set upright, and
@@ -66,7 +66,9 @@ def take_in(shots: list[Shot], downscale: float | None, to_srgb: bool) -> tuple[
 
     readable = []
     pictures = []
-    for outcome in track("Reading photos", each(try_to_read, shots, most=PHOTOS_IN_FLIGHT), len(shots)):
+    for outcome in with_progress(
+        "Reading photos", parallel_map(try_to_read, shots, max_pending=PHOTOS_IN_FLIGHT), len(shots)
+    ):
         if isinstance(outcome, UnreadablePhoto):
             log.warning("Left out: %s", outcome)
             continue
@@ -135,18 +137,20 @@ def _report_resizing(shots: list[Shot], pictures: list[np.ndarray], was_asked_fo
         if (width, height) != (full_width, full_height):
             reductions.add(f"{full_width}x{full_height} to {width}x{height}")
     if rescaled_cameras:
-        log.info("Rescaled the cameras of %s to the size of their pictures.", listed(rescaled_cameras, NAMES_IN_A_NOTE))
+        log.info(
+            "Rescaled the cameras of %s to the size of their pictures.", list_names(rescaled_cameras, NAMES_IN_A_NOTE)
+        )
     if reductions and not was_asked_for:
-        sizes = listed(sorted(reductions), NAMES_IN_A_NOTE)
+        sizes = list_names(sorted(reductions), NAMES_IN_A_NOTE)
         log.info("Reduced the photos from %s. --downscale 1 keeps their size.", sizes)
 
 
 def _with_depth_orientations(shots: list[Shot], pictures: list[np.ndarray]) -> list[Shot]:
     """The shots, each noting which way up its depth map lies. The maps are read again when they are undistorted."""
-    depth_maps = align([shot.depth for shot in shots], load_depth, [shot.framing for shot in shots], pictures)
+    depth_maps = align_layers([shot.depth for shot in shots], load_depth, [shot.framing for shot in shots], pictures)
     oriented = list(shots)
     for shot_idx, depth_map in depth_maps.items():
-        oriented[shot_idx] = replace(shots[shot_idx], depth_turn=depth_map.orientation)
+        oriented[shot_idx] = replace(shots[shot_idx], depth_orientation=depth_map.orientation)
     return oriented
 
 
@@ -157,14 +161,14 @@ def _masked(shots: list[Shot], pictures: list[np.ndarray]) -> list[np.ndarray]:
     def load(path: Path) -> Layer:
         return load_mask(path, hides_white=path in hiding_white)
 
-    masks = align([shot.mask for shot in shots], load, [shot.framing for shot in shots], pictures)
+    masks = align_layers([shot.mask for shot in shots], load, [shot.framing for shot in shots], pictures)
     masked = list(pictures)
     for shot_idx, mask in masks.items():
         masked[shot_idx] = with_alpha(pictures[shot_idx], mask.values * np.uint8(255))
     return masked
 
 
-def companions(paths: list[Path], files: list[Path], what: str) -> list[Path | None]:
+def match_files_to_photos(paths: list[Path], files: list[Path], what: str) -> list[Path | None]:
     """For each photo in `paths`, the one of `files` that belongs to it, or None. `what` names the files in messages.
 
     The companion of a.jpg is called a.jpg.png or a.png, with any suffix. One in a folder named like the photo's wins.
@@ -184,5 +188,5 @@ def companions(paths: list[Path], files: list[Path], what: str) -> list[Path | N
         )
     without = [path.name for path, file in zip(paths, found, strict=True) if not file]
     if without:
-        log.warning("There are no %s for %s.", what, listed(without))
+        log.warning("There are no %s for %s.", what, list_names(without))
     return found

@@ -15,8 +15,8 @@ from sparsesplat.colmap import Colmap, mapping
 from sparsesplat.errors import SparsesplatError
 from sparsesplat.geometry.camera import Camera, View
 from sparsesplat.geometry.matches import Matches
-from sparsesplat.geometry.survey import Shot, pinhole_shot
-from sparsesplat.progress import listed, track
+from sparsesplat.geometry.shots import Shot, pinhole_shot
+from sparsesplat.progress import list_names, with_progress
 from sparsesplat.sfm.flow import find_corners, track_corners
 from sparsesplat.sfm.matching import NEIGHBOURS, match_sift
 from sparsesplat.sfm.undistort import Undistorter
@@ -40,7 +40,7 @@ def locate(
     placed = _place_by_features(colmap, known, render, shots, pictures, seed)
     undistorter = Undistorter(colmap)
     views = []
-    for shot_idx in track("Finding cameras", range(len(shots)), len(shots)):
+    for shot_idx in with_progress("Finding cameras", range(len(shots)), len(shots)):
         view = undistorter.view(placed[shot_idx], pictures[shot_idx])
         for _ in range(REFINEMENT_ROUNDS):
             refined = _place_by_rendering(colmap, render, shots[shot_idx], view, seed)
@@ -76,7 +76,7 @@ def _place_by_features(
     lost = [shot.path.name for shot_idx, shot in enumerate(shots) if shot_idx not in placed]
     if lost:
         raise SparsesplatError(
-            f"Could not place {listed(lost)}: they share too little with the training photos. Remove them."
+            f"Could not place {list_names(lost)}: they share too little with the training photos. Remove them."
         )
     return placed
 

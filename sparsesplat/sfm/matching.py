@@ -7,10 +7,10 @@ import numpy as np
 
 from sparsesplat.colmap import Colmap, sift, verification
 from sparsesplat.colmap.database import image_name
-from sparsesplat.compute.threads import each
+from sparsesplat.compute.threads import parallel_map
 from sparsesplat.formats.photos import write_png
 from sparsesplat.geometry.matches import Matches, Pair
-from sparsesplat.geometry.survey import Shot
+from sparsesplat.geometry.shots import Shot
 
 NEIGHBOURS = 8  # the photos that each is matched with, when there are too many for all pairs
 
@@ -33,7 +33,7 @@ def match_sift(
     def write_picture(shot_idx: int) -> None:
         write_png(folder / image_name(shot_idx), pictures[shot_idx][..., :3])
 
-    list(each(write_picture, range(len(shots))))
+    list(parallel_map(write_picture, range(len(shots))))
     return colmap(sift.find_matches, folder, shots, pairs, NEIGHBOURS, effort, seed)
 
 

@@ -6,7 +6,7 @@ from scipy.spatial.transform import Rotation
 from sparsesplat.errors import SparsesplatError
 from sparsesplat.geometry.camera import camera_centre
 from sparsesplat.geometry.matches import Matches
-from sparsesplat.geometry.survey import Lens, Shot, Tracks
+from sparsesplat.geometry.shots import Lens, Shot, Tracks
 
 MIN_PAIR_MATCHES = 30  # a pair with fewer is not judged
 MAX_SAMPLED_MATCHES = 300  # of a pair, to fit a rotation to

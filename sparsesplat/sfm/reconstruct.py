@@ -8,8 +8,8 @@ from sparsesplat.colmap import Colmap, mapping
 from sparsesplat.errors import SparsesplatError
 from sparsesplat.geometry.camera import camera_centre
 from sparsesplat.geometry.matches import Matches
-from sparsesplat.geometry.survey import Shot, Tracks
-from sparsesplat.geometry.turning import levelling
+from sparsesplat.geometry.rotations import levelling_rotation
+from sparsesplat.geometry.shots import Shot, Tracks
 from sparsesplat.progress import log
 from sparsesplat.sfm.matching import match_sift, verified
 from sparsesplat.sfm.parallax import median_parallax_degrees, refuse_pure_rotation
@@ -77,7 +77,7 @@ def _match_and_place(
 
 def _levelled_and_centred(shots: list[Shot], tracks: Tracks) -> tuple[list[Shot], Tracks]:
     """The same scene in a new frame: new = scale * new_from_old @ (old - origin)."""
-    new_from_old = levelling(np.array([shot.cam_from_world[:3, :3] for shot in shots]))
+    new_from_old = levelling_rotation(np.array([shot.cam_from_world[:3, :3] for shot in shots]))
     origin = np.median(tracks.points, axis=0)
     distances = [np.linalg.norm(camera_centre(shot.cam_from_world) - origin) for shot in shots]
     scale = SCENE_DISTANCE / np.median(distances)

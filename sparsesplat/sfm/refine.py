@@ -11,12 +11,12 @@ import numpy as np
 from scipy.ndimage import map_coordinates
 
 from sparsesplat.colmap import Colmap, mapping
-from sparsesplat.compute.threads import each
+from sparsesplat.compute.threads import parallel_map
 from sparsesplat.geometry.camera import View
-from sparsesplat.geometry.survey import Shot, Tracks
+from sparsesplat.geometry.shots import Shot, Tracks
 from sparsesplat.sfm.flow import find_corners, track_corners
 from sparsesplat.sfm.undistort import Undistorter
-from sparsesplat.stereo.dense import measure
+from sparsesplat.stereo.dense import measure_depths
 from sparsesplat.stereo.maps import DepthMap
 
 DEPTH_MAP_CELLS = 12_000  # in each photo's depth map
@@ -75,12 +75,12 @@ def _dense_tracks(colmap: Colmap, shots: list[Shot], pictures: list[np.ndarray],
     """Tracks that start at corners in each photo, in the pixels of the photos as they were taken."""
     undistorter = Undistorter(colmap)
     views = [undistorter.view(shot, picture) for shot, picture in zip(shots, pictures, strict=True)]
-    depth_maps, searches = measure(views, features, DEPTH_MAP_CELLS, np.random.default_rng(seed))
+    depth_maps, searches = measure_depths(views, features, DEPTH_MAP_CELLS, np.random.default_rng(seed))
 
     def tracks_from(view_idx: int) -> Tracks:
         return _corner_tracks(view_idx, searches[view_idx].sources, views, depth_maps)
 
-    tracks = sum(each(tracks_from, range(len(views))), start=Tracks())
+    tracks = sum(parallel_map(tracks_from, range(len(views))), start=Tracks())
     return undistorter.distorted_tracks(tracks, shots, views)
 
 
@@ -111,7 +111,7 @@ def _corner_tracks(reference_idx: int, sources: list[int], views: list[View], de
 def _surface_at_full_size(view: View, depth_map: DepthMap) -> tuple[np.ndarray, np.ndarray]:
     """The world point at each of the view's pixels (height, width, 3), and 1 where it is trusted (height, width)."""
     size = (view.camera.width, view.camera.height)
-    inverse_depth = cv2.medianBlur(np.ascontiguousarray(depth_map.inverse), DEPTH_MEDIAN_CELLS)
+    inverse_depth = cv2.medianBlur(np.ascontiguousarray(depth_map.inverse_depth), DEPTH_MEDIAN_CELLS)
     inverse_depth = cv2.resize(inverse_depth, size)
     surface = view.camera.unproject(view.camera.pixel_grid(), 1 / inverse_depth)
     is_trusted = cv2.erode(depth_map.trusted.astype(np.uint8), None)  # by one cell, to stay clear of depth edges

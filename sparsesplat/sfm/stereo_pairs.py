@@ -7,11 +7,11 @@ import cv2
 import numpy as np
 
 from sparsesplat.errors import SparsesplatError
-from sparsesplat.formats.depths import without_strays
+from sparsesplat.formats.depths import without_outliers
 from sparsesplat.formats.layers import Size, same_shape
 from sparsesplat.formats.photos import read_header, read_photo
 from sparsesplat.geometry.camera import View
-from sparsesplat.geometry.survey import Framing
+from sparsesplat.geometry.shots import Framing
 from sparsesplat.stereo.depth import estimate_depths
 from sparsesplat.stereo.pairs import Search
 
@@ -59,7 +59,7 @@ def _right_view(left: View, picture: np.ndarray, baseline: float) -> View:
     on_tissue = vertical_flow[left.opaque]
     offset_px = np.median(on_tissue) if len(on_tissue) else 0
     camera = replace(left.camera, cy=left.camera.cy + offset_px)
-    return View("", camera.placed(np.eye(3), np.array([baseline, 0, 0])), picture)
+    return View("", camera.with_pose(np.eye(3), np.array([baseline, 0, 0])), picture)
 
 
 def _left_depth(left: View, right: View, baseline: float, rng: np.random.Generator) -> np.ndarray:
@@ -75,6 +75,6 @@ def _left_depth(left: View, right: View, baseline: float, rng: np.random.Generat
     searches = [Search(no_points, inverse_depth_limits, [other_eye], [other_eye]) for other_eye in (1, 0)]
     cell_side_px = max(1, np.sqrt(camera.width * camera.height / DEPTH_MAP_CELLS))
     depth_map, _ = estimate_depths([left, right], searches, cell_side_px, rng)
-    coarse_depth = depth_map.trusted / depth_map.inverse  # 0 where it is not trusted
+    coarse_depth = depth_map.trusted / depth_map.inverse_depth  # 0 where it is not trusted
     depth = cv2.resize(coarse_depth, (camera.width, camera.height), interpolation=cv2.INTER_NEAREST_EXACT)
-    return without_strays(depth * left.opaque)
+    return without_outliers(depth * left.opaque)

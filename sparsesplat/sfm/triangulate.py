@@ -6,10 +6,10 @@ import numpy as np
 
 from sparsesplat.colmap import Colmap, mapping
 from sparsesplat.errors import SparsesplatError
-from sparsesplat.geometry.camera import Camera, Frame, View
+from sparsesplat.geometry.camera import Camera, LocalFrame, View
 from sparsesplat.geometry.matches import Matches, Pair
-from sparsesplat.geometry.survey import Tracks, pinhole_shot
-from sparsesplat.progress import listed
+from sparsesplat.geometry.shots import Tracks, pinhole_shot
+from sparsesplat.progress import list_names
 from sparsesplat.sfm.matching import NEIGHBOURS, match_sift, verified
 
 MIN_MATCHED_VIEWS = 3  # if the usual effort matches fewer, a harder one is made
@@ -49,15 +49,17 @@ def triangulate_matches(
     settings of EAP-GS. Cameras that contradict the matches are an error.
     """
     centres = np.array([view.camera.centre for view in views])
-    local_frame = Frame(centres.mean(0), float(_baselines(centres).max()))  # COLMAP's solvers expect numbers near 1
-    views = [replace(view, camera=local_frame.local_camera(view.camera)) for view in views]
+    local_frame = LocalFrame(
+        centres.mean(0), float(_baselines(centres).max())
+    )  # COLMAP's solvers expect numbers near 1
+    views = [replace(view, camera=local_frame.camera_to_local(view.camera)) for view in views]
     shots = [pinhole_shot(view) for view in views]
     matches = verified(colmap, shots, matches, seed)
     _check_cameras(views, matches)
 
     def triangulate(two_view_tracks: bool) -> Tracks:
         tracks = colmap(mapping.triangulate, shots, matches, two_view_tracks, as_published, seed)
-        return replace(tracks, points=local_frame.world(tracks.points))
+        return replace(tracks, points=local_frame.to_world(tracks.points))
 
     all_tracks = triangulate(two_view_tracks=True)
     coarse_tracks = triangulate(two_view_tracks=False) if with_coarse else Tracks()
@@ -102,8 +104,9 @@ def _check_cameras(views: list[View], matches: Matches) -> None:
     wrong = [views[view_idx].name for view_idx in np.flatnonzero(is_wrong)]
     if wrong:
         raise SparsesplatError(
-            f"The cameras of {listed(wrong)} do not fit the photos: features that match do not meet in space. Check "
-            "that the poses are camera-to-world with the format's axes, or give the photo folder alone to find them."
+            f"The cameras of {list_names(wrong)} do not fit the photos: features that match do not meet in space. "
+            "Check that the poses are camera-to-world with the format's axes, or give the photo folder alone to find "
+            "them."
         )
 
 

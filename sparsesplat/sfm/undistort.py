@@ -9,7 +9,7 @@ import numpy as np
 from sparsesplat.colmap import Colmap, lenses
 from sparsesplat.formats.depths import load_depth
 from sparsesplat.geometry.camera import Camera, View
-from sparsesplat.geometry.survey import Lens, Shot, Tracks
+from sparsesplat.geometry.shots import Lens, Shot, Tracks
 
 PixelMapping = Callable[[Lens, np.ndarray, np.ndarray], np.ndarray]  # `lenses.distort` or `lenses.undistort`
 
@@ -29,7 +29,7 @@ class Undistorter:
         camera = Camera(width, height, fx, fy, cx, cy, shot.cam_from_world)
         depth = None
         if shot.depth:
-            distorted_depth = load_depth(shot.depth).turned(shot.depth_turn).resized((width, height))
+            distorted_depth = load_depth(shot.depth).oriented(shot.depth_orientation).resized((width, height))
             depth = _remap(distorted_depth, sources, cv2.INTER_NEAREST)  # blending would invent depths at edges
         return View(shot.name, camera, _remap(picture, sources, cv2.INTER_LANCZOS4), depth)
 
@@ -51,7 +51,7 @@ class Undistorter:
         pixels = tracks.pixels.copy()
         for view_idx, (shot, view) in enumerate(zip(shots, views, strict=True)):
             in_view = tracks.view_idx == view_idx
-            pixels[in_view] = self._colmap(move, shot.lens, view.camera.matrix, pixels[in_view])
+            pixels[in_view] = self._colmap(move, shot.lens, view.camera.intrinsic_matrix, pixels[in_view])
         return replace(tracks, pixels=pixels)
 
 

@@ -12,9 +12,9 @@ import numpy as np
 
 from sparsesplat.geometry.camera import Camera, View
 from sparsesplat.geometry.cloud import Cloud, track_colours
-from sparsesplat.geometry.nearby import neighbours
-from sparsesplat.geometry.survey import Tracks
-from sparsesplat.stereo.dense import measure
+from sparsesplat.geometry.neighbours import nearest_neighbours
+from sparsesplat.geometry.shots import Tracks
+from sparsesplat.stereo.dense import measure_depths
 
 DBSCAN_MIN_SAMPLES = 10  # points within the radius of a core point, itself included, as in the paper's code
 MAX_ERROR_PX = 1.0  # the reprojection error of a two-view track, in each photo
@@ -32,16 +32,16 @@ def augment(views: list[View], coarse: Tracks, loose: Tracks, cells: float, rng:
     points = [tracks.points]
     colours = [track_colours(tracks, views)]
 
-    maps, _ = measure(views, loose, cells, rng)
+    maps, _ = measure_depths(views, loose, cells, rng)
     for view, region, depth in zip(views, regions, maps, strict=True):
         first = STEREO_STRIDE_CELLS // 2
         on_lattice = np.zeros_like(depth.trusted)
         on_lattice[first::STEREO_STRIDE_CELLS, first::STEREO_STRIDE_CELLS] = True
-        in_region = depth.sample(region.astype(np.uint8)) > 0
+        in_region = depth.cell_means(region.astype(np.uint8)) > 0
         chosen = on_lattice & depth.trusted & in_region
         points.append(depth.points()[chosen])
-        colours.append(depth.sample(view.pixels)[chosen, :3])
-    return Cloud.of(np.concatenate(points), np.concatenate(colours))
+        colours.append(depth.cell_means(view.pixels)[chosen, :3])
+    return Cloud.from_points(np.concatenate(points), np.concatenate(colours))
 
 
 def attention_region(camera: Camera, points: np.ndarray) -> np.ndarray:
@@ -56,7 +56,7 @@ def attention_region(camera: Camera, points: np.ndarray) -> np.ndarray:
         return np.ones((camera.height, camera.width), bool)
     radius_px = math.sqrt(DBSCAN_MIN_SAMPLES * camera.width * camera.height / (math.pi * len(pixels)))
 
-    distances, _ = neighbours(pixels, DBSCAN_MIN_SAMPLES, of=pixels)
+    distances, _ = nearest_neighbours(pixels, DBSCAN_MIN_SAMPLES, queries=pixels)
     cores = pixels[distances.max(axis=1) <= radius_px]
     x, y = pixels[_distances_to_nearest(cores, pixels) <= radius_px].T
     unclustered = np.ones((camera.height, camera.width), np.uint8)
@@ -83,5 +83,5 @@ def _new_two_view_tracks(views: list[View], regions: list[np.ndarray], coarse: T
 
 def _distances_to_nearest(targets: np.ndarray, pixels: np.ndarray) -> np.ndarray:
     """(N,): the distance from each of `pixels` (N, 2) to the nearest of `targets` (M, 2)."""
-    distances, _ = neighbours(targets, 1, of=pixels)
+    distances, _ = nearest_neighbours(targets, 1, queries=pixels)
     return distances.ravel()

@@ -46,9 +46,9 @@ def backdrop(depth: DepthMap, colours: np.ndarray, opaque: np.ndarray) -> Cloud:
     margin = round(MARGIN_FRACTION * max(camera.width, camera.height))
     positions = camera.padded(margin, margin).pixel_grid() - margin  # in the unpadded map's cells
     planes = cv2.medianBlur(depth.planes, MEDIAN_SIDE_CELLS)
-    values = _padded(np.dstack([colours, depth.inverse]), margin)
+    values = _padded(np.dstack([colours, depth.inverse_depth]), margin)
     in_photo = _padded(opaque, margin)
-    is_background = _padded(opaque & ~_foreground(depth.inverse, planes), margin)
+    is_background = _padded(opaque & ~_foreground(depth.inverse_depth, planes), margin)
 
     # Behind the foreground, the background goes on. Past the border, the foreground is as likely to go on as it is.
     background = push_pull(values, is_background)
@@ -72,8 +72,10 @@ def backdrop(depth: DepthMap, colours: np.ndarray, opaque: np.ndarray) -> Cloud:
         chosen = wanted[lattice] & in_band
         samples = guess[lattice][chosen]
         depths = SETBACK_FACTOR / samples[INVERSE_DEPTH]
-        parts.append(Cloud.seen(camera, positions[lattice][chosen], depths, band.spacing, samples[COLOUR], BACKDROP))
-    return Cloud.join(parts)
+        parts.append(
+            Cloud.from_depths(camera, positions[lattice][chosen], depths, band.spacing, samples[COLOUR], BACKDROP)
+        )
+    return Cloud.concatenate(parts)
 
 
 def _foreground(inverse_depth: np.ndarray, smoothed_planes: np.ndarray) -> np.ndarray:

@@ -1,16 +1,16 @@
-"""The entry points of dense multi-view stereo: `measure` makes depth maps, and `fused_cloud` turns them into points."""
+"""Dense multi-view stereo: `measure_depths` makes depth maps, and `fused_cloud` turns them into points."""
 
 import math
 
 import numpy as np
 
-from sparsesplat.compute.threads import each
+from sparsesplat.compute.threads import parallel_map
 from sparsesplat.errors import SparsesplatError
 from sparsesplat.geometry.camera import Camera, View, are_cut_out, is_opaque
 from sparsesplat.geometry.cloud import Cloud
-from sparsesplat.geometry.survey import Tracks
-from sparsesplat.progress import listed, log, track
-from sparsesplat.stereo.depth import START, Tuning, estimate_depths
+from sparsesplat.geometry.shots import Tracks
+from sparsesplat.progress import list_names, log, with_progress
+from sparsesplat.stereo.depth import START_TUNING, Tuning, estimate_depths
 from sparsesplat.stereo.fill import fill
 from sparsesplat.stereo.fuse import fuse
 from sparsesplat.stereo.maps import DepthMap, FilledView
@@ -19,8 +19,8 @@ from sparsesplat.stereo.pairs import Search, plan_search
 MIN_TRUSTED_FRACTION = 0.02  # of a view's opaque cells; with fewer, its depth counts as unconfirmed
 
 
-def measure(
-    views: list[View], tracks: Tracks, cells: float, rng: np.random.Generator, tuning: Tuning = START
+def measure_depths(
+    views: list[View], tracks: Tracks, cells: float, rng: np.random.Generator, tuning: Tuning = START_TUNING
 ) -> tuple[list[DepthMap], list[Search]]:
     """For each view, a depth map of about `cells` cells that is trusted where two views agree, and its search.
 
@@ -43,10 +43,10 @@ def fused_cloud(
 ) -> Cloud:
     """At most `budget` points that cover all that the views show, and a backdrop around that.
 
-    `maps` and `searches` are from `measure`. The maps' holes are filled, and then the maps are fused.
+    `maps` and `searches` are from `measure_depths`. The maps' holes are filled, and then the maps are fused.
     """
-    colours = [depth.sample(view.pixels[..., :3]) for depth, view in zip(maps, views, strict=True)]
-    opaque = [is_opaque(depth.sample(view.alpha)) for depth, view in zip(maps, views, strict=True)]
+    colours = [depth.cell_means(view.pixels[..., :3]) for depth, view in zip(maps, views, strict=True)]
+    opaque = [is_opaque(depth.cell_means(view.alpha)) for depth, view in zip(maps, views, strict=True)]
     _check_agreement(views, maps, opaque)
     seeds = rng.integers(2**31, size=len(views))
 
@@ -56,7 +56,7 @@ def fused_cloud(
         filled = fill(maps[number], colours[number], sources, search.inverse_depth_range, seeds[number])
         return FilledView(filled, colours[number], opaque[number], search.neighbours)
 
-    filled_views = list(track("Filling holes", each(fill_view, range(len(views))), len(views)))
+    filled_views = list(with_progress("Filling holes", parallel_map(fill_view, range(len(views))), len(views)))
     return fuse(filled_views, budget, are_cut_out(views)).thinned(budget, rng)
 
 
@@ -73,5 +73,5 @@ def _check_agreement(views: list[View], maps: list[DepthMap], opaque: list[np.nd
         )
     if unconfirmed:
         log.warning(
-            "Depth in %s is a guess: no other training photo confirms it. Add photos nearby.", listed(unconfirmed)
+            "Depth in %s is a guess: no other training photo confirms it. Add photos nearby.", list_names(unconfirmed)
         )

@@ -11,9 +11,9 @@ from typing import NamedTuple
 import cv2
 import numpy as np
 
-from sparsesplat.compute.threads import each, share
+from sparsesplat.compute.threads import parallel_map, run_on_threads
 from sparsesplat.geometry.camera import Camera, View, is_opaque
-from sparsesplat.progress import advance
+from sparsesplat.progress import report_progress
 from sparsesplat.stereo.maps import DepthMap, disparity_scale, source_from_reference
 from sparsesplat.stereo.packing import pack_views, publish_depths
 from sparsesplat.stereo.pairs import Search
@@ -61,9 +61,9 @@ class Tuning(NamedTuple):
 
 
 # For the points that training starts from.
-START = Tuning()
+START_TUNING = Tuning()
 # For meshing, with cells of one pixel. Noise counts for more there, and the trained splat catches the gross errors.
-SURFACE = Tuning(
+SURFACE_TUNING = Tuning(
     costs=Costs(window_colour_scale=20.0, smoothness_weight=0.012),
     coarsest_sweeps=6,
     middle_sweeps=4,
@@ -85,7 +85,7 @@ class _Level(NamedTuple):
 
 
 def estimate_depths(
-    views: list[View], searches: list[Search], cell_px: float, rng: np.random.Generator, tuning: Tuning = START
+    views: list[View], searches: list[Search], cell_px: float, rng: np.random.Generator, tuning: Tuning = START_TUNING
 ) -> list[DepthMap]:
     """A depth map for each view, with one cell for every `cell_px` x `cell_px` pixels. `searches` has one per view.
 
@@ -100,19 +100,19 @@ def estimate_depths(
         grids = [_new_grid(depth) for depth in maps]
         for _ in _sweep_level(views, searches, maps, grids, level, tuning, rng):
             work_done += level.sweep_work
-            advance("Matching pixels", work_done, total_work)
+            report_progress("Matching pixels", work_done, total_work)
 
     matched = []
     for view, depth, grid in zip(views, maps, grids, strict=True):
         matches_well = grid.photo_costs < tuning.max_photo_cost
         textured = grid.variances > tuning.min_variance
-        matched.append(replace(depth, trusted=matches_well & textured & is_opaque(depth.sample(view.alpha))))
+        matched.append(replace(depth, trusted=matches_well & textured & is_opaque(depth.cell_means(view.alpha))))
 
     def cross_check(view: int) -> DepthMap:
         source_maps = [matched[source] for source in searches[view].sources]
         return _without_speckles(_confirmed(matched[view], source_maps, tuning.max_disparity_cells))
 
-    return list(each(cross_check, range(len(views))))
+    return list(parallel_map(cross_check, range(len(views))))
 
 
 def window_offsets() -> tuple[np.ndarray, np.ndarray]:
@@ -177,7 +177,7 @@ def _upsampled_planes(coarse: DepthMap, fine: Camera) -> np.ndarray:
 
     dx, dy = x % 1 - 0.5, y % 1 - 0.5
     planes[..., INVERSE_DEPTH] += planes[..., SLOPE_X] * dx + planes[..., SLOPE_Y] * dy[:, None]
-    planes[..., INVERSE_DEPTH] = planes[..., INVERSE_DEPTH].clip(coarse.inverse.min(), coarse.inverse.max())
+    planes[..., INVERSE_DEPTH] = planes[..., INVERSE_DEPTH].clip(coarse.inverse_depth.min(), coarse.inverse_depth.max())
     planes[..., SLOPE_X] *= scale_x
     planes[..., SLOPE_Y] *= scale_y
     return np.ascontiguousarray(planes)
@@ -218,9 +218,11 @@ def _sweep_level(
             if view in problems:
                 random_numbers = rng.uniform(-1, 1, RANDOM_TABLE_SIZE).astype(np.float32)
                 plan = SweepPlan(forward=sweep_number % 2 == 0, rounds=level.rounds, random_numbers=random_numbers)
-                share(sweep, problems[view], plan, grid, grid.planes.copy())
+                run_on_threads(sweep, problems[view], plan, grid, grid.planes.copy())
                 if sweep_number >= level.first_published_sweep:
-                    publish_depths(packed, view, maps[view].inverse, known=grid.photo_costs < tuning.max_photo_cost)
+                    publish_depths(
+                        packed, view, maps[view].inverse_depth, known=grid.photo_costs < tuning.max_photo_cost
+                    )
             yield
 
 
@@ -256,7 +258,7 @@ def _confirmed(depth: DepthMap, others: list[DepthMap], max_disparity_cells: flo
     confirmed = np.zeros_like(depth.trusted)
     for other in others:
         lookup = other.look_up(points)
-        disparity_cells = np.abs(lookup.behind) * depth.inverse * disparity_scale(depth.camera, other.camera)
+        disparity_cells = np.abs(lookup.behind) * depth.inverse_depth * disparity_scale(depth.camera, other.camera)
         confirmed |= other.trusted.take(lookup.cells) & (disparity_cells < max_disparity_cells)
     return replace(depth, trusted=depth.trusted & confirmed)
 
@@ -264,7 +266,7 @@ def _confirmed(depth: DepthMap, others: list[DepthMap], max_disparity_cells: flo
 def _without_speckles(depth: DepthMap) -> DepthMap:
     """The map, no longer trusted in small isolated patches."""
     untrusted = -1
-    steps = SPECKLE_STEPS_PER_LOG * np.log(depth.inverse / depth.inverse.min())
+    steps = SPECKLE_STEPS_PER_LOG * np.log(depth.inverse_depth / depth.inverse_depth.min())
     steps = np.where(depth.trusted, steps, untrusted).astype(np.int16)
     filtered, _ = cv2.filterSpeckles(steps, untrusted, MAX_SPECKLE_CELLS, SPECKLE_MAX_STEPS)
     return replace(depth, trusted=filtered >= 0)

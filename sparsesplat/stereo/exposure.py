@@ -10,7 +10,7 @@ from sparsesplat.geometry.camera import View
 CLIPPED = 240  # of 255; brighter values no longer follow the exposure
 
 
-def exposed(view: View, gains: np.ndarray) -> View:
+def apply_gains(view: View, gains: np.ndarray) -> View:
     """The view with its stored red, green and blue multiplied by `gains` (3,). Alpha does not change.
 
     The effect fades out between CLIPPED and 255, so highlights stay white: how bright they really were is unknown.

@@ -9,7 +9,7 @@ import numpy as np
 from scipy import sparse
 from skimage.segmentation import slic
 
-from sparsesplat.compute.threads import share
+from sparsesplat.compute.threads import run_on_threads
 from sparsesplat.geometry.camera import Camera
 from sparsesplat.stereo.maps import DepthMap, source_from_reference
 from sparsesplat.stereo.plane_fitting import PROBES, TRIALS, Graph, Sources, Superpixels, choose_planes
@@ -42,13 +42,13 @@ def fill(
 
     _, max_inverse_depth = inverse_depth_range
     if depth.trusted.any():
-        fallback = np.median(depth.inverse[depth.trusted])
+        fallback = np.median(depth.inverse_depth[depth.trusted])
     else:
         fallback = max_inverse_depth / FALLBACK_DEPTH_FACTOR
     planes = np.tile([float(fallback), 0.0, 0.0], (len(superpixels.anchors), 1))
     random_numbers = np.random.default_rng(seed).random((RANDOM_TABLE_SIZE, TRIALS, 3))
     graph = _adjacency_graph(labels, lab)
-    share(choose_planes, graph, superpixels, _pack_sources(sources, depth.camera), random_numbers, planes)
+    run_on_threads(choose_planes, graph, superpixels, _pack_sources(sources, depth.camera), random_numbers, planes)
 
     # A superpixel's plane gives inverse depth at the image's origin, and a cell's gives it at the cell's centre.
     offset, slope_x, slope_y = planes[labels.ravel()].T
@@ -79,7 +79,7 @@ def _describe_superpixels(
     `labels` (cells,) and `positions` (cells, 2) list the map's cells row by row.
     """
     trusted = depth.trusted.ravel()
-    inverse_depths = depth.inverse.ravel()
+    inverse_depths = depth.inverse_depth.ravel()
     sizes = np.bincount(labels)
     trusted_counts = np.bincount(labels, weights=trusted).astype(int)
     hole_counts = sizes - trusted_counts
@@ -131,6 +131,6 @@ def _pack_sources(sources: list[tuple[DepthMap, np.ndarray]], reference: Camera)
     images = np.zeros((len(sources), heights.max(initial=1), widths.max(initial=1), 4), np.float32)
     source_from_cell = np.empty((len(sources), 3, 4))
     for number, (depth, colours) in enumerate(sources):
-        images[number, : heights[number], : widths[number]] = np.dstack([colours, depth.inverse * depth.trusted])
+        images[number, : heights[number], : widths[number]] = np.dstack([colours, depth.inverse_depth * depth.trusted])
         source_from_cell[number] = source_from_reference(depth.camera, reference)
     return Sources(images, widths, heights, source_from_cell)

@@ -7,7 +7,7 @@ blocks of the remaining cells are merged into single points, and a guessed backd
 import cv2
 import numpy as np
 
-from sparsesplat.compute.threads import each
+from sparsesplat.compute.threads import parallel_map
 from sparsesplat.geometry.cloud import FILLED, MEASURED, Cloud
 from sparsesplat.stereo.backdrop import backdrop
 from sparsesplat.stereo.maps import FilledView
@@ -40,11 +40,11 @@ def fuse(views: list[FilledView], budget: int, cut_out: bool) -> Cloud:
     kept_cells: list[np.ndarray] = []
     for view in views:
         kept_cells.append(_cells_to_keep(view, views, kept_cells, cut_out))
-    backdrops = [] if cut_out else list(each(lambda view: _unseen_backdrop(view, views), views))
+    backdrops = [] if cut_out else list(parallel_map(lambda view: _unseen_backdrop(view, views), views))
 
     for tolerance in COLOUR_TOLERANCE * TOLERANCE_GROWTH ** np.arange(MAX_MERGE_ATTEMPTS):
         surfaces = [_merged_points(view, kept, tolerance) for view, kept in zip(views, kept_cells, strict=True)]
-        cloud = Cloud.join(surfaces + backdrops)
+        cloud = Cloud.concatenate(surfaces + backdrops)
         if len(cloud) <= budget:
             break
     return _without_guesses_near_cameras(cloud, views)
@@ -59,7 +59,7 @@ def _cells_to_keep(
     """
     depth = view.depth
     points = depth.points()
-    cell_widths = 1 / (depth.inverse * depth.camera.fx)  # in world units
+    cell_widths = 1 / (depth.inverse_depth * depth.camera.fx)  # in world units
     keep = view.opaque.copy()
     votes_against = np.zeros(keep.shape, int)
     copies = np.zeros(keep.shape, int)
@@ -96,7 +96,7 @@ def _merged_points(view: FilledView, kept: np.ndarray, tolerance: float) -> Clou
 
     `tolerance` is in colour levels, like COLOUR_TOLERANCE.
     """
-    values = np.dstack([view.colours, view.depth.inverse]).astype(np.float32)
+    values = np.dstack([view.colours, view.depth.inverse_depth]).astype(np.float32)
     colour, inverse_depth = np.s_[..., :3], np.s_[..., 3]  # the channels of `values`
     remaining = kept.copy()
     parts = []
@@ -117,8 +117,10 @@ def _merged_points(view: FilledView, kept: np.ndarray, tolerance: float) -> Clou
         blocks = means[chosen]
         mostly_trusted = _block_means(view.depth.trusted, side)[chosen] > 0.5
         kinds = np.where(mostly_trusted, MEASURED, FILLED)
-        parts.append(Cloud.seen(view.depth.camera, centres, 1 / blocks[inverse_depth], side, blocks[colour], kinds))
-    return Cloud.join(parts)
+        parts.append(
+            Cloud.from_depths(view.depth.camera, centres, 1 / blocks[inverse_depth], side, blocks[colour], kinds)
+        )
+    return Cloud.concatenate(parts)
 
 
 def _block_means(image: np.ndarray, side: int) -> np.ndarray:
@@ -134,7 +136,7 @@ def _without_guesses_near_cameras(cloud: Cloud, views: list[FilledView]) -> Clou
     for view in views:
         depth = view.depth
         if depth.trusted.any():
-            clearance = CLEARANCE_FRACTION / np.percentile(depth.inverse[depth.trusted], NEAR_PERCENTILE)
+            clearance = CLEARANCE_FRACTION / np.percentile(depth.inverse_depth[depth.trusted], NEAR_PERCENTILE)
             distances = np.linalg.norm(cloud.points - depth.camera.centre, axis=1)
             clear &= distances > clearance + CLEARANCE_SPACINGS * cloud.spacings
     return cloud[clear | (cloud.kinds == MEASURED)]

@@ -86,7 +86,7 @@ def _without_small_overlaps(overlaps: list[Overlap], photo_count: int) -> list[O
     """Each photo's largest overlaps, and any others that are needed to link groups of photos."""
     first = np.array([overlap.first for overlap in overlaps])
     second = np.array([overlap.second for overlap in overlaps])
-    fractions = np.array([overlap.share for overlap in overlaps])
+    fractions = np.array([overlap.fraction for overlap in overlaps])
     largest = np.zeros(photo_count)
     np.maximum.at(largest, first, fractions)
     tree = minimum_spanning_tree(sparse.csr_array((1 / fractions, (first, second)), shape=(photo_count, photo_count)))
@@ -98,7 +98,7 @@ def _without_small_overlaps(overlaps: list[Overlap], photo_count: int) -> list[O
 def _summarised(overlaps: list[Overlap], samples: list[np.ndarray]) -> _Pairs:
     """Robust statistics of `samples`, which has each overlap's log ratios (tiles,) of brightness or of one tint."""
     photos = np.array([(overlap.first, overlap.second) for overlap in overlaps])
-    fractions = np.array([overlap.share for overlap in overlaps])
+    fractions = np.array([overlap.fraction for overlap in overlaps])
     best, spreads = np.transpose([_shortest_half(values) for values in samples])
     least, most = np.transpose([np.quantile(values, [OUTLIER_FRACTION, 1 - OUTLIER_FRACTION]) for values in samples])
     return _Pairs(photos, fractions / (spreads + MIN_SPREAD) ** 2, best, least, most)

@@ -26,17 +26,17 @@ class DepthMap:
     trusted: np.ndarray  # (height, width) bool: true where the depth was measured, false where it is a guess
 
     @property
-    def inverse(self) -> np.ndarray:
+    def inverse_depth(self) -> np.ndarray:
         """(height, width): 1 / depth along the optical axis. Writing to it changes `planes`."""
         return self.planes[..., 0]
 
-    def sample(self, picture: np.ndarray) -> np.ndarray:
+    def cell_means(self, picture: np.ndarray) -> np.ndarray:
         """An image from the same camera, averaged over each cell."""
         return cv2.resize(picture, (self.camera.width, self.camera.height), interpolation=cv2.INTER_AREA)
 
     def points(self) -> np.ndarray:
         """(height, width, 3): the world point at each cell's centre."""
-        return self.camera.unproject(self.camera.pixel_grid(), 1 / self.inverse)
+        return self.camera.unproject(self.camera.pixel_grid(), 1 / self.inverse_depth)
 
     def look_up(self, points: np.ndarray) -> Lookup:
         """Project world points (..., 3) into this map, and compare each with the plane of the cell that it falls in."""
@@ -68,7 +68,9 @@ def source_from_reference(source: Camera, reference: Camera) -> np.ndarray:
     """
     relative_pose = source.cam_from_world @ np.linalg.inv(reference.cam_from_world)
     rotation, translation = relative_pose[:3, :3], relative_pose[:3, 3]
-    return source.matrix @ np.column_stack([rotation @ np.linalg.inv(reference.matrix), translation])
+    return source.intrinsic_matrix @ np.column_stack(
+        [rotation @ np.linalg.inv(reference.intrinsic_matrix), translation]
+    )
 
 
 def disparity_scale(reference: Camera, source: Camera) -> float:

@@ -9,9 +9,9 @@ from typing import NamedTuple
 import cv2
 import numpy as np
 
-from sparsesplat.compute.threads import each
+from sparsesplat.compute.threads import parallel_map
 from sparsesplat.geometry.camera import Camera, View
-from sparsesplat.geometry.survey import Tracks
+from sparsesplat.geometry.shots import Tracks
 from sparsesplat.stereo.dense import cell_side
 from sparsesplat.stereo.depth import estimate_depths
 from sparsesplat.stereo.exposure import CLIPPED
@@ -34,7 +34,7 @@ class Overlap(NamedTuple):
 
     first: int
     second: int
-    share: float  # the fraction of the first photo's opaque area
+    fraction: float  # the fraction of the first photo's opaque area
     log_ratios: np.ndarray  # (tiles, 3): log(second / first) of red, green and blue, in tiles of equal area
 
 
@@ -58,8 +58,8 @@ def measure_overlaps(views: list[View], tracks: Tracks, rng: np.random.Generator
     cell_px = cell_side(cameras, CELLS / max(opaque_fraction, MIN_SUBJECT_FRACTION))
     maps = estimate_depths(views, searches, cell_px, rng)
     seed = int(rng.integers(2**31))
-    surfaces = list(each(lambda n: _surface(views[n], maps[n], searches[n], seed), range(len(views))))
-    found = each(lambda n: _overlaps_of(n, partners[n], surfaces), range(len(views)))
+    surfaces = list(parallel_map(lambda n: _surface(views[n], maps[n], searches[n], seed), range(len(views))))
+    found = parallel_map(lambda n: _overlaps_of(n, partners[n], surfaces), range(len(views)))
     return list(chain.from_iterable(found))
 
 
@@ -98,10 +98,10 @@ def _search_among(cameras: list[Camera], view: int, partners: list[int], tracks:
 
 def _surface(view: View, depth: DepthMap, search: Search, seed: int) -> _Surface:
     """Fill the holes of a view's depth map, and blank out the colours that say nothing about exposure."""
-    picture = depth.sample(view.pixels[..., :3])
+    picture = depth.cell_means(view.pixels[..., :3])
     # Other views get no say in the holes: they would favour whatever depth makes the colours agree.
     filled = fill(depth, picture, [], search.inverse_depth_range, seed)
-    opaque = depth.sample(view.alpha) == 255
+    opaque = depth.cell_means(view.alpha) == 255
     usable = opaque & ((picture > TOO_DARK) & (picture < CLIPPED)).all(axis=2)
     colours = np.where(usable[..., None], picture, np.nan).astype(np.float32)
     return _Surface(filled, colours, int(opaque.sum()))

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from sparsesplat.geometry.camera import Camera
-from sparsesplat.geometry.survey import Tracks
+from sparsesplat.geometry.shots import Tracks
 
 MAX_SOURCES = 4  # matching takes time in proportion
 MAX_NEIGHBOURS = 16

@@ -22,18 +22,18 @@ from sparsesplat.compute.jit import inline, kernel, tasks
 from sparsesplat.compute.lanes import (
     LANES,
     Lanes,
+    absolute,
+    any_lane,
+    broadcast,
     exp2,
     floor,
     gather_bytes,
-    greater,
-    lesser,
+    lane_indices,
     load,
-    magnitude,
-    ramp,
-    some,
-    spread,
+    maximum,
+    minimum,
     store,
-    total,
+    sum_lanes,
     where,
 )
 
@@ -258,19 +258,19 @@ def read_window(problem: Problem, cell: Cell, scratch: Scratch) -> Window:
     Samples that differ in colour from the centre are probably on another surface, so they weigh less (adaptive support
     weights; Yoon and Kweon, TPAMI 2006). Here the lanes hold eight samples, not eight planes.
     """
-    centre_x = spread(cell.x * cell.width_px)
-    centre_y = spread(cell.y * cell.height_px)
+    centre_x = broadcast(cell.x * cell.width_px)
+    centre_y = broadcast(cell.y * cell.height_px)
     centre_colour = _colour_at(problem.views, problem.reference, centre_x, centre_y)
     grey_offset = centre_colour.green  # any value near the window's greys will do
 
-    weight_sum = spread(0)
-    grey_sum = spread(0)
-    square_sum = spread(0)
+    weight_sum = broadcast(0)
+    grey_sum = broadcast(0)
+    square_sum = broadcast(0)
     for first in range(0, len(problem.window_x), LANES):
         x = (load(problem.window_x, first) + cell.x) * cell.width_px
         y = (load(problem.window_y, first) + cell.y) * cell.height_px
         difference = _colour_difference(_colour_at(problem.views, problem.reference, x, y), centre_colour)
-        weight = exp2(greater(difference * (-1 / problem.costs.window_colour_scale), MIN_WEIGHT_LOG2))
+        weight = exp2(maximum(difference * (-1 / problem.costs.window_colour_scale), MIN_WEIGHT_LOG2))
         grey = _grey_at(problem.views, problem.reference, x, y) - grey_offset
         store(scratch.weights, first, weight)
         store(scratch.weighted_greys, first, weight * grey)
@@ -278,9 +278,9 @@ def read_window(problem: Problem, cell: Cell, scratch: Scratch) -> Window:
         grey_sum += weight * grey
         square_sum += weight * grey * grey
 
-    normaliser = 1 / total(weight_sum)
-    mean = total(grey_sum) * normaliser
-    variance = total(square_sum) * normaliser - mean * mean
+    normaliser = 1 / sum_lanes(weight_sum)
+    mean = sum_lanes(grey_sum) * normaliser
+    variance = sum_lanes(square_sum) * normaliser - mean * mean
     return Window(centre_colour, grey_offset, normaliser, mean, variance)
 
 
@@ -361,7 +361,7 @@ def _perturbed_planes(problem: Problem, plan: SweepPlan, grid: Grid, cell: Cell,
         slopes            zero    kept    kept  zero   0.38  1     2.6   7
     """
     rows, columns = grid.variances.shape
-    lane = ramp()
+    lane = lane_indices()
     best_inverse_depth = grid.planes[cell.row, cell.column, INVERSE_DEPTH]
     best_slope_y = grid.planes[cell.row, cell.column, SLOPE_Y]
     depth_noise, slope_x_noise, slope_y_noise = _random_vectors(plan, draw)
@@ -387,7 +387,7 @@ def _floors_and_walls(problem: Problem, plan: SweepPlan, grid: Grid, cell: Cell,
     random row or column near the grid's centre. Lanes 4 and 5 keep the cell's best depth, and the others draw one.
     """
     rows, columns = grid.variances.shape
-    lane = ramp()
+    lane = lane_indices()
     depth_noise, horizon_noise, _ = _random_vectors(plan, draw)
     best_inverse_depth = grid.planes[cell.row, cell.column, INVERSE_DEPTH]
     keeps_depth = (lane > 3) & (lane < 6)
@@ -422,7 +422,7 @@ def _next_random(state: np.uint64) -> tuple[np.uint64, np.int64]:
 
 @inline
 def _within_depth_range(problem: Problem, planes: Planes) -> Planes:
-    inverse_depth = lesser(greater(planes.inverse_depth, problem.min_inverse_depth), problem.max_inverse_depth)
+    inverse_depth = minimum(maximum(planes.inverse_depth, problem.min_inverse_depth), problem.max_inverse_depth)
     return Planes(inverse_depth, planes.slope_x, planes.slope_y)
 
 
@@ -463,9 +463,9 @@ def plane_costs(
     blank_variance = costs.blank_prior_fraction * costs.noise_variance
     prior = costs.prior_cost * (window.variance + blank_variance) / (window.variance + costs.noise_variance)
 
-    cost_sum = spread(costs.prior_weight * prior)
-    weight_sum = spread(costs.prior_weight)
-    best_photo_cost = spread(WORST_PHOTO_COST)
+    cost_sum = broadcast(costs.prior_weight * prior)
+    weight_sum = broadcast(costs.prior_weight)
+    best_photo_cost = broadcast(WORST_PHOTO_COST)
     for number in range(len(problem.sources)):
         source = problem.sources[number]
         homography = Homography(
@@ -478,17 +478,17 @@ def plane_costs(
         y = homography.v.centre / depth_ratio
         width, height = problem.views.layout[source, WIDTH], problem.views.layout[source, HEIGHT]
         in_view = (depth_ratio > 0) & (x > 0) & (y > 0) & (x < width) & (y < height)
-        if not some(in_view):
+        if not any_lane(in_view):
             continue
 
         photo_cost = _texture_cost(problem, source, homography, window, scratch)
         colour_difference = _colour_difference(_colour_at(problem.views, source, x, y), window.centre_colour)
         photo_cost += colour_difference * costs.centre_colour_weight
-        best_photo_cost = where(in_view, lesser(photo_cost, best_photo_cost), best_photo_cost)
+        best_photo_cost = where(in_view, minimum(photo_cost, best_photo_cost), best_photo_cost)
 
         consistency_cost = _consistency_cost(problem, source, x, y, depth_ratio, planes)
         weight = where(in_view, 1, 0)
-        cost_sum += weight * lesser(photo_cost + consistency_cost, costs.max_source_cost)
+        cost_sum += weight * minimum(photo_cost + consistency_cost, costs.max_source_cost)
         weight_sum += weight
 
     in_any_view = weight_sum > costs.prior_weight
@@ -521,9 +521,9 @@ def _texture_cost(problem: Problem, source: int, homography: Homography, window:
     ignores a difference in brightness, but it also lets a blank window match a blank one.
     """
     u, v, w = homography
-    grey_sum = spread(0)
-    square_sum = spread(0)
-    product_sum = spread(0)
+    grey_sum = broadcast(0)
+    square_sum = broadcast(0)
+    product_sum = broadcast(0)
     for sample in range(len(problem.window_x)):
         dx, dy = problem.window_x[sample], problem.window_y[sample]
         inverse_w = 1 / (w.centre + w.per_x * dx + w.per_y * dy)
@@ -552,7 +552,7 @@ def _consistency_cost(problem: Problem, source: int, x: Lanes, y: Lanes, depth_r
     low, middle, high, known = _bytes_at(views, views.depths, source, x, y)
     source_inverse_depth = (low + 256 * middle + 65536 * high) * views.depth_units[source]
     disparity = (source_inverse_depth * depth_ratio - planes.inverse_depth) * problem.disparity_scale * known
-    return lesser(magnitude(disparity), problem.costs.max_disparity_px) * problem.costs.consistency_weight
+    return minimum(absolute(disparity), problem.costs.max_disparity_px) * problem.costs.consistency_weight
 
 
 @inline
@@ -564,17 +564,17 @@ def _smoothness_cost(problem: Problem, scratch: Scratch, adjacent: int, planes: 
     neighbours = scratch.neighbours
     dx, dy = neighbours[OFFSET_X, adjacent], neighbours[OFFSET_Y, adjacent]
     inverse_depth_there = planes.inverse_depth + planes.slope_x * dx + planes.slope_y * dy
-    gap_there = magnitude(inverse_depth_there - neighbours[INVERSE_DEPTH_THERE, adjacent])
-    gap_here = magnitude(planes.inverse_depth - neighbours[INVERSE_DEPTH_HERE, adjacent])
+    gap_there = absolute(inverse_depth_there - neighbours[INVERSE_DEPTH_THERE, adjacent])
+    gap_here = absolute(planes.inverse_depth - neighbours[INVERSE_DEPTH_HERE, adjacent])
     disparity = (gap_there + gap_here) * (problem.disparity_scale / 2)
-    return lesser(disparity, problem.costs.max_disparity_px) * neighbours[SMOOTHNESS_WEIGHT, adjacent]
+    return minimum(disparity, problem.costs.max_disparity_px) * neighbours[SMOOTHNESS_WEIGHT, adjacent]
 
 
 @inline
 def _with_edge_on_cost(problem: Problem, grid: Grid, planes: Planes, cost: Lanes) -> Lanes:
     """`cost`, raised for planes that are seen almost edge-on, since they can squeeze any window into a match."""
     rows, columns = grid.variances.shape
-    change = (magnitude(planes.slope_x) + magnitude(planes.slope_y)) * max(rows, columns)
+    change = (absolute(planes.slope_x) + absolute(planes.slope_y)) * max(rows, columns)
     max_change = planes.inverse_depth * EDGE_ON_RELATIVE_CHANGE + EDGE_ON_DISPARITY_PX / problem.disparity_scale
     return where(change > max_change, cost + EDGE_ON_COST, cost)
 
@@ -586,8 +586,8 @@ def _with_edge_on_cost(problem: Problem, grid: Grid, planes: Planes, cost: Lanes
 def _locate(views: PackedViews, view: int, x: Lanes, y: Lanes) -> tuple[Lanes, Lanes, Lanes]:
     """The view's flat index of the pixel centre above and left of (x, y), and how far (0..1) right and down that is."""
     width, height = views.layout[view, WIDTH], views.layout[view, HEIGHT]
-    column = lesser(greater(x - 0.5, 0), width - 1)
-    row = lesser(greater(y - 0.5, 0), height - 1)
+    column = minimum(maximum(x - 0.5, 0), width - 1)
+    row = minimum(maximum(y - 0.5, 0), height - 1)
     return floor(row) * width + floor(column), column - floor(column), row - floor(row)
 
 
@@ -616,4 +616,4 @@ def _colour_at(views: PackedViews, view: int, x: Lanes, y: Lanes) -> Colour:
 
 @inline
 def _colour_difference(a: Colour, b: Colour) -> Lanes:
-    return magnitude(a.red - b.red) + magnitude(a.green - b.green) + magnitude(a.blue - b.blue)
+    return absolute(a.red - b.red) + absolute(a.green - b.green) + absolute(a.blue - b.blue)

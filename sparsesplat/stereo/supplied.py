@@ -1,6 +1,7 @@
 """Depth maps that the user supplies: a sensor's metric ones, or a network's relative or inverse ones.
 
-`fit_depths` finds how their stored values relate to the scene's depths, and `over` lays one over a stereo map.
+`fit_depths` finds how their stored values relate to the scene's depths, and `with_supplied_depth` lays one over a
+stereo map.
 """
 
 from typing import NamedTuple
@@ -9,10 +10,10 @@ import cv2
 import numpy as np
 
 from sparsesplat.errors import SparsesplatError
-from sparsesplat.formats.depths import fitted
+from sparsesplat.formats.depths import apply_depth_fit
 from sparsesplat.geometry.camera import View
-from sparsesplat.geometry.survey import Tracks
-from sparsesplat.progress import listed, log
+from sparsesplat.geometry.shots import Tracks
+from sparsesplat.progress import list_names, log
 from sparsesplat.stereo.maps import DepthMap
 
 MIN_SAMPLES = 8  # triangulated points that have a supplied depth, for a view to be fitted
@@ -69,7 +70,7 @@ def fit_depths(views: list[View], tracks: Tracks, unit: float) -> np.ndarray:
     log.info("The supplied depth is %s, and within %.1f%% of the triangulated points.", kind, 100 * errors[kind])
     without_depth = [view.name for view, fit in zip(views, fits[kind], strict=True) if not fit.any()]
     if without_depth:
-        log.warning("There is no usable depth for %s.", listed(without_depth))
+        log.warning("There is no usable depth for %s.", list_names(without_depth))
     return fits[kind]
 
 
@@ -120,11 +121,13 @@ def _robust_line(x: np.ndarray, y: np.ndarray) -> tuple[float, float]:
 
 def _median_error(fits: np.ndarray, usable: dict[int, _Samples]) -> float:
     """The median relative error of the fitted depths, over the samples of all the usable views."""
-    errors = [np.abs(fitted(samples.stored, fits[number]) / samples.depths - 1) for number, samples in usable.items()]
+    errors = [
+        np.abs(apply_depth_fit(samples.stored, fits[number]) / samples.depths - 1) for number, samples in usable.items()
+    ]
     return float(np.median(np.concatenate(errors)))
 
 
-def over(depth: DepthMap, view: View) -> DepthMap:
+def with_supplied_depth(depth: DepthMap, view: View) -> DepthMap:
     """The stereo map `depth`, with the view's supplied depth in its place wherever there is one.
 
     `view.depth` must be in the camera's units already. The cells that it replaces are trusted, and have no slope.
@@ -135,9 +138,9 @@ def over(depth: DepthMap, view: View) -> DepthMap:
     inverse_depth = known / np.maximum(view.depth, 1e-12)  # 0 where unknown
 
     # Averages over all of a cell's pixels, in which the unknown ones count as 0.
-    known_fraction = depth.sample(known)
-    average = depth.sample(inverse_depth)
-    average_square = depth.sample(inverse_depth**2)
+    known_fraction = depth.cell_means(known)
+    average = depth.cell_means(inverse_depth)
+    average_square = depth.cell_means(inverse_depth**2)
     mean_of_known = average / np.maximum(known_fraction, 1e-6)
 
     # A mean across an edge would float between two surfaces, so there the cell takes the pixel at its centre.

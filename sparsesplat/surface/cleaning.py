@@ -7,7 +7,7 @@ import numpy as np
 from scipy import sparse
 from trimesh import Trimesh
 
-from sparsesplat.surface.maps import Sight
+from sparsesplat.surface.depth import SurfaceDepth
 
 MAX_SEEN_DISTANCE_CELLS = 2.0  # a camera sees a face that is this close to the surface of its depth map
 MIN_SEEN_COSINE = 0.3  # between a face's normal and the direction to the camera
@@ -16,7 +16,7 @@ MIN_PIECE_FRACTION = 5e-5  # of all the faces
 MIN_PIECE_FACES = 20
 
 
-def cleaned(vertices: np.ndarray, cell_sizes: np.ndarray, faces: np.ndarray, surfaces: list[Sight]) -> Trimesh:
+def cleaned(vertices: np.ndarray, cell_sizes: np.ndarray, faces: np.ndarray, surfaces: list[SurfaceDepth]) -> Trimesh:
     """The mesh without unseen faces, small pieces or unused vertices. `cell_sizes` (V,) are the grid's at each vertex.
 
     Most unseen faces are skirts, which hang back from the outlines of things along the cameras' rays.
@@ -44,7 +44,9 @@ def decimated(mesh: Trimesh, budget: int) -> Trimesh:
     return mesh
 
 
-def _is_seen(vertices: np.ndarray, cell_sizes: np.ndarray, faces: np.ndarray, surfaces: list[Sight]) -> np.ndarray:
+def _is_seen(
+    vertices: np.ndarray, cell_sizes: np.ndarray, faces: np.ndarray, surfaces: list[SurfaceDepth]
+) -> np.ndarray:
     """(F,) bool: whether each face lies on the surface of some depth map, with its front towards that camera."""
     a, b, c = vertices.astype(np.float32)[faces.T]
     centres = (a + b + c) / 3
@@ -52,7 +54,7 @@ def _is_seen(vertices: np.ndarray, cell_sizes: np.ndarray, faces: np.ndarray, su
     tolerances = MAX_SEEN_DISTANCE_CELLS * cell_sizes[faces[:, 0]]
     is_seen = np.zeros(len(faces), bool)
     for surface in surfaces:
-        distances, _ = surface.gaps(centres)
+        distances, _ = surface.signed_distances(centres)
         candidates = np.flatnonzero(~is_seen & (np.abs(distances) < tolerances))
         to_camera = surface.camera.centre - centres[candidates]
         normal = normals[candidates]

@@ -21,23 +21,23 @@ from sparsesplat.compute.jit import inline, kernel, tasks
 from sparsesplat.compute.lanes import (
     LANES,
     Lanes,
+    any_lane,
+    broadcast,
     exp2,
-    greater,
-    lesser,
     load,
-    some,
-    spread,
+    maximum,
+    minimum,
     sqrt,
     store,
     vectors_of,
     where,
 )
-from sparsesplat.compute.threads import share
+from sparsesplat.compute.threads import run_on_threads
 from sparsesplat.geometry.camera import Camera
 from sparsesplat.geometry.gaussians import LOG_SCALES, LOGIT, MEANS, WXYZS
 from sparsesplat.raster.cpu import screen_boxes
 from sparsesplat.raster.layout import DILATION, MIN_ALPHA, NEAR, RIGHT
-from sparsesplat.raster.tiles import pair_up
+from sparsesplat.raster.tiles import sort_into_tiles
 
 MAX_ALPHA = 0.99  # as in the authors' code
 ZERO_LEVEL_SHIFT = 0.15  # as in the authors' code: it puts the surface at an opacity of 0.463, and not 0.5
@@ -77,7 +77,7 @@ class _Tiles(NamedTuple):
     members: np.ndarray  # rows of `gaussians`, in order within each run
 
 
-class Field:
+class OpacityField:
     """The opacity field of a table of Gaussians, along the rays of one camera. Both must be in the same frame."""
 
     def __init__(self, table: np.ndarray, camera: Camera) -> None:
@@ -85,8 +85,8 @@ class Field:
         drawn = np.flatnonzero(boxes[RIGHT] > 0)
         gaussians = _in_camera(table.take(drawn, 1), camera)
         front_to_back = np.argsort(gaussians[:, FRONT])
-        pairs = pair_up(boxes.take(drawn[front_to_back], 1), camera.width, camera.height, TILE)
-        self._tiles = _Tiles(gaussians.take(front_to_back, 0), pairs.tiles, pairs.owners)
+        pairs = sort_into_tiles(boxes.take(drawn[front_to_back], 1), camera.width, camera.height, TILE)
+        self._tiles = _Tiles(gaussians.take(front_to_back, 0), pairs.tile_starts, pairs.pair_splats)
         self._tile_rows = math.ceil(camera.height / TILE)
         self._tile_columns = math.ceil(camera.width / TILE)
         self._camera = camera
@@ -105,7 +105,7 @@ class Field:
         in_camera = np.zeros((3, len(queried) + LANES), np.float32)  # padded, since whole vectors are loaded
         in_camera[:, : len(queried)] = camera.rotation @ (points[queried] - camera.centre).T
         queried_opacities = np.empty(len(queried), np.float32)
-        share(_opacities, *self._tiles, point_starts, in_camera, queried_opacities)
+        run_on_threads(_opacities, *self._tiles, point_starts, in_camera, queried_opacities)
 
         opacities = np.full(len(points), np.nan, np.float32)
         opacities[queried] = queried_opacities
@@ -119,7 +119,7 @@ class Field:
         camera = self._camera
         intrinsics = np.array([camera.fx, camera.fy, camera.cx, camera.cy], np.float32)
         tiled = np.empty((self._tile_rows, self._tile_columns, TILE, TILE), np.float32)
-        share(_median_depths, *self._tiles, intrinsics, tiled)
+        run_on_threads(_median_depths, *self._tiles, intrinsics, tiled)
         depth = tiled.swapaxes(1, 2).reshape(self._tile_rows * TILE, self._tile_columns * TILE)
         return depth[: camera.height, : camera.width].copy()
 
@@ -165,22 +165,22 @@ def _peak(gaussians: np.ndarray, i: int, x: Lanes, y: Lanes, z: Lanes, max_t: fl
     ray_u, ray_v, ray_w = _whitened(gaussians, i, x, y, z)
     u, v, w = _whitened(gaussians, i, x - gaussians[i, MEAN_X], y - gaussians[i, MEAN_Y], z - gaussians[i, MEAN_Z])
     closest_t = 0 - (u * ray_u + v * ray_v + w * ray_w) / (ray_u * ray_u + ray_v * ray_v + ray_w * ray_w)
-    t = lesser(closest_t, max_t)
+    t = minimum(closest_t, max_t)
     u, v, w = u + t * ray_u, v + t * ray_v, w + t * ray_w
     squared_sigmas = u * u + v * v + w * w
-    alpha = exp2(greater(squared_sigmas * -HALF_LOG2_E, MIN_EXPONENT)) * gaussians[i, OPACITY]
-    return t, where(alpha > MIN_ALPHA, lesser(alpha, MAX_ALPHA), 0)
+    alpha = exp2(maximum(squared_sigmas * -HALF_LOG2_E, MIN_EXPONENT)) * gaussians[i, OPACITY]
+    return t, where(alpha > MIN_ALPHA, minimum(alpha, MAX_ALPHA), 0)
 
 
 @inline
 def _transmittance(gaussians: np.ndarray, members: np.ndarray, x: Lanes, y: Lanes, z: Lanes) -> Lanes:
     """From the camera to points in camera coordinates, through the `members` of their tile."""
-    transmittance = spread(1)
+    transmittance = broadcast(1)
     for i in members:
-        if not some((z > gaussians[i, FRONT]) & (transmittance > OPAQUE_TRANSMITTANCE)):
+        if not any_lane((z > gaussians[i, FRONT]) & (transmittance > OPAQUE_TRANSMITTANCE)):
             break
         _, alpha = _peak(gaussians, i, x, y, z, 0.0)  # a peak beyond the point has not been reached yet
-        transmittance = greater(transmittance * (1 - alpha), MIN_TRANSMITTANCE)
+        transmittance = maximum(transmittance * (1 - alpha), MIN_TRANSMITTANCE)
     return transmittance
 
 
@@ -235,19 +235,19 @@ def _median_depth(
     far = for_all_rays(0)
     for i in members:
         is_clear = transmittance > MEDIAN_TRANSMITTANCE
-        if not some(where(is_clear, FAR, far) > gaussians[i, FRONT]):
+        if not any_lane(where(is_clear, FAR, far) > gaussians[i, FRONT]):
             break  # every median is in front of all the remaining Gaussians
         z = for_all_rays(gaussians[i, MEAN_Z])
         t, alpha = _peak(gaussians, i, x * z, y * z, z, FAR)
         is_hit = alpha > 0
-        if some(is_hit):
-            peak_depth = greater(z + t * z, NEAR)
+        if any_lane(is_hit):
+            peak_depth = maximum(z + t * z, NEAR)
             store(peak_depths, (count, 0), peak_depth)
             store(passed, (count, 0), 1 - alpha)
             count += 1
-            near = where(is_hit, lesser(peak_depth, near), near)
-            far = where(is_hit & is_clear, greater(peak_depth, far), far)
-            transmittance = greater(transmittance * (1 - alpha), MIN_TRANSMITTANCE)
+            near = where(is_hit, minimum(peak_depth, near), near)
+            far = where(is_hit & is_clear, maximum(peak_depth, far), far)
+            transmittance = maximum(transmittance * (1 - alpha), MIN_TRANSMITTANCE)
     return where(transmittance > MEDIAN_TRANSMITTANCE, np.nan, _bisect(peak_depths, passed, count, near, far))
 
 
@@ -259,7 +259,7 @@ def _bisect(peak_depths: np.ndarray, passed: np.ndarray, count: int, near: Lanes
         transmittance = for_all_rays(1)
         for n in range(count):
             factor = where(load_rays(peak_depths, (n, 0)) > middle, 1, load_rays(passed, (n, 0)))
-            transmittance = greater(transmittance * factor, MIN_TRANSMITTANCE)
+            transmittance = maximum(transmittance * factor, MIN_TRANSMITTANCE)
         is_clear = transmittance > MEDIAN_TRANSMITTANCE
         near = where(is_clear, middle, near)
         far = where(is_clear, far, middle)

@@ -15,13 +15,13 @@ from trimesh import Trimesh
 
 from sparsesplat.errors import SparsesplatError
 from sparsesplat.geometry.camera import View, is_opaque
-from sparsesplat.progress import track
+from sparsesplat.progress import with_progress
 from sparsesplat.settings import MeshSettings
 from sparsesplat.surface.cleaning import cleaned, decimated
-from sparsesplat.surface.field import Field, signed_distance
+from sparsesplat.surface.depth import SurfaceDepth
+from sparsesplat.surface.field import OpacityField, signed_distance
 from sparsesplat.surface.grid import Grid
-from sparsesplat.surface.maps import Sight
-from sparsesplat.surface.matched import matched
+from sparsesplat.surface.refinement import refine_by_stereo
 
 # The resolution is the number of grid cells across a photo's longer side, at the surface's median depth.
 PIXELS_PER_CELL = 1.5  # of the depth maps, along a side
@@ -39,7 +39,7 @@ UNSEEN_GREY = 128
 NO_SURFACE = "No surface was found. Try a higher --resolution or another --method, or train for more --steps."
 
 
-def extract(table: np.ndarray, views: list[View], settings: MeshSettings) -> Trimesh:
+def extract_mesh(table: np.ndarray, views: list[View], settings: MeshSettings) -> Trimesh:
     """The surface of a table of Gaussians, with sRGB vertex colours. The views' transparent parts are left out."""
     photo_side = float(np.median([max(view.camera.size) for view in views]))
     photo_pixels = float(np.median([view.camera.width * view.camera.height for view in views]))
@@ -51,9 +51,11 @@ def extract(table: np.ndarray, views: list[View], settings: MeshSettings) -> Tri
         )
 
     map_side = PIXELS_PER_CELL * resolution
-    surfaces = [_splat_surface(table, view, round(map_side)) for view in track("Finding depths", views, len(views))]
+    surfaces = [
+        _splat_surface(table, view, round(map_side)) for view in with_progress("Finding depths", views, len(views))
+    ]
     if settings.method == "stereo" and len(views) > 1:
-        surfaces = matched(surfaces, views, pixel_count=photo_pixels * (map_side / photo_side) ** 2)
+        surfaces = refine_by_stereo(surfaces, views, pixel_count=photo_pixels * (map_side / photo_side) ** 2)
 
     focal = np.median([view.camera.fx for view in views])
     cell_size = float(_median_depth(surfaces) * photo_side / focal / resolution)
@@ -83,14 +85,14 @@ def _default_resolution(photo_side: float, photo_pixels: float, view_count: int)
     return min(finest, max(affordable, MIN_DEFAULT_RESOLUTION))
 
 
-def _splat_surface(table: np.ndarray, view: View, side: int) -> Sight:
+def _splat_surface(table: np.ndarray, view: View, side: int) -> SurfaceDepth:
     """The splat's depth map for a view, at most `side` pixels long, with no surface where the view is transparent."""
-    camera = view.camera.within(side)
+    camera = view.camera.reduced_to(side)
     opaque = is_opaque(cv2.resize(view.alpha, camera.size, interpolation=cv2.INTER_AREA))
-    return Sight(camera, np.where(opaque, Field(table, camera).median_depth(), np.nan))
+    return SurfaceDepth(camera, np.where(opaque, OpacityField(table, camera).median_depth(), np.nan))
 
 
-def _median_depth(surfaces: list[Sight]) -> np.floating:
+def _median_depth(surfaces: list[SurfaceDepth]) -> np.floating:
     """The median of the maps' median depths; 1 if all are empty."""
     medians = []
     for surface in surfaces:
@@ -100,16 +102,16 @@ def _median_depth(surfaces: list[Sight]) -> np.floating:
     return np.median(medians or [1])
 
 
-def _surface_points(surface: Sight, resolution: float) -> np.ndarray:
+def _surface_points(surface: SurfaceDepth, resolution: float) -> np.ndarray:
     """(N, 3): a depth map's points, upsampled if need be so that there is about one for each cell."""
     factor = math.ceil(resolution / max(surface.camera.size) - UPSAMPLING_SLACK)
     depth = surface.depth.repeat(factor, 0).repeat(factor, 1)
     height, width = depth.shape
-    upsampled = Sight(surface.camera.resized(width, height), depth)
+    upsampled = SurfaceDepth(surface.camera.resized(width, height), depth)
     return upsampled.points()[np.isfinite(depth)]
 
 
-def _fused_distances(surfaces: list[Sight], points: np.ndarray, cell_sizes: np.ndarray) -> np.ndarray:
+def _fused_distances(surfaces: list[SurfaceDepth], points: np.ndarray, cell_sizes: np.ndarray) -> np.ndarray:
     """(N,) in -1..1: the truncated signed distance (Curless and Levoy 1996) at points (N, 3); NaN if none is known.
 
     It is a mean over the depth maps, weighted towards those that face the surface squarely. A map says nothing of a
@@ -117,8 +119,8 @@ def _fused_distances(surfaces: list[Sight], points: np.ndarray, cell_sizes: np.n
     """
     weighted_sum = np.zeros(len(points), np.float32)
     total_weight = np.zeros(len(points), np.float32)
-    for surface in track("Fusing", surfaces, len(surfaces)):
-        distances, facings = surface.gaps(points)
+    for surface in with_progress("Fusing", surfaces, len(surfaces)):
+        distances, facings = surface.signed_distances(points)
         distances /= TRUNCATION_CELLS * cell_sizes
         weights = np.where((distances > -1) & (distances < np.inf), facings, 0)
         weighted_sum += np.fmin(distances, 1) * weights  # fmin also replaces NaN
@@ -127,31 +129,31 @@ def _fused_distances(surfaces: list[Sight], points: np.ndarray, cell_sizes: np.n
 
 
 def _distances_from_field(
-    table: np.ndarray, surfaces: list[Sight], points: np.ndarray, cell_sizes: np.ndarray
+    table: np.ndarray, surfaces: list[SurfaceDepth], points: np.ndarray, cell_sizes: np.ndarray
 ) -> np.ndarray:
     """(N,): GVKF's signed distance at points (N, 3); NaN if none is known.
 
     It is the largest over the cameras, so that one camera that sees a point as empty makes it empty.
     """
     largest = np.full(len(points), np.nan, np.float32)
-    for surface in track("Measuring opacity", surfaces, len(surfaces)):
-        distances, _ = surface.gaps(points)
+    for surface in with_progress("Measuring opacity", surfaces, len(surfaces)):
+        distances, _ = surface.signed_distances(points)
         cells_in_front = distances / cell_sizes
         opacities = np.full(len(points), np.nan, np.float32)
         opacities[np.isfinite(cells_in_front)] = 0
         opacities[cells_in_front < 0] = 1
         in_band = np.abs(cells_in_front) < FIELD_BAND_CELLS
-        opacities[in_band] = Field(table, surface.camera).opacity(points[in_band])
+        opacities[in_band] = OpacityField(table, surface.camera).opacity(points[in_band])
         largest = np.fmax(largest, signed_distance(opacities))
     return largest
 
 
-def _vertex_colours(vertices: np.ndarray, surfaces: list[Sight], views: list[View]) -> np.ndarray:
+def _vertex_colours(vertices: np.ndarray, surfaces: list[SurfaceDepth], views: list[View]) -> np.ndarray:
     """(V, 3) uint8: a mean over the photos, weighted towards those that see a vertex unoccluded and squarely."""
     weighted_sum = np.zeros((len(vertices), 3))
     total_weight = np.zeros((len(vertices), 1))
     for surface, view in zip(surfaces, views, strict=True):
-        distances, facings = surface.gaps(vertices)
+        distances, facings = surface.signed_distances(vertices)
         pixels, depths = view.camera.project(vertices)
         shown = np.flatnonzero(np.isfinite(distances))
         last_pixel = [view.camera.width - 1, view.camera.height - 1]

@@ -6,7 +6,7 @@ from torch import Tensor
 from torch.nn.functional import pad
 
 from sparsesplat.compute.jit import kernel, tasks
-from sparsesplat.compute.threads import share
+from sparsesplat.compute.threads import run_on_threads
 from sparsesplat.compute.transfer import upload_like
 from sparsesplat.training.checkpoint import Checkpointed
 
@@ -75,7 +75,9 @@ def _with_kernel(
     values: Tensor, gradient: Tensor, moments: Tensor, rates: np.ndarray, column_scales: Tensor, scaled_rows: int
 ) -> None:
     """The same as `_with_torch`, for tensors on the CPU."""
-    share(_update, values.numpy(), gradient.numpy(), moments.numpy(), rates, column_scales.numpy(), scaled_rows)
+    run_on_threads(
+        _update, values.numpy(), gradient.numpy(), moments.numpy(), rates, column_scales.numpy(), scaled_rows
+    )
 
 
 @kernel

@@ -8,10 +8,10 @@ import torch
 from torch import Tensor
 from torch.nn.functional import conv2d
 
-from sparsesplat.compute.threads import share
+from sparsesplat.compute.threads import run_on_threads
 from sparsesplat.compute.transfer import upload
 from sparsesplat.raster.cpu import as_array
-from sparsesplat.training.loss_kernel import BAND, C1, C2, RADIUS, WINDOW, compare
+from sparsesplat.training.loss_kernel import BAND_ROWS, C1, C2, RADIUS, WINDOW, l1_and_ssim
 
 SSIM_WEIGHT = 0.2  # in training, as in 3D Gaussian splatting
 ALL_ROWS = slice(0, None, 1)
@@ -23,7 +23,7 @@ def as_floats(photo: Tensor) -> Tensor:
     return photo if photo.is_floating_point() else photo.float().mul_(1 / 255)
 
 
-def photometric(
+def photometric_loss(
     render: Tensor, photo: Tensor, ssim_weight: float, rows: slice = ALL_ROWS
 ) -> tuple[float | Tensor, Tensor]:
     """The loss (1 - ssim_weight) L1 + ssim_weight (1 - SSIM), and its gradient to `render`.
@@ -37,7 +37,7 @@ def photometric(
 
 
 def _with_kernel(render: Tensor, photo: Tensor, ssim_weight: float, rows: slice) -> tuple[float, Tensor]:
-    """`photometric` on the CPU."""
+    """`photometric_loss` on the CPU."""
     if render.shape != photo.shape:
         raise ValueError(f"pictures of different shapes: {tuple(render.shape)} and {tuple(photo.shape)}")
     channels, height, _ = render.shape
@@ -45,10 +45,12 @@ def _with_kernel(render: Tensor, photo: Tensor, ssim_weight: float, rows: slice)
     per_error = (1 - ssim_weight) / render.numel()
     per_window = -ssim_weight / photo[:, rows].numel()
 
-    bands = (height + BAND - 1) // BAND
+    bands = (height + BAND_ROWS - 1) // BAND_ROWS
     sums = np.empty((channels, bands, 2))  # of the errors and of the SSIMs, in each band of rows
     gradient = np.empty(render.shape, np.float32)
-    share(compare, as_array(render), as_array(photo), per_error, per_window, rows.start, rows.step, sums, gradient)
+    run_on_threads(
+        l1_and_ssim, as_array(render), as_array(photo), per_error, per_window, rows.start, rows.step, sums, gradient
+    )
     loss = ssim_weight + float(sums.sum((0, 1)) @ (per_error, per_window))
     return loss, torch.from_numpy(gradient)
 
@@ -57,7 +59,7 @@ def _with_kernel(render: Tensor, photo: Tensor, ssim_weight: float, rows: slice)
 @torch.backends.cudnn.flags(enabled=True, allow_tf32=False)
 @torch.enable_grad()
 def _with_torch(render: Tensor, photo: Tensor, ssim_weight: float, rows: slice) -> tuple[Tensor, Tensor]:
-    """`photometric` by autograd, on any device."""
+    """`photometric_loss` by autograd, on any device."""
     photo = as_floats(photo)
     render = render.detach().requires_grad_()
     ssim = _ssim_map(render, photo)
@@ -90,7 +92,7 @@ def _window(device: torch.device, dtype: torch.dtype) -> Tensor:
 
 
 def depth_gradient(depth_and_alpha: Tensor, supplied: Tensor, weight: float) -> Tensor:
-    """The gradient (2, height, width) of the depth loss to `depth_and_alpha`, which is a picture's `extras`.
+    """The gradient (2, height, width) of the depth loss to a picture's `depth_and_alpha`.
 
     The loss is `weight` times the mean of |depth / supplied - alpha|. The rendered depth is blended like a colour, so
     that is its relative error, times alpha. `supplied` is (height, width), and pixels where it is 0 add nothing.

@@ -16,7 +16,7 @@ the cache. As row y is read, the windows centred on row y - 5 are scored, and th
 import numpy as np
 
 from sparsesplat.compute.jit import inline, kernel, tasks
-from sparsesplat.compute.lanes import WIDE, Lanes, empty, magnitude, store, total, vectors_of, where
+from sparsesplat.compute.lanes import WIDE, Lanes, absolute, aligned_empty, store, sum_lanes, vectors_of, where
 
 broadcast, lane_indices, load = vectors_of(WIDE)
 
@@ -27,7 +27,7 @@ WINDOW = np.exp(-0.5 * ((np.arange(TAPS) - RADIUS) / WINDOW_SIGMA) ** 2).astype(
 WINDOW /= WINDOW.sum()
 C1 = 0.01**2  # SSIM's two stabilising constants, for values from 0 to 1
 C2 = 0.03**2
-BAND = 64  # the most rows in a task
+BAND_ROWS = 64  # the most rows in a task
 
 # The last axis of the sums that the kernel returns.
 L1_SUM = 0
@@ -55,7 +55,7 @@ PADDING = WIDE  # zeros before each row of `moments` and `coefficients`. At leas
 
 
 @kernel
-def compare(
+def l1_and_ssim(
     queue: np.ndarray,
     render: np.ndarray,
     photo: np.ndarray,
@@ -79,11 +79,11 @@ def compare(
     if vectors_per_row % 2 == 0:
         vectors_per_row += 1  # or rows would compete for the same cache sets
     row_length = vectors_per_row * WIDE
-    pixels = empty(2 * TAPS, row_length)
-    moments = empty(MOMENTS, row_length)
-    coefficients = empty(COEFFICIENTS, row_length)
-    blurred_coefficients = empty(TAPS * COEFFICIENTS, row_length)
-    row_gradient = empty(1, row_length)[0]
+    pixels = aligned_empty(2 * TAPS, row_length)
+    moments = aligned_empty(MOMENTS, row_length)
+    coefficients = aligned_empty(COEFFICIENTS, row_length)
+    blurred_coefficients = aligned_empty(TAPS * COEFFICIENTS, row_length)
+    row_gradient = aligned_empty(1, row_length)[0]
     moments.fill(0)
     coefficients.fill(0)
 
@@ -118,8 +118,8 @@ def compare(
                 _add_ssim_gradient(pixels, finished_y, width, blurred_coefficients, scored_y, row_gradient)
             _copy_as_floats(row_gradient, gradient[channel, finished_y], width)
 
-        sums[channel, band, L1_SUM] = total(l1_sum)
-        sums[channel, band, SSIM_SUM] = total(ssim_sum)
+        sums[channel, band, L1_SUM] = sum_lanes(l1_sum)
+        sums[channel, band, SSIM_SUM] = sum_lanes(ssim_sum)
 
 
 @inline
@@ -223,7 +223,7 @@ def _add_l1(pixels: np.ndarray, y: int, width: int, l1_weight: float, l1_sum: La
     for x in range(0, width, WIDE):
         render = load(pixels, (RENDER_RING + slot, x))
         photo = load(pixels, (PHOTO_RING + slot, x))
-        l1_sum += magnitude(render - photo)
+        l1_sum += absolute(render - photo)
         store(row_gradient, x, where(render > photo, l1_weight, 0) - where(render < photo, l1_weight, 0))
     return l1_sum
 

@@ -43,10 +43,10 @@ class Targets:
         """The view's photo and depth map on the device. They are kept there if there is room."""
         if view in self._kept:
             return self._kept[view]
-        photo = upload(view.planes, self._device)
+        photo = upload(view.channels_first, self._device)
         depth = None if view.depth is None else upload(view.depth, self._device)
         target = Target(photo, depth)
-        size = view.planes.nbytes + (0 if view.depth is None else view.depth.nbytes)
+        size = view.channels_first.nbytes + (0 if view.depth is None else view.depth.nbytes)
         if self._kept_bytes + size <= self._max_bytes:
             self._kept[view] = target
             self._kept_bytes += size

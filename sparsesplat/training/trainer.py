@@ -11,7 +11,7 @@ from sparsesplat.geometry.camera import are_cut_out
 from sparsesplat.presets import Colour
 from sparsesplat.raster import Picture
 from sparsesplat.training.checkpoint import Checkpointed
-from sparsesplat.training.loss import SSIM_WEIGHT, as_floats, depth_gradient, photometric, term_with_gradient
+from sparsesplat.training.loss import SSIM_WEIGHT, as_floats, depth_gradient, photometric_loss, term_with_gradient
 from sparsesplat.training.plan import Plan
 from sparsesplat.training.scene_model import SceneModel
 from sparsesplat.training.targets import Targets, halved
@@ -55,11 +55,11 @@ class Trainer(Checkpointed):
 
         epoch = step // len(views)
         ssim_rows = slice(epoch % options.ssim_stride, None, options.ssim_stride)  # other rows in each epoch
-        loss, colour_gradient = photometric(picture.colour, photo, SSIM_WEIGHT, ssim_rows)
+        loss, colour_gradient = photometric_loss(picture.colour, photo, SSIM_WEIGHT, ssim_rows)
         terms = [term_with_gradient(picture.colour, colour_gradient)]
         if depth is not None:
-            extras_gradient = depth_gradient(picture.extras, depth, options.depth_weight)
-            terms.append(term_with_gradient(picture.extras, extras_gradient))
+            extras_gradient = depth_gradient(picture.depth_and_alpha, depth, options.depth_weight)
+            terms.append(term_with_gradient(picture.depth_and_alpha, extras_gradient))
         penalty = self.scene.penalty(picture, photo, view.camera, step)
         if penalty is not None:
             terms.append(penalty)

@@ -17,8 +17,8 @@ import numpy as np
 
 from sparsesplat.compute.device import using
 from sparsesplat.errors import SparsesplatError
-from sparsesplat.formats.clouds import check_writable, cleaned, read_cloud, write_cloud
-from sparsesplat.geometry.nearby import neighbours
+from sparsesplat.formats.clouds import check_writable, clean_cloud, read_cloud, write_cloud
+from sparsesplat.geometry.neighbours import nearest_neighbours
 from sparsesplat.settings import MAX_POINTS, UpsampleSettings
 from sparsesplat.upsampling.eva import Eva
 from sparsesplat.upsampling.mpu import Mpu
@@ -67,7 +67,7 @@ def _project_onto_span(new_points: np.ndarray, points: np.ndarray) -> np.ndarray
     return new_points - (new_points - points[0]) @ flat_axes @ flat_axes.T
 
 
-def carried(points: np.ndarray, new_points: np.ndarray, *attributes: Attribute) -> list[Attribute]:
+def interpolate_attributes(points: np.ndarray, new_points: np.ndarray, *attributes: Attribute) -> list[Attribute]:
     """Interpolate attributes such as colours from (N, 3) `points` to (M, 3) `new_points`.
 
     Each (N, ...) attribute becomes (M, ...) of the same dtype, and None stays None. A new point takes the mean of the
@@ -75,7 +75,7 @@ def carried(points: np.ndarray, new_points: np.ndarray, *attributes: Attribute) 
     """
     if new_points is points or all(values is None for values in attributes):
         return list(attributes)
-    distances, nearest = neighbours(points, _INTERPOLATION_NEIGHBOURS, of=new_points)
+    distances, nearest = nearest_neighbours(points, _INTERPOLATION_NEIGHBOURS, queries=new_points)
     # Dividing by the least distance keeps the weights within 0 to 1 in any unit of length.
     closeness = (distances[:, :1] + _TINY_DISTANCE) / (distances + _TINY_DISTANCE)
     weights = np.square(closeness, out=closeness).astype(np.float32)
@@ -96,9 +96,9 @@ def upsample_file(source: Path, target: Path, settings: UpsampleSettings) -> dic
     """Upsample the cloud file `source` into `target`, with its colour and intensity. Returns what `--json` prints."""
     start = time.perf_counter()
     check_writable(target)
-    cloud = cleaned(read_cloud(source))
+    cloud = clean_cloud(read_cloud(source))
     points = upsample_points(cloud.points, settings)
-    colours, intensity = carried(cloud.points, points, cloud.colours, cloud.intensity)
+    colours, intensity = interpolate_attributes(cloud.points, points, cloud.colours, cloud.intensity)
     write_cloud(target, replace(cloud, points=points, colours=colours, intensity=intensity))
     seconds = round(time.perf_counter() - start, 3)
     return {"points": len(points), "seconds": seconds, "method": settings.method, "output": str(target)}

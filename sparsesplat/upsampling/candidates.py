@@ -10,8 +10,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from sparsesplat.geometry.nearby import space_order
-from sparsesplat.progress import track
+from sparsesplat.geometry.neighbours import spatial_order
+from sparsesplat.progress import with_progress
 from sparsesplat.upsampling.cells import PHASES
 from sparsesplat.upsampling.features import Features
 from sparsesplat.upsampling.patches import Patches
@@ -76,7 +76,7 @@ def propose_by_region(
     regions = _split_into_regions(patches.points)
 
     result = None
-    for region in track("Upsampling", regions, len(regions)):
+    for region in with_progress("Upsampling", regions, len(regions)):
         indices = _with_margin(region, patches) if len(regions) > 1 else region
         subset = patches.subset(indices)
         found = Candidates.from_proposal(subset, propose(subset, phases[indices]))
@@ -95,7 +95,7 @@ def _split_into_regions(points: np.ndarray) -> list[np.ndarray]:
     """The indices of the points in each of some compact regions of at most REGION_POINTS."""
     # With a power of two, the regions follow the k-d tree's own splits.
     region_count = 2 ** ((len(points) - 1) // REGION_POINTS).bit_length()
-    return np.array_split(space_order(points, _LEAF_POINTS), region_count)
+    return np.array_split(spatial_order(points, _LEAF_POINTS), region_count)
 
 
 def _with_margin(region: np.ndarray, patches: Patches) -> np.ndarray:

@@ -24,7 +24,7 @@ def map_in_chunks(
     chunks = [slice(start, min(start + chunk_rows, row_count)) for start in range(0, row_count, chunk_rows)]
     without_gradients = torch.no_grad()(function)  # torch keeps this switch separately for each thread
     results: list[Tensor] = []
-    for rows, parts in zip(chunks, threads.each(without_gradients, chunks), strict=True):
+    for rows, parts in zip(chunks, threads.parallel_map(without_gradients, chunks), strict=True):
         if not results:
             results = [part.new_empty(row_count, *part.shape[1:]) for part in parts]
         for result, part in zip(results, parts, strict=True):

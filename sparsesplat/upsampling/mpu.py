@@ -17,7 +17,7 @@ import torch
 from torch import Tensor, nn
 
 from sparsesplat.errors import UsageError
-from sparsesplat.geometry.nearby import neighbours
+from sparsesplat.geometry.neighbours import nearest_neighbours
 from sparsesplat.upsampling.candidates import HEAD_OUTPUTS, Proposal, decode_head, propose_by_region
 from sparsesplat.upsampling.cells import ANCHOR_TERMS, encode_anchors, scatter_anchors
 from sparsesplat.upsampling.edges import EDGE_VECTOR, describe_edges
@@ -105,7 +105,7 @@ class Unit(nn.Module):
 
 def _interpolate_bilaterally(points: np.ndarray, features: Tensor, previous: Level) -> Tensor:
     """The previous level's features at (N, 3) `points`, weighted by nearness both in space and to (N, C) `features`."""
-    distances, nearest = neighbours(previous.points, _SKIP_NEIGHBOURS, of=points)
+    distances, nearest = nearest_neighbours(previous.points, _SKIP_NEIGHBOURS, queries=points)
     nearby_features = gather(previous.features, torch.from_numpy(nearest))  # (N, neighbours, C)
     differences = nearby_features.detach() - features.detach()[:, None]
 

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from sparsesplat.geometry.nearby import neighbours
+from sparsesplat.geometry.neighbours import nearest_neighbours
 from sparsesplat.upsampling.rings import patches_across_rings
 
 NORMAL_ROW = 2  # of `patch_from_world`, after the two tangents
@@ -114,7 +114,7 @@ def find_patches(points: np.ndarray, size: int) -> Patches:
 
     In a LiDAR scan, those often all lie on one scan ring. Such a patch is widened to take in the next rings too.
     """
-    distances, members = neighbours(points, size, of=points)
+    distances, members = nearest_neighbours(points, size, queries=points)
     radii = distances[:, -1]
     spacings = radii * np.sqrt(np.pi / size)  # the members divide a disc among them
     geometry = _measure(points, members)

@@ -11,7 +11,7 @@ import numpy as np
 
 from sparsesplat.compute import threads
 from sparsesplat.compute.jit import inline, kernel, tasks
-from sparsesplat.geometry.nearby import neighbours
+from sparsesplat.geometry.neighbours import nearest_neighbours
 
 _SEARCHED_NEIGHBOURS = 128  # among which the next ring is looked for
 _CHUNK_POINTS = 131_072  # worked on at once, to bound memory
@@ -45,8 +45,10 @@ def patches_across_rings(
     searched = min(_SEARCHED_NEIGHBOURS, len(points))
     for start in range(0, len(centres), _CHUNK_POINTS):
         rows = slice(start, start + _CHUNK_POINTS)
-        distances, nearby = neighbours(points, searched, of=points[centres[rows]])
-        threads.share(_widen, points, nearby, distances, directions[rows], radii[rows], members[rows], spacings[rows])
+        distances, nearby = nearest_neighbours(points, searched, queries=points[centres[rows]])
+        threads.run_on_threads(
+            _widen, points, nearby, distances, directions[rows], radii[rows], members[rows], spacings[rows]
+        )
     found = spacings > 0
     return WidenedPatches(centres[found], members[found], spacings[found])
 

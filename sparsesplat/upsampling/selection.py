@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from sparsesplat.geometry.nearby import neighbours
+from sparsesplat.geometry.neighbours import nearest_neighbours
 from sparsesplat.upsampling.candidates import Candidates
 from sparsesplat.upsampling.patches import Patches, constant_axes
 from sparsesplat.upsampling.thinning import farthest_points
@@ -36,7 +36,7 @@ def move_to_centroids(selected: np.ndarray, candidates: Candidates, patches: Pat
     """
     points = candidates.points.reshape(-1, 3)
     uncertainties = candidates.uncertainties.ravel()
-    nearest = neighbours(selected, 1, of=points)[1][:, 0]
+    nearest = nearest_neighbours(selected, 1, queries=points)[1][:, 0]
     median = np.median(uncertainties)
     weights = median / (uncertainties + median)
     total_weights = np.bincount(nearest, weights, len(selected)) + _TINY_WEIGHT

@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from sparsesplat.compute.jit import inline, kernel
-from sparsesplat.geometry.nearby import space_order
+from sparsesplat.geometry.neighbours import spatial_order
 
 _LEAF_POINTS = 32  # at most
 _ROOT = 1
@@ -48,7 +48,7 @@ def farthest_points(points: np.ndarray, count: int, spacings: np.ndarray, penalt
     Each choice is the point with the highest score, (gap - penalty) / spacing. So the result is sparser where
     `spacings` (N,) is large, and avoids points with large `penalties` (N,), which are lengths.
     """
-    order = space_order(points, _LEAF_POINTS)  # neighbours in space become neighbours in memory
+    order = spatial_order(points, _LEAF_POINTS)  # neighbours in space become neighbours in memory
     ordered = _Points(
         positions=points[order],
         inverse_spacings=1 / spacings[order].astype(float),

@@ -46,7 +46,7 @@ def _draw_splat(server: ViserServer, scene: Scene, time: float) -> None:
 
 def _draw_cameras(server: ViserServer, scene: Scene, time: float) -> None:
     """Their frustums. The opening view is set here too, since it follows the same cameras."""
-    to_local = scene.model.frame.local_camera
+    to_local = scene.model.local_frame.camera_to_local
     _set_opening_view(server, [to_local(camera) for camera in scene.training.values()])
     for number, camera in enumerate(map(to_local, scene.viewpoints())):
         server.scene.add_camera_frustum(

@@ -92,7 +92,7 @@ class Viewer:
         self._time.visible = scene.model.moves
         time = self._time.value
         model_version = id(scene), time
-        capture_version = scene.model.frame.origin.tobytes()
+        capture_version = scene.model.local_frame.origin.tobytes()
         for name, layer in LAYERS.items():
             is_on = self._boxes[name].value
             self._groups[name].visible = is_on

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from sparsesplat.errors import SparsesplatError
-from sparsesplat.files import digest, list_digests, settle, write_json
+from sparsesplat.files import digest, list_digests, move_into_place, write_json
 from sparsesplat.formats.listing import WORKSPACE_MARKER
 from sparsesplat.scratch import remove_abandoned
 from sparsesplat.version import VERSION
@@ -183,7 +183,7 @@ class Workspace:
         outdated = sorted(set(last.own_files()) - set(files)) if last else []
         self.write_record(name, Record(settings, inputs, {}, files + outdated))  # an interruption leaves it unfinished
         for path, file in zip(made, files, strict=True):
-            settle(path, self.root / file)
+            move_into_place(path, self.root / file)
         for file in outdated:
             (self.root / file).unlink(missing_ok=True)
         self.write_record(name, record)

@@ -4,7 +4,7 @@ from dataclasses import asdict
 from pathlib import Path, PurePosixPath
 
 from sparsesplat.files import Listing, digest, write_json
-from sparsesplat.progress import listed
+from sparsesplat.progress import list_names
 from sparsesplat.workspace import CAMERAS, SOURCES, Record, Workspace
 from sparsesplat.workspace.inputs import Fingerprint, is_picture
 
@@ -55,7 +55,7 @@ def source_changes(workspace: Workspace, sfm: Record, sources: Listing) -> str:
         "removed": sorted(before.keys() - now.keys()),
         "edited": sorted(name for name in now.keys() & before.keys() if now[name] != before[name]),
     }
-    return "; ".join(f"{change}: {listed(names, 3)}" for change, names in changes.items() if names)
+    return "; ".join(f"{change}: {list_names(names, 3)}" for change, names in changes.items() if names)
 
 
 def _remembered_sources(workspace: Workspace, sfm: Record) -> Listing | None:

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from sparsesplat.errors import SparsesplatError
 from sparsesplat.formats.photo_lists import read_photo_list
-from sparsesplat.progress import listed
+from sparsesplat.progress import list_names
 from sparsesplat.settings import SplitOptions
 
 PAPERS_HOLDOUT = 8
@@ -45,7 +45,7 @@ def choose_split(
     if options.train_list:
         train = read_photo_list(options.train_list, photos)
         if options.test_list and (both := sorted(set(test) & set(train))):
-            raise SparsesplatError(f"{listed(both)} cannot both train and be held out. Remove them from one list.")
+            raise SparsesplatError(f"{list_names(both)} cannot both train and be held out. Remove them from one list.")
         test = [name for name in test if name not in train]
     else:
         train = [name for name in candidates if name not in test]

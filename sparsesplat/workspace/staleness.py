@@ -7,7 +7,7 @@ from typing import Any, Literal, cast
 
 from sparsesplat.errors import SparsesplatError
 from sparsesplat.files import digest
-from sparsesplat.progress import listed
+from sparsesplat.progress import list_names
 from sparsesplat.results import EarlierCapture, KeptModel, StageStatus, StatusResult
 from sparsesplat.settings import (
     DensifySettings,
@@ -44,7 +44,7 @@ def recorded(workspace: Workspace, stage: str) -> Any:
     return record and STAGES[stage].from_json(record.settings)
 
 
-def after(before: Record | None) -> dict[str, str]:
+def input_from(before: Record | None) -> dict[str, str]:
     """The input that ties a stage to the one `before` it: a digest of all that the earlier stages made."""
     return {"after": digest([before.inputs.get("after"), before.output])} if before else {}
 
@@ -57,7 +57,7 @@ def has_finished_model(workspace: Workspace) -> bool:
     """Whether the current model was trained on the stages as they are stored, whatever has become of their inputs."""
     before = None
     for record in filter(None, map(workspace.record, CHAIN)):
-        if not record.output or record.inputs.get("after") != after(before).get("after"):
+        if not record.output or record.inputs.get("after") != input_from(before).get("after"):
             return False
         before = record
     return before is not None and "model" in before.result and (workspace.root / before.result["model"]).is_file()
@@ -73,10 +73,10 @@ def why_stale(
     for option in sorted((record.inputs.keys() | found.inputs.keys()) - {"after"}):
         if record.inputs.get(option) != found.inputs.get(option):
             reasons.append(_change_in(option, workspace, record, settings, found))
-    if record.inputs.get("after") != after(before).get("after"):
+    if record.inputs.get("after") != input_from(before).get("after"):
         reasons.append("an earlier stage has been run again since")
     if missing := workspace.missing_files(record):
-        reasons.append(f"the workspace has lost {listed(missing, 3)}")
+        reasons.append(f"the workspace has lost {list_names(missing, 3)}")
     return ", and ".join(reasons)
 
 

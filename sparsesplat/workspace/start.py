@@ -7,9 +7,9 @@ import numpy as np
 
 from sparsesplat.formats.arrays import read_arrays
 from sparsesplat.formats.depths import with_fitted_depth
-from sparsesplat.geometry.camera import Frame, View
+from sparsesplat.geometry.camera import LocalFrame, View
 from sparsesplat.geometry.cloud import Cloud
-from sparsesplat.stereo.exposure import exposed
+from sparsesplat.stereo.exposure import apply_gains
 from sparsesplat.workspace import POINTS, UPSAMPLED, Workspace
 from sparsesplat.workspace.split import Split
 from sparsesplat.workspace.views import read_views
@@ -20,7 +20,7 @@ class Start:
     """All that training starts from, beside the photos."""
 
     cloud: Cloud  # in the local frame
-    frame: Frame
+    local_frame: LocalFrame
     split: Split
     gains: np.ndarray  # (training photos, 3): the factors on red, green and blue that even out their exposure
     # (training photos, 3): a, b and p, such that a supplied value x is the local depth (a x + b) ** p.
@@ -39,8 +39,8 @@ def write_start(path: Path, start: Start) -> None:
         path,
         allow_pickle=False,
         **vars(start.cloud),
-        origin=start.frame.origin,
-        scale=start.frame.scale,
+        origin=start.local_frame.origin,
+        scale=start.local_frame.scale,
         train=np.array(start.split.train, str),
         test=np.array(start.split.test, str),
         gains=start.gains,
@@ -54,7 +54,7 @@ def read_start(workspace: Workspace, upsampled: bool) -> Start:
     arrays = read_arrays(workspace.root / (UPSAMPLED if upsampled else POINTS))
     return Start(
         cloud=Cloud(**{column.name: arrays[column.name] for column in fields(Cloud)}),
-        frame=Frame(arrays["origin"], float(arrays["scale"])),
+        local_frame=LocalFrame(arrays["origin"], float(arrays["scale"])),
         split=Split(arrays["train"].tolist(), arrays["test"].tolist()),
         gains=arrays["gains"],
         depth_fits=arrays["depth_fits"],
@@ -69,6 +69,6 @@ def training_views(workspace: Workspace, start: Start) -> list[View]:
     for number, view in enumerate(views):  # in place, so that only one photo is ever held twice
         if uses_depth:
             view = with_fitted_depth(view, start.depth_fits[number])
-        view = exposed(view, start.gains[number])
-        views[number] = replace(view, camera=start.frame.local_camera(view.camera))
+        view = apply_gains(view, start.gains[number])
+        views[number] = replace(view, camera=start.local_frame.camera_to_local(view.camera))
     return views

@@ -7,12 +7,12 @@ from typing import Any, NotRequired, TypedDict
 
 import numpy as np
 
-from sparsesplat.compute.threads import each
+from sparsesplat.compute.threads import parallel_map
 from sparsesplat.formats.arrays import read_arrays
 from sparsesplat.formats.depths import read_depth
 from sparsesplat.formats.photos import read_photo, write_png
 from sparsesplat.geometry.camera import Camera, View
-from sparsesplat.geometry.survey import Framing, Lens, Tracks
+from sparsesplat.geometry.shots import Framing, Lens, Tracks
 from sparsesplat.workspace import CAMERAS, DEPTHS, IMAGES, TRACKS, Workspace
 
 
@@ -39,7 +39,7 @@ def write_views(root: Path, views: list[View], notes: list[dict[str, Any]], trac
             np.save(root / DEPTHS / f"{view.name}.npy", view.depth)
 
     (root / IMAGES).mkdir()
-    list(each(write, views))
+    list(parallel_map(write, views))
     entries = {
         view.name: {"camera": view.camera.to_json(), "depth": view.depth is not None} | note
         for view, note in zip(views, notes, strict=True)
@@ -97,4 +97,4 @@ def read_views(workspace: Workspace, names: list[str], with_depth: bool = False)
             depth = read_depth(workspace.root / DEPTHS / f"{name}.npy", (camera.width, camera.height))
         return View(name, camera, read_photo(workspace.root / IMAGES / f"{name}.png"), depth)
 
-    return list(each(read, names))
+    return list(parallel_map(read, names))

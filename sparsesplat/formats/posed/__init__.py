@@ -10,8 +10,8 @@ from sparsesplat.formats.posed.colmap import read_colmap
 from sparsesplat.formats.posed.llff import read_llff
 from sparsesplat.formats.posed.polycam import read_polycam
 from sparsesplat.formats.posed.transforms import read_transforms
-from sparsesplat.geometry.survey import Shot
-from sparsesplat.progress import listed, log
+from sparsesplat.geometry.shots import Shot
+from sparsesplat.progress import list_names, log
 
 
 def read_dataset(source: Source, colmap: Colmap) -> list[Shot]:
@@ -21,14 +21,15 @@ def read_dataset(source: Source, colmap: Colmap) -> list[Shot]:
     missing = [shot.path.name for shot in shots if not shot.path.is_file()]
     if missing and not present:
         raise SparsesplatError(
-            f"None of the pictures that {source.poses[0]} names ({listed(missing, 3)}) is in {source.photo_folder}. "
-            "Give the folder that holds both the poses and the pictures, and name the pictures' folder with --images."
+            f"None of the pictures that {source.poses[0]} names ({list_names(missing, 3)}) is in "
+            f"{source.photo_folder}. Give the folder that holds both the poses and the pictures, and name the "
+            "pictures' folder with --images."
         )
     if missing:
         log.warning(
-            "Left out %d of %d cameras, whose pictures are missing: %s.", len(missing), len(shots), listed(missing)
+            "Left out %d of %d cameras, whose pictures are missing: %s.", len(missing), len(shots), list_names(missing)
         )
-    return sorted(named(present), key=lambda shot: shot.name)
+    return sorted(with_unique_names(present), key=lambda shot: shot.name)
 
 
 def _read_shots(source: Source, colmap: Colmap) -> list[Shot]:
@@ -45,7 +46,7 @@ def _read_shots(source: Source, colmap: Colmap) -> list[Shot]:
     return shots
 
 
-def named(shots: list[Shot]) -> list[Shot]:
+def with_unique_names(shots: list[Shot]) -> list[Shot]:
     """The shots, each named by its picture's stem, with a number added where two would have the same name."""
     names = unique_names([shot.path for shot in shots])
     return [replace(shot, name=name) for shot, name in zip(shots, names, strict=True)]

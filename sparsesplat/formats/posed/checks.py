@@ -6,7 +6,7 @@ from contextlib import contextmanager
 import numpy as np
 
 from sparsesplat.errors import SparsesplatError
-from sparsesplat.geometry.survey import Lens
+from sparsesplat.geometry.shots import Lens
 
 # Multiplies the columns of a pose (3, 4), to change the camera's axes from right, up, back to right, down, forward.
 FROM_OPENGL = np.array([1, -1, -1, 1])

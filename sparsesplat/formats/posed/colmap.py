@@ -6,11 +6,11 @@ import numpy as np
 
 from sparsesplat.colmap import Colmap
 from sparsesplat.formats.discover import Source
-from sparsesplat.formats.listing import sort_out
+from sparsesplat.formats.listing import classify_pictures
 from sparsesplat.formats.posed.checks import checked_lens, rigid_inverse
 from sparsesplat.geometry.camera import camera_centre
-from sparsesplat.geometry.survey import Lens, Shot
-from sparsesplat.progress import listed, log
+from sparsesplat.geometry.shots import Lens, Shot
+from sparsesplat.progress import list_names, log
 
 
 def read_colmap(source: Source, colmap: Colmap) -> list[Shot]:
@@ -46,6 +46,6 @@ def _checked_pose(cam_from_world: np.ndarray, where: str) -> np.ndarray:
 
 def _report_unplaced(photo_folder: Path, shots: list[Shot], model_folder: Path) -> None:
     placed = {shot.path for shot in shots}
-    unplaced = [photo.name for photo in sort_out(photo_folder).photos if photo not in placed]
+    unplaced = [photo.name for photo in classify_pictures(photo_folder).photos if photo not in placed]
     if unplaced:
-        log.warning("Left out %s, for which the COLMAP model in %s has no pose.", listed(unplaced), model_folder)
+        log.warning("Left out %s, for which the COLMAP model in %s has no pose.", list_names(unplaced), model_folder)

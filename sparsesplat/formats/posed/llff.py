@@ -9,15 +9,15 @@ import numpy as np
 
 from sparsesplat.errors import SparsesplatError
 from sparsesplat.formats.discover import Source
-from sparsesplat.formats.listing import sort_out
+from sparsesplat.formats.listing import classify_pictures
 from sparsesplat.formats.posed.checks import checked_lens, rigid_inverse
-from sparsesplat.geometry.survey import Lens, Shot
+from sparsesplat.geometry.shots import Lens, Shot
 
 
 def read_llff(source: Source) -> list[Shot]:
     """A shot, not yet named, for each picture. Its lens has no distortion, and a centred principal point."""
     (path,) = source.poses
-    photos = sort_out(source.photo_folder).photos
+    photos = classify_pictures(source.photo_folder).photos
     try:
         rows = np.load(path, allow_pickle=False).astype(float)
         matrices = rows[:, : 3 * 5].reshape(len(rows), 3, 5)

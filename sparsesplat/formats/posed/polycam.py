@@ -16,8 +16,8 @@ from sparsesplat.formats.listing import pictures_in
 from sparsesplat.formats.polycam_layout import CORRECTED_IMAGES, alignment_file, keyframe_of, list_keyframes
 from sparsesplat.formats.posed.checks import FROM_OPENGL, checked_lens, reading_fields, rigid_inverse
 from sparsesplat.geometry.camera import View
-from sparsesplat.geometry.survey import Lens, Shot
-from sparsesplat.progress import listed, log
+from sparsesplat.geometry.shots import Lens, Shot
+from sparsesplat.progress import list_names, log
 
 MAX_BORDER_FRACTION = 15 / 1024  # of the longer side; nerfstudio always crops this much
 BLACK_LEVEL = 16  # of 255, which allows for JPEG's noise
@@ -37,7 +37,7 @@ def read_polycam(source: Source) -> list[Shot]:
     unposed = sorted({photo.stem for photo in photos} - {shot.path.stem for shot in shots})
     (camera_folder,) = source.poses
     if unposed:
-        log.warning("Left out %s, for want of a picture or a camera in %s.", listed(unposed), camera_folder)
+        log.warning("Left out %s, for want of a picture or a camera in %s.", list_names(unposed), camera_folder)
     log.info("This is a Polycam export. Using its %s and %s.", source.photo_folder.name, camera_folder.name)
     return shots
 

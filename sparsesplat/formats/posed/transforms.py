@@ -18,8 +18,8 @@ from sparsesplat.formats.layers import Size
 from sparsesplat.formats.names import comparable, with_forward_slashes
 from sparsesplat.formats.photos import read_header
 from sparsesplat.formats.posed.checks import FROM_OPENGL, checked_lens, reading_fields, rigid_inverse
-from sparsesplat.geometry.survey import Lens, Shot
-from sparsesplat.progress import listed, log
+from sparsesplat.geometry.shots import Lens, Shot
+from sparsesplat.progress import list_names, log
 
 _PERSPECTIVE_MODELS = {"OPENCV", "FULL_OPENCV", "PINHOLE", "SIMPLE_PINHOLE", "SIMPLE_RADIAL", "RADIAL"}
 _DISTORTION_KEYS = ("k1", "k2", "k3", "k4", "p1", "p2")  # also the order of "distortion_params", unlike OpenCV's
@@ -53,9 +53,9 @@ def read_transforms(source: Source, path: Path, usual_size: Size | None = None) 
         if frame.get("depth_path") and not files.depth and content.get("enable_depth_loading", True):
             lost_depths.append(str(frame["depth_path"]))
     if renamed:
-        log.info("Some pictures are not named as %s says. Using %s.", path.name, listed(renamed, 3))
+        log.info("Some pictures are not named as %s says. Using %s.", path.name, list_names(renamed, 3))
     if lost_depths:  # only a warning, since instant-ngp allows it
-        log.warning("%s names depth maps that are missing: %s.", path.name, listed(lost_depths, 3))
+        log.warning("%s names depth maps that are missing: %s.", path.name, list_names(lost_depths, 3))
     with reading_fields(str(path)):
         roles = _roles(source, path, content, shots)
     return [replace(shot, role=role) for shot, role in zip(shots, roles, strict=True)]
@@ -96,7 +96,7 @@ def _roles(source: Source, path: Path, content: JsonObject, shots: list[Shot]) -
     shot_files = [comparable(str(shot.path)) for shot in shots]
     unknown = sorted(Path(file).name for file in (train | test) - set(shot_files))
     if unknown:
-        log.warning("The split in %s names pictures that are not among its frames: %s.", path.name, listed(unknown))
+        log.warning("The split in %s names pictures that are not among its frames: %s.", path.name, list_names(unknown))
     roles = dict.fromkeys(test, "test") | dict.fromkeys(train, "train")
     unlisted_role = "unused" if train else "train"
     return [roles.get(file, unlisted_role) for file in shot_files]

@@ -23,7 +23,7 @@ from sparsesplat.files import replacing
 from sparsesplat.formats.columns import short_cause
 from sparsesplat.formats.splats import antimatter, gltf, ply, sog, spz
 from sparsesplat.formats.splats.splat import Splat, without_extra_harmonics
-from sparsesplat.geometry.gaussians import LOGIT, WXYZS, drawable
+from sparsesplat.geometry.gaussians import LOGIT, WXYZS, is_drawable
 from sparsesplat.progress import log
 
 READERS: dict[str, Callable[[Path], Splat]] = {
@@ -51,13 +51,8 @@ _DAMAGE_ERRORS = (
 )
 
 
-def read_splat(path: Path) -> np.ndarray:
-    """Only the table of `load_splat`."""
-    return load_splat(path).table
-
-
 def load_splat(path: Path) -> Splat:
-    """A file's drawable Gaussians, as float32 with harmonics up to degree 3, and what the file says of them."""
+    """A file's is_drawable Gaussians, as float32 with harmonics up to degree 3, and what the file says of them."""
     suffix = path.suffix.lower()
     if not path.is_file() or suffix not in READERS:
         raise SparsesplatError(f"{path} is missing, or not a splat file. Give one of {', '.join(READERS)}.")
@@ -80,7 +75,7 @@ def _only_drawable(path: Path, table: np.ndarray) -> np.ndarray:
     broken = np.count_nonzero(~is_sound)
     if broken:
         log.warning("Dropped %d Gaussians of %s with NaN or infinite values, or no rotation.", broken, path.name)
-    kept = drawable(table)
+    kept = is_drawable(table)
     if not kept.any():
         raise SparsesplatError(f"{path} holds no Gaussians that can be drawn. Export it again.")
     return table[:, kept]

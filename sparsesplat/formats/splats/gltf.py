@@ -23,7 +23,7 @@ from sparsesplat.formats.splats.splat import (
     check_gaussian_count,
     stack_table,
 )
-from sparsesplat.formats.srgb import linear
+from sparsesplat.formats.srgb import srgb_to_linear
 from sparsesplat.geometry.gaussians import LOG_SCALES, LOGIT, MEANS, SH, WXYZS
 
 MAGIC = b"glTF"
@@ -127,7 +127,7 @@ def _attributes(table: np.ndarray) -> dict[str, np.ndarray]:
     """Each attribute's values (components, N), by its name."""
     attributes = {
         "POSITION": table[MEANS],
-        "COLOR_0": linear(base_rgb(table).clip(0, 1)),  # for viewers that draw plain points
+        "COLOR_0": srgb_to_linear(base_rgb(table).clip(0, 1)),  # for viewers that draw plain points
         ROTATION: packing.xyzw_from_wxyz(table[WXYZS]),
         SCALE: np.exp(table[LOG_SCALES]),
         OPACITY: expit(table[LOGIT])[None],

@@ -7,7 +7,7 @@ import numpy as np
 from scipy.special import expit, logit
 
 from sparsesplat.geometry.gaussians import LOGIT, MEANS
-from sparsesplat.geometry.nearby import space_order
+from sparsesplat.geometry.neighbours import spatial_order
 from sparsesplat.progress import log
 
 # The opacities that the bytes 0 and 255 stand for, since 0 and 1 have no finite logit.
@@ -48,7 +48,7 @@ def logits_from_opacities(path: Path, opacities: np.ndarray) -> np.ndarray:
 
 def in_space_order(table: np.ndarray) -> np.ndarray:
     """The same Gaussians with neighbours next to each other, which narrows local ranges and helps compression."""
-    return table[:, space_order(table[MEANS].T, GAUSSIANS_PER_LEAF)]
+    return table[:, spatial_order(table[MEANS].T, GAUSSIANS_PER_LEAF)]
 
 
 def xyzw_from_wxyz(wxyz: np.ndarray) -> np.ndarray:

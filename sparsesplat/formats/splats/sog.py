@@ -24,7 +24,7 @@ from scipy.spatial.transform import Rotation
 from sparsesplat.formats.splats import packing
 from sparsesplat.formats.splats.splat import HIGHER_HARMONICS, MAX_STORED_SH_DEGREE, Splat, check_gaussian_count
 from sparsesplat.geometry.gaussians import BASE_COLOURS, LOG_SCALES, LOGIT, MEANS, WXYZS, row_count, sh_degree
-from sparsesplat.geometry.nearby import space_order
+from sparsesplat.geometry.neighbours import spatial_order
 
 RGB = slice(0, 3)  # of a picture's channels
 ALPHA = 3
@@ -226,7 +226,7 @@ def _cluster(vectors: np.ndarray, cluster_count: int) -> tuple[np.ndarray, np.nd
     """
     count = vectors.shape[1]
     labels = np.empty(count, int)
-    labels[space_order(vectors.T, 1)] = np.arange(count) * cluster_count // count
+    labels[spatial_order(vectors.T, 1)] = np.arange(count) * cluster_count // count
     sums = np.array([np.bincount(labels, weights=row) for row in vectors])
     return labels, sums / np.bincount(labels)
 

@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 
 from sparsesplat.geometry.gaussians import MEANS, row_count, sh_degree
-from sparsesplat.geometry.turning import turned_table
+from sparsesplat.geometry.rotations import rotate_table
 from sparsesplat.progress import log
 
 RECORD_HEADER = struct.Struct("<II")  # the type, and the payload's length in bytes
@@ -50,9 +50,9 @@ def in_ply_axes(table: np.ndarray, axes: str) -> np.ndarray:
     """Gaussians with harmonics up to degree 3, from these axes to PLY's right, down and forward."""
     ply_from_file = np.array([PLY_DIRECTIONS[letter] for letter in axes], float).T
     if np.linalg.det(ply_from_file) > 0:
-        return turned_table(table, ply_from_file)
+        return rotate_table(table, ply_from_file)
     # A reflection is a rotation and an inversion through the origin, which keeps shapes and negates odd harmonics.
-    table = turned_table(table, -ply_from_file).copy()
+    table = rotate_table(table, -ply_from_file).copy()
     table[MEANS] *= -1
     for degree in range(1, sh_degree(table) + 1, 2):
         table[row_count(degree - 1) : row_count(degree)] *= -1

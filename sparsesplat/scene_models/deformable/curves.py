@@ -13,7 +13,7 @@ from torch import Tensor
 from sparsesplat.compute.transfer import upload_like
 from sparsesplat.geometry.camera import Camera, View
 from sparsesplat.geometry.cloud import MEASURED, Cloud
-from sparsesplat.geometry.gaussians import SH_C0, make_table, row_rates
+from sparsesplat.geometry.gaussians import SH_C0, make_table, row_learning_rates
 from sparsesplat.presets import Colour
 from sparsesplat.raster import Picture, render
 from sparsesplat.scene_models.deformable.gaps import fill_gaps, morph_colours
@@ -125,7 +125,7 @@ class CurvedTissue(SceneModel):
         decay = FINAL_RATE_FRACTION ** (step / self._steps)
 
         offset_rate = OFFSET_RATE * self._slope_per_pixel
-        table_rates = row_rates(0, offset_rate, SCALE_RATE, ROTATION_RATE, OPACITY_RATE, COLOUR_RATE)
+        table_rates = row_learning_rates(0, offset_rate, SCALE_RATE, ROTATION_RATE, OPACITY_RATE, COLOUR_RATE)
         self._adam.step(table_rates * decay)
 
         slope_rate = NODE_SLOPE_RATE * self._slope_per_pixel

@@ -14,8 +14,8 @@ from sparsesplat.compute import threads
 from sparsesplat.compute.transfer import upload
 from sparsesplat.geometry.camera import Camera
 from sparsesplat.geometry.cloud import MEASURED, Cloud
-from sparsesplat.geometry.gaussians import LOG_SCALES, LOGIT, MEANS, WXYZS, turned
-from sparsesplat.geometry.nearby import neighbours
+from sparsesplat.geometry.gaussians import LOG_SCALES, LOGIT, MEANS, WXYZS, rotate_vectors
+from sparsesplat.geometry.neighbours import nearest_neighbours
 from sparsesplat.raster import Picture
 from sparsesplat.scene_models.deformable.losses import always_hidden_pixels, occlusion_loss, rigidity_loss
 from sparsesplat.scene_models.deformable.network_motion import OUTPUT_LAYER, layer_shapes, network_at
@@ -84,7 +84,7 @@ class NetworkTissue(PaperSplats):
     def arrays(self) -> dict[str, Any]:
         arrays = {name: values.detach().cpu().numpy() for name, values in self._tensors().items()}
         # A Gaussian counts as seen if the nearest of the starting points was.
-        _, nearest = neighbours(self._first_cloud.points, 1, of=arrays["table"][MEANS].T)
+        _, nearest = nearest_neighbours(self._first_cloud.points, 1, queries=arrays["table"][MEANS].T)
         is_seen = self._first_cloud.kinds[nearest[:, 0]] == MEASURED
         return arrays | {"kind": "network", "seen": is_seen}
 
@@ -101,7 +101,7 @@ def _first_layers(rng: np.random.Generator) -> dict[str, np.ndarray]:
 
 def _neighbour_pairs(table: Tensor) -> Tensor:
     """Indices (2, N * NEIGHBOURS) that pair each Gaussian with each of its nearest."""
-    _, nearest = neighbours(table[MEANS].detach().T.cpu().numpy(), NEIGHBOURS)
+    _, nearest = nearest_neighbours(table[MEANS].detach().T.cpu().numpy(), NEIGHBOURS)
     each_gaussian = np.arange(len(nearest)).repeat(NEIGHBOURS)
     return upload(np.stack([each_gaussian, nearest.ravel()]), table.device)
 
@@ -110,7 +110,7 @@ def _covariances(table: Tensor) -> Tensor:
     """(6, N): the upper triangle of each Gaussian's covariance, which is the sum of its axes' outer products."""
     wxyz = normalize(table[WXYZS], dim=0)
     unit_vectors = torch.eye(3, device=table.device)[..., None]
-    axes = torch.stack([turned(wxyz, unit_vectors[axis] * table[LOG_SCALES][axis].exp()) for axis in range(3)])
+    axes = torch.stack([rotate_vectors(wxyz, unit_vectors[axis] * table[LOG_SCALES][axis].exp()) for axis in range(3)])
     rows, columns = torch.triu_indices(3, 3, device=table.device)
     # With plain indexing, threads would add up the gradients in an order that changes from run to run.
     return (axes.index_select(1, rows) * axes.index_select(1, columns)).sum(0)

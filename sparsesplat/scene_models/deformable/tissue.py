@@ -12,11 +12,11 @@ import numpy as np
 from scipy.ndimage import gaussian_filter
 
 from sparsesplat.compute.holes import push_pull
-from sparsesplat.compute.threads import each
+from sparsesplat.compute.threads import parallel_map
 from sparsesplat.errors import SparsesplatError
 from sparsesplat.geometry.camera import View
 from sparsesplat.geometry.cloud import FILLED, MEASURED, Cloud
-from sparsesplat.progress import track
+from sparsesplat.progress import with_progress
 from sparsesplat.scene_models.deformable.flow import half_size_flow
 from sparsesplat.scene_models.deformable.gaps import fill_gaps, interpolate_linearly
 from sparsesplat.scene_models.deformable.lattice import NODE_SPACING, first_lattice, sample, subdivided
@@ -53,8 +53,8 @@ def _follow_flow(views: list[View]) -> list[np.ndarray]:
     """For each frame, the pixels (rows, columns, 2) to which the optical flow has carried the nodes."""
     at_rest = first_lattice(views[0].camera)
     node_pixels = [at_rest]
-    flows = each(lambda pair: half_size_flow(*pair), pairwise(views))
-    for flow in track("Following the tissue", flows, len(views) - 1):
+    flows = parallel_map(lambda pair: half_size_flow(*pair), pairwise(views))
+    for flow in with_progress("Following the tissue", flows, len(views) - 1):
         previous = node_pixels[-1]
         displacements = previous + sample(flow, previous / 2) - at_rest
         smooth = cv2.GaussianBlur(displacements, (0, 0), SMOOTHING_SIGMA, borderType=cv2.BORDER_REPLICATE)
@@ -65,7 +65,9 @@ def _follow_flow(views: list[View]) -> list[np.ndarray]:
 
 def _log_depths_along(views: list[View], node_pixels: list[np.ndarray]) -> np.ndarray:
     """(frames, rows, columns, 1): each node's log depth, filled in where it is unknown, and smoothed."""
-    samples = np.array(list(each(lambda frame: _sample_depth(views[frame], node_pixels[frame]), range(len(views)))))
+    samples = np.array(
+        list(parallel_map(lambda frame: _sample_depth(views[frame], node_pixels[frame]), range(len(views))))
+    )
     log_depths, known_fractions = np.split(samples, 2, axis=3)  # views of `samples`
     is_known = known_fractions[..., 0] > MIN_KNOWN_FRACTION
     if not is_known.any():
@@ -98,7 +100,7 @@ def tissue_colours(views: list[View], paths: np.ndarray, subdivisions: int) -> I
         is_visible = sample(view.alpha, pixels, zero_outside=True) > MIN_TISSUE_ALPHA
         return colours, is_visible
 
-    return each(sample_frame, range(len(views)))
+    return parallel_map(sample_frame, range(len(views)))
 
 
 def composite(views: list[View], paths: np.ndarray, subdivisions: int) -> Cloud:
@@ -119,4 +121,4 @@ def composite(views: list[View], paths: np.ndarray, subdivisions: int) -> Cloud:
     points = first_grid.reshape(-1, 3)
     depths = np.exp(points[:, PATH_LOG_DEPTH])
     pixels_apart = NODE_SPACING / subdivisions
-    return Cloud.seen(views[0].camera, points[:, PATH_PIXELS], depths, pixels_apart, filled_colours, kinds)
+    return Cloud.from_depths(views[0].camera, points[:, PATH_PIXELS], depths, pixels_apart, filled_colours, kinds)

@@ -11,7 +11,7 @@ from torch.nn.functional import normalize, pad
 
 from sparsesplat.compute.transfer import upload, upload_like
 from sparsesplat.geometry.camera import Camera
-from sparsesplat.geometry.gaussians import LOG_SCALES, MEANS, WXYZS, turned
+from sparsesplat.geometry.gaussians import LOG_SCALES, MEANS, WXYZS, rotate_vectors
 from sparsesplat.raster import render_values
 
 DISTORTION_WEIGHT = 100.0
@@ -62,9 +62,9 @@ def normals(table: Tensor, camera: Camera) -> Tensor:
     log_scales = table[LOG_SCALES]
     inverse_wxyz = torch.cat([-wxyz[:1], wxyz[1:]])
     rays = table[MEANS] - upload_like(camera.centre, table)[:, None]
-    rays_along_axes = turned(inverse_wxyz, rays)
+    rays_along_axes = rotate_vectors(inverse_wxyz, rays)
     inverse_variances = (2 * (log_scales.amin(0) - log_scales)).exp()  # over the largest, so that none overflows
-    return -normalize(turned(wxyz, rays_along_axes * inverse_variances), dim=0)
+    return -normalize(rotate_vectors(wxyz, rays_along_axes * inverse_variances), dim=0)
 
 
 def normal_error(table: Tensor, camera: Camera) -> Tensor:

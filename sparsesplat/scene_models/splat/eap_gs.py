@@ -12,7 +12,7 @@ from torch import Tensor
 
 from sparsesplat.geometry.camera import Camera
 from sparsesplat.geometry.cloud import Cloud
-from sparsesplat.geometry.gaussians import LOG_SCALES, LOGIT, drawable, make_table, row_rates
+from sparsesplat.geometry.gaussians import LOG_SCALES, LOGIT, is_drawable, make_table, row_learning_rates
 from sparsesplat.presets import Colour
 from sparsesplat.raster import Picture, render
 from sparsesplat.training.adam import Adam
@@ -89,7 +89,9 @@ class PaperSplats(SceneModel):
     def learn(self, step: int) -> None:
         position_rate = self._position_rate(step, POSITION_DECAY_PAPER_STEPS)
         scale_rate = self.schedule.scale_rate
-        self._adam.step(row_rates(SH_DEGREE, position_rate, scale_rate, ROTATION_RATE, OPACITY_RATE, COLOUR_RATE))
+        self._adam.step(
+            row_learning_rates(SH_DEGREE, position_rate, scale_rate, ROTATION_RATE, OPACITY_RATE, COLOUR_RATE)
+        )
         if step + 1 in self._density_steps:
             self._control_density()
 
@@ -110,4 +112,4 @@ class PaperSplats(SceneModel):
 
     def arrays(self) -> dict[str, Any]:
         table = self._adam.values.detach().cpu().numpy()
-        return {"kind": "splat", "table": table[:, drawable(table)]}
+        return {"kind": "splat", "table": table[:, is_drawable(table)]}

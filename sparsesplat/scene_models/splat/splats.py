@@ -5,7 +5,7 @@ from typing import Any
 import torch
 
 from sparsesplat.geometry.cloud import Cloud
-from sparsesplat.geometry.gaussians import LOGIT, drawable
+from sparsesplat.geometry.gaussians import LOGIT, is_drawable
 from sparsesplat.scene_models.few_view import MIN_OPACITY, FewViewModel, GaussianSettings, first_table
 from sparsesplat.training.adam import Adam
 from sparsesplat.training.density import SPLIT_SHRINK, densify_and_prune
@@ -44,4 +44,4 @@ class Splats(FewViewModel):
         table = self._adam.values.detach().cpu().clone()
         table[LOGIT] = torch.logit(table[LOGIT].sigmoid() * self._drawn_fraction)
         array = table.numpy()
-        return {"kind": "splat", "table": array[:, drawable(array)]}
+        return {"kind": "splat", "table": array[:, is_drawable(array)]}

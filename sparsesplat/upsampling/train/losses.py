@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from sparsesplat.geometry.nearby import neighbours
+from sparsesplat.geometry.neighbours import nearest_neighbours
 from sparsesplat.upsampling.patches import Patches
 from sparsesplat.upsampling.train.examples import Example
 
@@ -40,7 +40,7 @@ def uniformity_loss(points: Tensor, wanted_spacings: Tensor) -> Tensor:
 
     d is the distance to the nearest other point, and d0 is `wanted_spacings` (M,), in the points' units.
     """
-    nearest = neighbours(points.detach().numpy(), 1)[1][:, 0]
+    nearest = nearest_neighbours(points.detach().numpy(), 1)[1][:, 0]
     relative_gaps = smooth_lengths((points - points[nearest]) / wanted_spacings[:, None])
     return ((relative_gaps - 1) ** 2).mean()
 
@@ -73,7 +73,7 @@ def squared_distances_from_truth(example: Example, crop: Patches, points: Tensor
     below_centre, _ = example.project(centre[None], crop.scales[:1])
     samples = np.vstack([samples, below_centre])  # so that there is always one
 
-    nearest = neighbours(points.detach().numpy(), 1, of=samples)[1][:, 0]
+    nearest = nearest_neighbours(points.detach().numpy(), 1, queries=samples)[1][:, 0]
     per_patch = len(points) // len(crop)
     scales = torch.from_numpy(crop.scales[nearest // per_patch])
     offsets = (points[nearest] - torch.from_numpy(samples)) / scales[:, None]

@@ -174,15 +174,15 @@ def _score_crop(
     scales = crop.scales.repeat(_SCORED_PER_PATCH)
     example_scales = scales * 2 ** (level / 2)  # each doubling shrank the patches by a factor of sqrt(2)
 
-    def distances_to_projections(of: Tensor) -> Tensor:
-        """From each new point to the true surface's nearest place to the same row of `of`."""
-        projections, _ = example.project(of.detach().numpy(), example_scales)
+    def distances_to_projections(queries: Tensor) -> Tensor:
+        """From each new point to the true surface's nearest place to the same row of `queries`."""
+        projections, _ = example.project(queries.detach().numpy(), example_scales)
         return losses.smooth_lengths((points - torch.from_numpy(projections)) / torch.from_numpy(scales)[:, None])
 
-    errors = distances_to_projections(of=points)
+    errors = distances_to_projections(queries=points)
     loss = losses.modified_chamfer(errors**2, losses.squared_distances_from_truth(example, crop, points, rng))
     if uniformity_weight:
         wanted_spacings = crop.spacings.repeat(_SCORED_PER_PATCH) / _SCORED_PER_PATCH**0.5
         loss = loss + uniformity_weight * losses.uniformity_loss(points, torch.from_numpy(wanted_spacings))
-    loss = loss + _ANCHOR_WEIGHT * distances_to_projections(of=anchors).mean()
+    loss = loss + _ANCHOR_WEIGHT * distances_to_projections(queries=anchors).mean()
     return loss, errors

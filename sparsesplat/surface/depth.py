@@ -5,7 +5,7 @@ from functools import cached_property
 import numpy as np
 
 from sparsesplat.compute.jit import inline, kernel, tasks
-from sparsesplat.compute.threads import share
+from sparsesplat.compute.threads import run_on_threads
 from sparsesplat.geometry.camera import Camera
 
 DEPTH_JUMP = 0.03  # as a fraction of depth: neighbours further apart than this are on different surfaces
@@ -14,7 +14,7 @@ MIN_FACING = 0.15  # at grazing angles the normal is too noisy to be believed
 POINTS_PER_TASK = 4096
 
 
-class Sight:
+class SurfaceDepth:
     """A camera and its depth map, which is (height, width) float32, and NaN where there is no surface."""
 
     def __init__(self, camera: Camera, depth: np.ndarray) -> None:
@@ -27,7 +27,7 @@ class Sight:
 
     def normals(self) -> np.ndarray:
         """(height, width, 3): unit normals in the camera's axes, pointing towards it; NaN where there is no surface."""
-        at_origin = self.camera.placed(np.eye(3), np.zeros(3))
+        at_origin = self.camera.with_pose(np.eye(3), np.zeros(3))
         points = at_origin.unproject(at_origin.pixel_grid(), self.depth).astype(np.float32)
         downwards = _tangents(points)
         rightwards = _tangents(points.swapaxes(0, 1)).swapaxes(0, 1)
@@ -41,7 +41,7 @@ class Sight:
         facing = np.abs(np.sum(self.normals() * rays_in_camera, 2))
         return np.nan_to_num(facing, nan=1).clip(min=MIN_FACING).astype(np.float32)
 
-    def gaps(self, points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    def signed_distances(self, points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The signed distances of points (N, 3) from the surface, and the surface's facing there. Both are (N,).
 
         A distance is measured to the tangent plane at the pixel that the point projects to. It is positive in front
@@ -52,7 +52,7 @@ class Sight:
         points = np.ascontiguousarray(points, np.float32)
         distances = np.empty(len(points), np.float32)
         facings = np.empty(len(points), np.float32)
-        share(_signed_distances, points, self.camera.projection, self.depth, self._facing, distances, facings)
+        run_on_threads(_signed_distances, points, self.camera.projection, self.depth, self._facing, distances, facings)
         return distances, facings
 
 

@@ -50,15 +50,15 @@ def fly_through(cameras: list[Camera], distances: np.ndarray) -> list[Camera]:
     path_downs = _along_path((downs + downs.mean(0))[stops], leg_costs)
     path_centres = targets - path_distances * path_forwards / np.linalg.norm(path_forwards, axis=1, keepdims=True)
     camera = _video_camera(cameras)
-    return [camera.looking(*pose) for pose in zip(path_centres, targets, path_downs, strict=True)]
+    return [camera.looking_at(*pose) for pose in zip(path_centres, targets, path_downs, strict=True)]
 
 
-def ring(camera: Camera) -> list[Camera]:
+def ring_of_cameras(camera: Camera) -> list[Camera]:
     """Copies of a camera all round the origin, looking at it from 1 away and a little above. Down is +y."""
     cameras = []
     for angle in np.arange(RING_CAMERAS) * np.pi / (RING_CAMERAS / 2):
         centre = np.array([RING_RADIUS * np.sin(angle), -RING_HEIGHT, -RING_RADIUS * np.cos(angle)])
-        cameras.append(camera.looking(centre, target=np.zeros(3)))
+        cameras.append(camera.looking_at(centre, target=np.zeros(3)))
     return cameras
 
 

@@ -9,12 +9,12 @@ import numpy as np
 
 from sparsesplat.compute.holes import push_pull
 from sparsesplat.geometry.camera import Camera, View, border_pixels
-from sparsesplat.geometry.survey import Tracks
-from sparsesplat.stereo.dense import measure
-from sparsesplat.stereo.depth import SURFACE
+from sparsesplat.geometry.shots import Tracks
+from sparsesplat.stereo.dense import measure_depths
+from sparsesplat.stereo.depth import SURFACE_TUNING
 from sparsesplat.stereo.maps import DepthMap
-from sparsesplat.stereo.supplied import over
-from sparsesplat.surface.maps import Sight
+from sparsesplat.stereo.supplied import with_supplied_depth
+from sparsesplat.surface.depth import SurfaceDepth
 
 SEED_STRIDE_PIXELS = 12  # between the splat's depths that start the search
 
@@ -38,7 +38,7 @@ NO_LOG_DEPTH = -30
 FAR_DEPTH = 1e9
 
 
-def matched(surfaces: list[Sight], views: list[View], pixel_count: float) -> list[Sight]:
+def refine_by_stereo(surfaces: list[SurfaceDepth], views: list[View], pixel_count: float) -> list[SurfaceDepth]:
     """Better depth maps, of about `pixel_count` pixels each, given the splat's for the same views.
 
     A view's own depth map, where the user supplied one, takes the place of stereo.
@@ -46,15 +46,15 @@ def matched(surfaces: list[Sight], views: list[View], pixel_count: float) -> lis
     seeds = _seeds(surfaces)
     if not len(seeds.points):
         return surfaces
-    stereo_maps, searches = measure(views, seeds, pixel_count, np.random.default_rng(0), SURFACE)
+    stereo_maps, searches = measure_depths(views, seeds, pixel_count, np.random.default_rng(0), SURFACE_TUNING)
     refined = []
     for stereo, search, view, surface in zip(stereo_maps, searches, views, surfaces, strict=True):
         neighbours = [surfaces[source] for source in search.sources]
-        refined.append(_merged(over(stereo, view), surface, neighbours))
+        refined.append(_merged(with_supplied_depth(stereo, view), surface, neighbours))
     return refined
 
 
-def _seeds(surfaces: list[Sight]) -> Tracks:
+def _seeds(surfaces: list[SurfaceDepth]) -> Tracks:
     """A sparse lattice of each depth map's points, each with its one observation."""
     seeds = Tracks()
     lattice = np.s_[::SEED_STRIDE_PIXELS, ::SEED_STRIDE_PIXELS]
@@ -71,7 +71,7 @@ def _seeds(surfaces: list[Sight]) -> Tracks:
     return seeds
 
 
-def _merged(stereo: DepthMap, splat: Sight, neighbours: list[Sight]) -> Sight:
+def _merged(stereo: DepthMap, splat: SurfaceDepth, neighbours: list[SurfaceDepth]) -> SurfaceDepth:
     """One view's stereo depth, with its holes filled where that is safe, and smoothed.
 
     Blank surfaces cannot be matched. There the splat's depth is used, if it is the same from one of the `neighbours`,
@@ -79,18 +79,18 @@ def _merged(stereo: DepthMap, splat: Sight, neighbours: list[Sight]) -> Sight:
     """
     camera = stereo.camera
     splat_depth = cv2.resize(splat.depth, camera.size, interpolation=cv2.INTER_NEAREST_EXACT)
-    is_matched = stereo.trusted & _is_near_splat(stereo.inverse, splat_depth)
+    is_matched = stereo.trusted & _is_near_splat(stereo.inverse_depth, splat_depth)
     hole_window = np.ones((MIN_FILLED_HOLE_PIXELS, MIN_FILLED_HOLE_PIXELS), np.uint8)
     in_wide_hole = cv2.morphologyEx((~is_matched).astype(np.uint8), cv2.MORPH_OPEN, hole_window) > 0
     takes_splat = in_wide_hole & _is_seen_twice(camera, splat_depth, neighbours)
 
     log_depth = np.where(takes_splat, np.log(splat_depth), NO_LOG_DEPTH)
-    log_depth = np.where(is_matched, -np.log(stereo.inverse), log_depth)
+    log_depth = np.where(is_matched, -np.log(stereo.inverse_depth), log_depth)
     log_depth = _with_smooth_holes_closed(log_depth.astype(np.float32))
     # Meshing loses the cells along the rim of every hole, so the depth first grows into the holes by a pixel.
     log_depth = np.where(log_depth > NO_LOG_DEPTH, log_depth, cv2.dilate(log_depth, None))
     smoothed = cv2.bilateralFilter(log_depth, -1, BILATERAL_SIGMA_LOG_DEPTH, BILATERAL_SIGMA_PIXELS)
-    return Sight(camera, np.where(log_depth > NO_LOG_DEPTH, np.exp(smoothed), np.nan))
+    return SurfaceDepth(camera, np.where(log_depth > NO_LOG_DEPTH, np.exp(smoothed), np.nan))
 
 
 def _is_near_splat(inverse_depth: np.ndarray, splat_depth: np.ndarray) -> np.ndarray:
@@ -101,14 +101,14 @@ def _is_near_splat(inverse_depth: np.ndarray, splat_depth: np.ndarray) -> np.nda
     return (nearest * inverse_depth < OUTLIER_FACTOR) & (furthest * inverse_depth > 1 / OUTLIER_FACTOR)
 
 
-def _is_seen_twice(camera: Camera, depth: np.ndarray, neighbours: list[Sight]) -> np.ndarray:
+def _is_seen_twice(camera: Camera, depth: np.ndarray, neighbours: list[SurfaceDepth]) -> np.ndarray:
     """(height, width) bool: where a depth map lies on some neighbour's surface. With no neighbours, all of it does."""
     if not neighbours:
         return depth > 0
     points = camera.unproject(camera.pixel_grid(), depth).reshape(-1, 3)
     agrees = np.zeros(depth.shape, bool)
     for neighbour in neighbours:
-        distances, _ = neighbour.gaps(points)
+        distances, _ = neighbour.signed_distances(points)
         agrees |= np.abs(distances).reshape(depth.shape) < AGREEMENT * depth
     return agrees
 

@@ -58,7 +58,7 @@ class Shot:
     exposure: float | None = None  # by its EXIF tags: seconds x ISO / f-number squared
     mask_hides_white: bool = False  # as instant-ngp's masks do; others hide what is black
     framing: Framing = Framing((0, 0))  # known once the picture has been read
-    depth_turn: int = 1  # the EXIF orientation that lays the depth map over the picture
+    depth_orientation: int = 1  # the EXIF orientation that lays the depth map over the picture
 
 
 @dataclass(frozen=True, eq=False)
@@ -105,5 +105,5 @@ def pinhole_lens(width: int, height: int, matrix: np.ndarray) -> Lens:
 def pinhole_shot(view: View) -> Shot:
     """An undistorted view as a shot, whose path is the name of its PNG file."""
     camera = view.camera
-    lens = pinhole_lens(camera.width, camera.height, camera.matrix)
+    lens = pinhole_lens(camera.width, camera.height, camera.intrinsic_matrix)
     return Shot(view.name, Path(f"{view.name}.png"), lens, camera.cam_from_world)

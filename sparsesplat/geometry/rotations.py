@@ -14,7 +14,7 @@ HIGHER_HARMONICS = 15  # of degrees 1 to 3
 FITTED_DIRECTIONS = 40  # comfortably more than the harmonics that are fitted to them
 
 
-def levelling(rotations: np.ndarray) -> np.ndarray:
+def levelling_rotation(rotations: np.ndarray) -> np.ndarray:
     """(3, 3): the rotation of the world that makes down +y, and the cameras' mean heading +z.
 
     `rotations` (N, 3, 3) holds each `Camera.rotation`. People often tilt a camera up or down, but seldom roll it, so
@@ -30,7 +30,7 @@ def levelling(rotations: np.ndarray) -> np.ndarray:
     return rotation.as_matrix()
 
 
-def turned_table(table: np.ndarray, rotation: np.ndarray) -> np.ndarray:
+def rotate_table(table: np.ndarray, rotation: np.ndarray) -> np.ndarray:
     """A table of Gaussians after a `rotation` (3, 3) about the origin. From a camera that is rotated likewise, it
     looks the same as before. The result is a copy, unless the rotation is the identity."""
     if np.array_equal(rotation, np.eye(3)):
