@@ -1,6 +1,6 @@
 """A COLMAP binary model, checked record by record: COLMAP's own reader trusts every count and can hang on a bad one.
 
-The layout is that of https://colmap.github.io/format.html. Keypoints are skipped, so a large model is read at once.
+The layout is that of https://colmap.github.io/format.html. Keypoints are skipped, so large models are read quickly.
 """
 
 import os
@@ -20,13 +20,13 @@ _COUNT = "<Q"
 _CAMERA_HEAD = "<IiQQ"  # the id, the model's number, the width and the height
 _IMAGE_HEAD = "<I7dI"  # the id, the pose and the camera's id
 _RIG_HEAD = "<II"  # the id and the number of sensors
-_FRAME_HEAD = "<II7dI"  # the id, the rig's id, the pose and the number of data ids
+_FRAME_HEAD = "<II7dI"  # the id, the rig's id, the pose and the number of data ids (one for each image)
 
-_POSE_BYTES = 56
-_KEYPOINT_BYTES = 24
-_SENSOR_BYTES = 8
-_DATA_ID_BYTES = 16
-_LONGEST_NAME = 4096  # bytes
+_POSE_BYTES = 56  # 7 doubles: a quaternion and a translation
+_KEYPOINT_BYTES = 24  # x, y and the id of its 3D point
+_SENSOR_BYTES = 8  # its type and its id
+_DATA_ID_BYTES = 16  # a sensor, and the id of what it recorded
+_MAX_NAME_BYTES = 4096
 
 
 class _Image(NamedTuple):
@@ -62,7 +62,7 @@ class _Reader:
     def name(self) -> str:
         """A string that ends with a zero byte."""
         start = self._file.tell()
-        name, terminator, _ = self._file.read(_LONGEST_NAME).partition(b"\0")
+        name, terminator, _ = self._file.read(_MAX_NAME_BYTES).partition(b"\0")
         if not terminator:
             raise EOFError
         if not name:
@@ -72,7 +72,7 @@ class _Reader:
 
 
 def copy_cameras(folder: Path, copy: Path) -> dict[int, str]:
-    """Write the model into `copy`, without its keypoints and points. Returns each image's name, by its id.
+    """Copy the model in `folder` to the folder `copy`, without keypoints or points. Returns image names by id.
 
     In the copy, images are named by their ids, so that no name can trouble COLMAP.
     """
@@ -94,14 +94,17 @@ def copy_cameras(folder: Path, copy: Path) -> dict[int, str]:
 
 
 def _read_records(path: Path, read_record: Callable[[_Reader], T]) -> list[T]:
-    """The records of a file that holds a count and then just that many. `read_record` raises ValueError at a fault."""
+    """The records of a file that holds a count and then exactly that many records.
+
+    At a fault, `read_record` raises a ValueError whose text follows the file's name in the message.
+    """
     with path.open("rb") as file:
         reader = _Reader(file)
         expected = f"count of {path.stem}"
         try:
             (count,) = reader.unpack(_COUNT)
             expected = f"{count:,} {path.stem} that it announces"
-            if count > reader.bytes_left:
+            if count > reader.bytes_left:  # a record takes at least a byte
                 raise EOFError
             records = [read_record(reader) for _ in range(count)]
             if not reader.bytes_left:
@@ -115,13 +118,13 @@ def _read_records(path: Path, read_record: Callable[[_Reader], T]) -> list[T]:
 
 
 def _check_camera(reader: _Reader) -> None:
-    camera_id, model, width, height = reader.unpack(_CAMERA_HEAD)
-    if model not in model_names():
-        raise ValueError(f"gives camera {camera_id} the model number {model}, which COLMAP does not know")
+    camera_id, model_number, width, height = reader.unpack(_CAMERA_HEAD)
+    if model_number not in model_names():
+        raise ValueError(f"gives camera {camera_id} the model number {model_number}, which COLMAP does not know")
     if not width or not height:
         raise ValueError(f"gives camera {camera_id} no size")
-    count = parameter_count(model_names()[model])
-    reader.unpack(f"<{count}d")
+    count = parameter_count(model_names()[model_number])
+    reader.unpack(f"<{count}d")  # only to step over the parameters
 
 
 def _read_image(reader: _Reader) -> _Image:

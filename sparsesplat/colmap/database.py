@@ -1,7 +1,7 @@
-"""COLMAP's SQLite database, which its SIFT and its mapper work on, to and from plain `Matches`.
+"""Converting between plain `Matches` and COLMAP's SQLite database, which its SIFT and its mapper work on.
 
-A database lasts for one call only. Its images are named by their indices, since COLMAP's lists of pairs cannot hold
-names with spaces, and the photos' own file names need not be unique.
+A database is temporary, and has an image for each shot (a photo with its lens). Images are named by the shots' indices,
+since COLMAP's lists of pairs cannot hold names with spaces, and the photos' own file names need not be unique.
 """
 
 from __future__ import annotations
@@ -26,13 +26,13 @@ def image_name(shot_idx: int) -> str:
 
 
 def with_image_names(shots: list[Shot]) -> list[Shot]:
-    """The shots with their images' names as their paths, for a model that must agree with a database."""
+    """The shots with each path replaced by its `image_name`, so that a COLMAP model of them matches a database."""
     return [replace(shot, path=Path(image_name(shot_idx))) for shot_idx, shot in enumerate(shots)]
 
 
 @contextmanager
 def temporary_database(shots: list[Shot]) -> Iterator[Path]:
-    """The path of a new database with the shots' cameras and images. Its folder is free for other temporary files."""
+    """The path of a new database with the shots' cameras and images. Its folder is deleted after the block."""
     with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder:
         path = Path(folder) / "database.db"
         with pycolmap.Database.open(path) as database:
@@ -41,7 +41,10 @@ def temporary_database(shots: list[Shot]) -> Iterator[Path]:
 
 
 def _write_shots(database: pycolmap.Database, shots: list[Shot]) -> None:
-    """COLMAP wants every camera in a rig and every image in a frame, so each gets one to itself."""
+    """Write a camera for each distinct lens, and an image for each shot.
+
+    COLMAP wants every camera in a rig and every image in a frame (one capture by a rig), so each gets one to itself.
+    """
     camera_id_of = camera_ids(shots)
     for lens, camera_id in camera_id_of.items():
         camera = to_camera(lens, camera_id)
@@ -63,12 +66,12 @@ def write_matches(path: Path, matches: Matches) -> None:
     with pycolmap.Database.open(path) as database, pycolmap.DatabaseTransaction(database):
         for shot_idx, keypoints in enumerate(matches.keypoints):
             database.write_keypoints(shot_idx + FIRST_ID, keypoints.astype(np.float32))
-        for (first, second), keypoint_idx in matches.pairs.items():
+        for (first_shot, second_shot), index_pairs in matches.pairs.items():
             # The incremental mapper uses only the inliers, and estimates the geometry of its initial pair itself.
             geometry = pycolmap.TwoViewGeometry()
             geometry.config = pycolmap.TwoViewGeometryConfiguration.UNCALIBRATED
-            geometry.inlier_matches = keypoint_idx.astype(np.uint32)
-            database.write_two_view_geometry(first + FIRST_ID, second + FIRST_ID, geometry)
+            geometry.inlier_matches = index_pairs.astype(np.uint32)  # (M, 2): a keypoint of each shot
+            database.write_two_view_geometry(first_shot + FIRST_ID, second_shot + FIRST_ID, geometry)
 
 
 def read_matches(path: Path) -> Matches:
@@ -77,7 +80,7 @@ def read_matches(path: Path) -> Matches:
     pairs = {}
     with pycolmap.Database.open(path) as database:
         for shot_idx in range(database.num_images()):
-            xy_and_shapes = database.read_keypoints(shot_idx + FIRST_ID)
+            xy_and_shapes = database.read_keypoints(shot_idx + FIRST_ID)  # rows of x, y in pixels, then affine shape
             keypoints.append(xy_and_shapes[:, :2])
         for pair_id, geometry in zip(*database.read_two_view_geometries(), strict=True):
             first_id, second_id = pycolmap.pair_id_to_image_pair(pair_id)

@@ -1,4 +1,7 @@
-"""Choosing between the CPU and CUDA. `auto` takes the GPU only for a long job, and only once it has passed a check."""
+"""Choosing between the CPU and CUDA.
+
+`auto` takes the GPU only for a long job, and only if gsplat, the CUDA rasteriser, agrees with the CPU on a test scene.
+"""
 
 from contextlib import AbstractContextManager
 
@@ -30,20 +33,20 @@ def choose_device(wanted: Device, workload: Workload) -> str:
 
 
 def _require_gpu() -> None:
-    """Start the GPU, even if it failed last time, or raise `SparsesplatError`."""
+    """Load and check gsplat, even if that failed in an earlier run, or raise `SparsesplatError`."""
     if not torch.cuda.is_available():
         raise SparsesplatError(
             "CUDA cannot be used: torch finds no CUDA GPU. "
             "Install torch for CUDA and the CUDA toolkit, or use --device cpu."
         )
     try:
-        _start(Extension())
+        _load_and_check(Extension())
     except GpuError as error:
         raise SparsesplatError(f"CUDA cannot be used: {error}. Put that right, or use --device cpu.") from None
 
 
 def _try_gpu(workload: Workload) -> bool:
-    """Start the GPU if that is worth the time, and return whether it is to be used. The user is told why."""
+    """Load and check gsplat if that is worth the time. Returns whether to use the GPU, and logs the reason."""
     try:
         extension = Extension()
         failure = extension.past_failure()
@@ -53,7 +56,7 @@ def _try_gpu(workload: Workload) -> bool:
         if not workload.gains_from_gpu(extension.compile_seconds()):
             log.info("Using the CPU, as compiling gsplat would take longer than it saves. --device cuda does it once.")
             return False
-        _start(extension)
+        _load_and_check(extension)
     except GpuError as error:
         log.warning("Using the CPU, because %s.", error)
         return False
@@ -64,8 +67,8 @@ def _try_gpu(workload: Workload) -> bool:
     return True
 
 
-def _start(extension: Extension) -> None:
-    """Load gsplat, compiling it if need be, and check its results. Any failure is a `GpuError`."""
+def _load_and_check(extension: Extension) -> None:
+    """Load gsplat, compiling it if need be, and check its results. Raises `GpuError` or `GpuMemoryError`."""
     extension.require_compiler()  # quick to find out and easy to put right, so its lack is not remembered
     with extension.remembering_failure():
         extension.load()

@@ -19,8 +19,8 @@ BYTE_TO_16_BITS = 257  # the factor that takes a colour's 255 to 65,535
 
 # Rounding to float32 is harmless if it stays below both of these.
 HARMLESS_ROUNDING = 5e-4  # in the file's units: half a millimetre on a map
-HARMLESS_ROUNDING_FRACTION = 1e-5  # of the cloud's size
-FAR_FROM_ORIGIN = 4  # in sizes of the cloud. Any nearer, and an offset would gain next to nothing
+HARMLESS_ROUNDING_FRACTION = 1e-5  # of the cloud's size: the longest side of its bounding box
+FAR_FROM_ORIGIN = 4  # in cloud sizes. If the centre is nearer than this, an offset would gain next to nothing
 
 
 def check_count(path: Path, count: int, limit: int) -> None:
@@ -56,13 +56,15 @@ def read_ascii(lines: Iterable[bytes], dtype: np.dtype, promised: int, max_rows:
     """The body of an ASCII PLY or PCD file, whose header gives `dtype` and promises this many rows.
 
     Headers often say float32 above map coordinates that have more digits than it holds. Those are kept as float64.
+    Reading stops after `max_rows`, if given, since other data may follow.
     """
     names = dtype.names or ()
     float32_axes = [name for name in names if name in AXES and dtype[name] == np.float32]
     widened = np.dtype([(name, float if name in float32_axes else dtype[name]) for name in names])
     try:
         rows = load_rows(lines, widened, max_rows=max_rows)
-    except ValueError as error:  # NumPy counts rows from the end of the header, and advises programmers
+    except ValueError as error:
+        # NumPy's row numbers count from the first point. After a semicolon comes advice for programmers.
         cause = str(error).partition(";")[0].replace("the dtype passed", "the header")
         raise ValueError(f"among its points, {cause}") from None
     columns = as_columns(rows, promised)
@@ -77,16 +79,16 @@ def read_ascii(lines: Iterable[bytes], dtype: np.dtype, promised: int, max_rows:
 
 
 def float32_offset(points: np.ndarray) -> np.ndarray:
-    """What to subtract from points (N, D) so that float32 holds them: round numbers (D,), or zeros if it does now."""
+    """What to subtract from points (N, D) so that float32 holds them: a rounded centre (D,), or zeros if it does."""
     no_offset = np.zeros(points.shape[1])
-    is_in_range = (np.abs(points) < np.finfo(np.float32).max).all(axis=1)  # which NaN is not
+    is_in_range = (np.abs(points) < np.finfo(np.float32).max).all(axis=1)  # false for NaN too
     points = points[is_in_range].astype(float, copy=False)
     if not len(points):
         return no_offset
-    size = np.ptp(points, axis=0).max() or 1.0
+    size = np.ptp(points, axis=0).max() or 1.0  # 1 if all the points coincide
     centre = (points.min(axis=0) + points.max(axis=0)) / 2
-    rounding = np.abs(points - points.astype(np.float32)).max()
-    is_harmless = rounding <= min(HARMLESS_ROUNDING, HARMLESS_ROUNDING_FRACTION * size)
+    rounding_error = np.abs(points - points.astype(np.float32)).max()
+    is_harmless = rounding_error <= min(HARMLESS_ROUNDING, HARMLESS_ROUNDING_FRACTION * size)
     is_near_origin = np.abs(centre).max() < FAR_FROM_ORIGIN * size
     if is_harmless or is_near_origin:
         return no_offset

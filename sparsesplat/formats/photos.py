@@ -20,9 +20,9 @@ from sparsesplat.formats.profiles import Profile, in_srgb, read_profile
 
 MAX_PIXELS = 260_000_000  # above any phone's 200 megapixels
 WORKING_SIDE = 1024  # pixels: by default, a photo's longer side is reduced to this
-MIN_RECTILINEAR_FOCAL = 0.25  # of the diagonal: 11 mm equivalent. A shorter lens is taken for a fisheye
+MIN_RECTILINEAR_FOCAL = 0.25  # over the diagonal: 11 mm on full frame. A shorter lens is taken for a fisheye
 JPEG_BLOCK = 8  # pixels
-WIDE_MODES = ("I", "F")  # how Pillow's modes start for grey of more than 8 bits: integers, and floats in 0..1
+DEEP_GREY_MODES = ("I", "F")  # prefixes of Pillow's modes for grey of over 8 bits: integers, and floats in 0..1
 
 pi_heif.register_heif_opener()
 Image.MAX_IMAGE_PIXELS = MAX_PIXELS
@@ -37,16 +37,17 @@ class UnreadablePhoto(SparsesplatError):
 class Header:
     """What is known of a photo without decoding its pixels."""
 
-    size: Size  # of the stored pixels
+    size: Size  # width and height as stored, before the orientation is applied
     orientation: int  # EXIF's, 1 to 8
     device: str  # equal for photos from one camera at one zoom
     focal_over_diagonal: float | None  # the focal length as a fraction of the picture's diagonal
-    profile: Profile
+    profile: Profile  # the colour profile; None for sRGB
     is_panorama: bool  # by its tags: a 360-degree picture, or a fisheye's
     exposure: float | None  # seconds x ISO / f-number squared
 
     @property
     def upright_size(self) -> Size:
+        """The width and height once the orientation is applied."""
         return transposed(self.size) if self.orientation in TRANSPOSED else self.size
 
 
@@ -126,17 +127,17 @@ def _in_8_bit_colour(image: Image.Image) -> Image.Image:
     """The picture as RGB or RGBA. CMYK stays as it is, for its profile to convert."""
     if image.mode == "CMYK":
         return image
-    if image.mode.startswith(WIDE_MODES):
-        to_bytes = 255 if image.mode == "F" else 1 / BYTE_TO_16_BITS
-        values = np.asarray(image) * to_bytes
+    if image.mode.startswith(DEEP_GREY_MODES):
+        to_8_bits = 255 if image.mode == "F" else 1 / BYTE_TO_16_BITS
+        values = np.asarray(image) * to_8_bits
         image = Image.fromarray(values.clip(0, 255).round().astype(np.uint8))
     return image.convert("RGBA" if image.has_transparency_data else "RGB")
 
 
 def with_alpha(pixels: np.ndarray, alpha: np.ndarray) -> np.ndarray:
-    """RGB or RGBA pixels, made at most as opaque as `alpha` (height, width). All are uint8.
+    """RGB or RGBA `pixels` (height, width, 3 or 4), made at most as opaque as `alpha` (height, width). All are uint8.
 
-    The result is RGB if it is wholly opaque. Hidden colours become black, so that they can affect nothing.
+    The result is RGB if it is wholly opaque. Where alpha is 0 the colour becomes black, so it can affect nothing.
     """
     if pixels.shape[2] == 4:
         alpha = np.minimum(alpha, pixels[..., 3])
@@ -148,7 +149,11 @@ def with_alpha(pixels: np.ndarray, alpha: np.ndarray) -> np.ndarray:
 
 
 def load_mask(path: Path, hides_white: bool = False) -> Layer:
-    """A mask at its own size: true where it is light and opaque, or with `hides_white` where it is zero."""
+    """A boolean mask, upright and at its own size, that is true for the pixels to keep.
+
+    Those are the ones above half of its greatest brightness, or with `hides_white` the ones that are exactly black.
+    Transparent pixels count as black.
+    """
     try:
         with _opened(path) as image:
             orientation = exif.orientation(image)
@@ -161,14 +166,18 @@ def load_mask(path: Path, hides_white: bool = False) -> Layer:
 
 def _brightness(image: Image.Image) -> np.ndarray:
     """(height, width): the largest channel, with the picture laid over black."""
-    if image.mode.startswith(WIDE_MODES) or (image.mode in ("1", "L") and not image.has_transparency_data):
+    is_opaque_grey = image.mode in ("1", "L") and not image.has_transparency_data  # of 1 or 8 bits
+    if image.mode.startswith(DEEP_GREY_MODES) or is_opaque_grey:
         return np.asarray(image)
     *colours, _alpha = image.convert("RGBA").convert("RGBa").split()  # RGBa has premultiplied alpha
     return np.max([np.asarray(channel) for channel in colours], axis=0)
 
 
 def write_png(path: Path, pixels: np.ndarray) -> None:
-    """Grey, RGB or RGBA, of 8 or 16 bits. OpenCV's encoder is several times faster than Pillow's."""
+    """Write uint8 or uint16 `pixels`: grey (height, width), or RGB or RGBA (height, width, 3 or 4).
+
+    OpenCV's encoder is several times faster than Pillow's.
+    """
     if pixels.ndim == 3:
         bgra_order = [2, 1, 0, 3]  # OpenCV's
         pixels = pixels[..., bgra_order[: pixels.shape[2]]]

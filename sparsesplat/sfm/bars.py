@@ -2,17 +2,19 @@
 
 A bar is dark and even in every frame, and ends at a sharp, straight edge that does not move. A dark scene has no such
 edge, or has one on one side only, as at a horizon under a night sky.
+
+A line is a row or a column of pixels. Brightness is in grey levels, from 0 to 255.
 """
 
 import numpy as np
 
-BRIGHTEST_BAR = 20  # of 255: black is 16 where a video's range was misread
-NOISE_LEVELS = 3  # that compression adds to a bar
-EVEN_PERCENTILE = 90  # this many percent of a bar's line must be within the noise
-STEP_LEVELS = 8  # by which most of the picture's first lines are brighter than the bar
-EDGE_LINES = 4  # over which scaling and compression may have spread the edge
-FULL_BRIGHTNESS = 0.85  # a line that is darker than this fraction of the picture's first clean line is part of the edge
-THIN_FRACTION = 0.03  # of the side: a strip this thin, such as a codec's padding, needs no bar opposite
+BRIGHTEST_BAR = 20  # grey levels: black is 16 where a video's limited range (16 to 235) was read as full
+NOISE_LEVELS = 3  # grey levels that compression may add to a bar
+EVEN_PERCENTILE = 90  # in each line of a bar, this percentage of the pixels must be black to within the noise
+MIN_EDGE_CONTRAST = 8  # the first line past the edge must have a median this many grey levels above the bar's
+EDGE_LINES = 4  # scaling and compression may have spread the edge over this many lines
+EDGE_END_FRACTION = 0.85  # the edge ends at the first line that reaches this fraction of its contrast
+THIN_FRACTION = 0.03  # of all the lines: a strip this thin, such as a codec's padding, needs no bar opposite
 
 
 def picture_area(brightness: np.ndarray) -> tuple[slice, slice]:
@@ -24,7 +26,7 @@ def picture_area(brightness: np.ndarray) -> tuple[slice, slice]:
 
 
 def _between_bars(lines: np.ndarray) -> slice:
-    """The lines between the bars at either end. `lines` holds the brightness of rows, or of columns, one to a row."""
+    """The lines between the bars at either end. `lines` is the brightness (lines, pixels along each)."""
     reversed_lines = lines[::-1]
     start_width = _bar_width(lines)
     end_width = _bar_width(reversed_lines)
@@ -38,13 +40,16 @@ def _between_bars(lines: np.ndarray) -> slice:
 
 
 def _has_opposite_bar(lines: np.ndarray, width: int) -> bool:
-    """Whether the last `width` lines are as black as the first. Subtitles or a dark picture can hide a bar's edge."""
+    """Whether the last `width` lines are as black as line 0, and the two bars would leave some picture.
+
+    No edge is required, since subtitles or a dark picture can hide it.
+    """
     is_black = np.median(lines[-width:]) <= _black_level(lines) + NOISE_LEVELS
     return bool(is_black) and 2 * width < len(lines)
 
 
 def _black_level(lines: np.ndarray) -> float:
-    """The brightness of the outermost line."""
+    """The median brightness of the first line, at the frame's border."""
     return float(np.median(lines[0]))
 
 
@@ -57,9 +62,9 @@ def _bar_width(lines: np.ndarray) -> int:
     width = int(is_black.argmin())  # the first line that is not black
     if width == 0 or width + EDGE_LINES >= len(lines) // 2:
         return 0
-    edge_levels = np.median(lines[width : width + EDGE_LINES + 1], axis=1) - black
-    picture_level = edge_levels[-1]
-    if picture_level < STEP_LEVELS:
+    edge_contrasts = np.median(lines[width : width + EDGE_LINES + 1], axis=1) - black
+    picture_contrast = edge_contrasts[-1]  # of the first line past the edge
+    if picture_contrast < MIN_EDGE_CONTRAST:
         return 0
-    blurred_lines = int(np.argmax(edge_levels >= FULL_BRIGHTNESS * picture_level))
+    blurred_lines = int(np.argmax(edge_contrasts >= EDGE_END_FRACTION * picture_contrast))
     return width + blurred_lines

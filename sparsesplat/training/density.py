@@ -12,13 +12,13 @@ from sparsesplat.geometry.gaussians import LOG_SCALES, MEANS, WXYZS
 from sparsesplat.training.adam import Adam
 from sparsesplat.training.checkpoint import Checkpointed
 
-SPLIT_SHRINK = 1.6  # the two halves of a split Gaussian are this many times smaller, as in the paper
+SPLIT_SHRINK = 1.6  # divides the scales of a split Gaussian's two children, as in the paper
 
 
 class ScreenGradients(Checkpointed):
     """Averages the length of each Gaussian's screen-space gradient, which is large where more Gaussians are needed.
 
-    The gradient is taken to normalised device coordinates, in which the picture runs from -1 to 1.
+    The gradient is with respect to normalised device coordinates, in which the picture runs from -1 to 1.
     """
 
     _sums: Tensor  # (N,) of the lengths
@@ -28,7 +28,7 @@ class ScreenGradients(Checkpointed):
         self._reset()
 
     def add(self, camera: Camera, gradient: Tensor) -> None:
-        """Count one step. `gradient` (2, N) is to each centre's x and y in the pixels of `camera`."""
+        """Count one step. `gradient` (2, N) is d loss / d (x, y) of each projected mean, in `camera`'s pixels."""
         along_x, along_y = gradient
         lengths = torch.hypot(along_x * (camera.width / 2), along_y * (camera.height / 2))
         was_drawn = lengths > 0
@@ -51,19 +51,20 @@ class ScreenGradients(Checkpointed):
 
 
 def densify_and_prune(adam: Adam, *, clone: Tensor, split: Tensor, prune: Tensor, rng: np.random.Generator) -> Tensor:
-    """Change the table that `adam` holds by three masks (N,) over its Gaussians. Pruning overrules the other two.
+    """Clone, split and prune the Gaussians in `adam`'s table (rows, N), by boolean masks (N,). Pruning wins.
 
-    Returns, for each Gaussian of the new table, the index in the old one of the Gaussian that it comes from.
+    The new table has the kept Gaussians, then the clones, then two children for each one that was split.
+    Returns, for each of its columns, the column of the old table that it comes from.
     """
     kept = indices_of(~split & ~prune)
     cloned = indices_of(clone & ~prune)
-    halved = indices_of(split & ~prune).repeat(2)
+    parents = indices_of(split & ~prune).repeat(2)  # once for each child
     table = adam.values.detach()
-    halves = table[:, halved].cpu().numpy()
-    if len(halved):
-        _scatter_and_shrink(halves, rng)
-    adam.rebuild(kept, added=torch.cat([table[:, cloned], table.new_tensor(halves)], 1))
-    return torch.cat([kept, cloned, halved])
+    children = table[:, parents].cpu().numpy()
+    if len(parents):
+        _scatter_and_shrink(children, rng)
+    adam.rebuild(kept, added=torch.cat([table[:, cloned], table.new_tensor(children)], 1))
+    return torch.cat([kept, cloned, parents])
 
 
 def indices_of(mask: Tensor) -> Tensor:
@@ -72,7 +73,7 @@ def indices_of(mask: Tensor) -> Tensor:
 
 
 def _scatter_and_shrink(table: np.ndarray, rng: np.random.Generator) -> None:
-    """In place, move each Gaussian to a random sample of itself, and make it smaller."""
+    """In place, move each Gaussian of `table` (rows, M) to a point drawn from its own distribution, and shrink it."""
     scales = np.exp(table[LOG_SCALES].T)
     offsets_along_axes = scales * rng.normal(size=scales.shape)
     rotations = Rotation.from_quat(table[WXYZS].T, scalar_first=True)

@@ -4,7 +4,7 @@ Both networks, PU-EVA (`eva.py`) and MPU (`mpu.py`), take the same steps:
 
 1. `patches.py` gives each point a patch of its neighbours, with axes and a scale.
 2. `features.py` turns each patch into a feature vector and a better normal.
-3. `cells.py` scatters anchors on the tangent plane round each point, and the network moves them onto the surface.
+3. `cells.py` scatters new points on the tangent plane round each point, and the network moves them onto the surface.
 4. `candidates.py` collects these candidates, of which there are too many, and `selection.py` keeps an even subset.
 """
 
@@ -60,8 +60,8 @@ def upsample_points(points: np.ndarray, settings: UpsampleSettings, network: Eva
 def _project_onto_span(new_points: np.ndarray, points: np.ndarray) -> np.ndarray:
     """If all `points` lie on one plane or one line, project `new_points` onto it. Otherwise return them unchanged."""
     offsets = points - points[0]
-    variances, axes = np.linalg.eigh(offsets.T @ offsets)  # in ascending order
-    flat_axes = axes[:, variances < _FLAT_VARIANCE_RATIO * variances[-1]]
+    variances, axes = np.linalg.eigh(offsets.T @ offsets)  # axes in columns, by ascending variance
+    flat_axes = axes[:, variances < _FLAT_VARIANCE_RATIO * variances[-1]]  # (3, 1) for a plane, (3, 2) for a line
     if flat_axes.size == 0:
         return new_points
     return new_points - (new_points - points[0]) @ flat_axes @ flat_axes.T
@@ -75,16 +75,17 @@ def interpolate_attributes(points: np.ndarray, new_points: np.ndarray, *attribut
     """
     if new_points is points or all(values is None for values in attributes):
         return list(attributes)
-    distances, nearest = nearest_neighbours(points, _INTERPOLATION_NEIGHBOURS, queries=new_points)
+    distances, nearest = nearest_neighbours(points, _INTERPOLATION_NEIGHBOURS, queries=new_points)  # each (M, K)
     # Dividing by the least distance keeps the weights within 0 to 1 in any unit of length.
-    closeness = (distances[:, :1] + _TINY_DISTANCE) / (distances + _TINY_DISTANCE)
+    least_distances = distances[:, :1]
+    closeness = (least_distances + _TINY_DISTANCE) / (distances + _TINY_DISTANCE)
     weights = np.square(closeness, out=closeness).astype(np.float32)
     weights /= weights.sum(1, keepdims=True)
 
     def interpolate(values: Attribute) -> Attribute:
         if values is None:
             return values
-        means = np.einsum("nk,nk...->n...", weights, values[nearest])
+        means = np.einsum("mk,mk...->m...", weights, values[nearest])
         if values.dtype.kind != "f":
             means = means.round()
         return cast(Attribute, means.astype(values.dtype))

@@ -9,13 +9,17 @@ from sparsesplat.formats.discover import Source
 from sparsesplat.formats.listing import classify_pictures
 from sparsesplat.formats.posed.checks import checked_lens, rigid_inverse
 from sparsesplat.geometry.camera import camera_centre
-from sparsesplat.geometry.shots import Lens, Shot
+from sparsesplat.geometry.shots import Shot
 from sparsesplat.progress import list_names, log
 
 
 def read_colmap(source: Source, colmap: Colmap) -> list[Shot]:
-    """A shot, not yet named, for each image of the source's largest model, in the order of the images' names."""
-    models = {folder: colmap.read_model(folder) for folder in source.poses}
+    """A shot (a photo with its lens and pose) for each image of the source's model with the most images.
+
+    The shots are sorted by the images' names. Their own names are left empty.
+    """
+    model_folders = source.poses
+    models = {folder: colmap.read_model(folder) for folder in model_folders}
     folder = max(models, key=lambda folder: len(models[folder]))
     if len(models) > 1:
         log.warning(
@@ -24,27 +28,23 @@ def read_colmap(source: Source, colmap: Colmap) -> list[Shot]:
             folder,
         )
     shots = []
-    for name, lens, cam_from_world in sorted(models[folder], key=_image_name):
-        where = f"{folder}, image {name}"
+    for name, lens, cam_from_world in sorted(models[folder], key=lambda image: image.name):
+        where = f"{folder}, image {name}"  # for error messages
         picture = source.resolve(source.photo_folder, name) or source.photo_folder / name
         shots.append(Shot("", picture, checked_lens(lens, where), _checked_pose(cam_from_world, where)))
     _report_unplaced(source.photo_folder, shots, folder)
     return shots
 
 
-def _image_name(image: tuple[str, Lens, np.ndarray]) -> str:
-    name, _lens, _cam_from_world = image
-    return name
-
-
 def _checked_pose(cam_from_world: np.ndarray, where: str) -> np.ndarray:
-    """The same pose (4, 4), inverted and back so that it meets the checks that other formats' poses do."""
+    """The same pose (4, 4), if it is finite and rigid. The check, `rigid_inverse`, takes its inverse (3, 4)."""
     axes = cam_from_world[:3, :3].T
     world_from_cam = np.column_stack([axes, camera_centre(cam_from_world)])
     return rigid_inverse(world_from_cam, where)
 
 
 def _report_unplaced(photo_folder: Path, shots: list[Shot], model_folder: Path) -> None:
+    """Warn of the photos in `photo_folder` that have no pose in the model."""
     placed = {shot.path for shot in shots}
     unplaced = [photo.name for photo in classify_pictures(photo_folder).photos if photo not in placed]
     if unplaced:

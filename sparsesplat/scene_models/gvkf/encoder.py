@@ -1,6 +1,7 @@
-"""The first voxels and the first decoder, chosen so that they decode to nearly a given table of Gaussians.
+"""The voxels and decoder that training starts from, chosen so that they decode to nearly a given table of Gaussians.
 
-`decoder` describes the arrays, and the letters K, V, C and O.
+There are V voxels of K Gaussians each. The decoder turns a voxel's code of C numbers into O outputs: all the parameters
+of its Gaussians but their positions. `decoder.py` describes each array.
 """
 
 import math
@@ -10,16 +11,16 @@ import numpy as np
 from sparsesplat.geometry.gaussians import LOG_SCALES, LOGIT, MEANS, sh_degree
 from sparsesplat.scene_models.gvkf.decoder import DECODED_ROWS, GAUSSIANS_PER_VOXEL, HIDDEN_UNITS, mlp_links
 
-CODE_LENGTHS = {0: 32, 1: 42}  # by the degree of the spherical harmonics
-VOXEL_SIDE_IN_SPACINGS = 2  # before it is rounded up to a power of two
+CODE_LENGTHS = {0: 32, 1: 42}  # C, by the degree of the spherical harmonics
+VOXEL_SIDE_IN_SPACINGS = 2  # in distances between neighbouring points, before rounding up to a power of two
 
-# The codes must also be able to express what training will change, so the outputs get some variance beyond the start's.
+# The codes are a PCA of the initial outputs. A prior variance is added so that they also span what training changes.
 PRIOR_VARIANCE = 30  # of the scales and opacities, in the outputs' units
-PRIOR_NOISE_DIVISOR = 9  # every output also gets a random variance of up to that over this, which breaks ties
+PRIOR_NOISE_DIVISOR = 9  # every output also gets a random variance below PRIOR_VARIANCE / this, to break ties
 
 
 def voxel_order(points: np.ndarray) -> np.ndarray:
-    """Indices (K * V,) of `points` (N, 3) in the order of the table's columns, so that each voxel's are close together.
+    """Group `points` (N, 3) into voxels. Returns indices (K * V,), in which entry k * V + v is point k of voxel v.
 
     The voxels are the leaves of a k-d tree, whose cuts leave a multiple of K points on each side. If N is no multiple
     of K, the first few points are used twice.
@@ -32,11 +33,12 @@ def voxel_order(points: np.ndarray) -> np.ndarray:
     while sizes.max() > GAUSSIANS_PER_VOXEL:
         ordered = points[order]
         node_of_point = np.arange(len(starts)).repeat(sizes)
+        # (nodes, 3): the size of each node's bounding box
         extents = np.maximum.reduceat(ordered, starts) - np.minimum.reduceat(ordered, starts)
         widest_axes = extents.argmax(1)
         along_widest_axis = ordered[np.arange(len(order)), widest_axes[node_of_point]]
-        order = order[np.lexsort((along_widest_axis, node_of_point))]
-        first_half_sizes = sizes // (2 * GAUSSIANS_PER_VOXEL) * GAUSSIANS_PER_VOXEL
+        order = order[np.lexsort((along_widest_axis, node_of_point))]  # sorts within each node
+        first_half_sizes = sizes // (2 * GAUSSIANS_PER_VOXEL) * GAUSSIANS_PER_VOXEL  # 0 for a leaf
         starts = np.union1d(starts, starts + first_half_sizes)
         sizes = np.diff(starts, append=len(order))
     return order.reshape(voxel_count, GAUSSIANS_PER_VOXEL).T.ravel()
@@ -47,22 +49,23 @@ def encode(
 ) -> dict[str, np.ndarray]:
     """All the arrays of the voxels and their decoder, for a table (rows, K * V) whose columns are in `voxel_order`.
 
-    `spacings` (K * V,) are those of the cloud's points, and set the voxels' sizes. `row_units` (rows,) is the change in
-    each row of the table that a change of 1 in the decoder's output is to make.
+    `spacings` (K * V,) are the distances between neighbouring points, in the table's unit, and set the voxels' sizes.
+    `row_units` (rows,) is the change in each row of the table that a change of 1 in the decoder's output is to make.
     """
-    by_voxel = table.reshape(len(table), GAUSSIANS_PER_VOXEL, -1).copy()
+    by_voxel = table.reshape(len(table), GAUSSIANS_PER_VOXEL, -1).copy()  # (rows, K, V)
     wanted_levels = np.log2(VOXEL_SIDE_IN_SPACINGS * spacings).reshape(GAUSSIANS_PER_VOXEL, -1)
     levels = np.ceil(wanted_levels.mean(0))
-    sides = 2**levels
-    cells = np.floor(by_voxel[MEANS].mean(1) / sides)
-    offsets = by_voxel[MEANS] / sides - (cells[:, None] + 0.5)
+    sides = 2**levels  # (V,)
+    centroids = by_voxel[MEANS].mean(1)
+    cells = np.floor(centroids / sides)  # (3, V): each voxel's lowest corner, in sides
+    offsets = by_voxel[MEANS] / sides - (cells[:, None] + 0.5)  # (3, K, V): from its centre, in sides
     by_voxel[LOG_SCALES] -= levels * np.log(2)  # the decoder gives scales in units of the voxel's side
 
-    units = row_units[DECODED_ROWS].repeat(GAUSSIANS_PER_VOXEL)[:, None]
-    outputs = by_voxel[DECODED_ROWS].reshape(len(units), -1) / units
+    units = row_units[DECODED_ROWS].repeat(GAUSSIANS_PER_VOXEL)[:, None]  # (O, 1)
+    outputs = by_voxel[DECODED_ROWS].reshape(len(units), -1) / units  # (O, V)
     bias = outputs.mean(1, keepdims=True)
     code_length = CODE_LENGTHS[sh_degree(table)]
-    direct = _principal_axes(outputs, len(table), rng)[:, :code_length]
+    direct = _principal_axes(outputs, len(table), rng)[:, :code_length]  # (O, C): outputs ~ bias + direct @ codes
     return {
         "cells": cells,
         "levels": levels,
@@ -80,11 +83,11 @@ def encode(
 
 def _principal_axes(outputs: np.ndarray, table_rows: int, rng: np.random.Generator) -> np.ndarray:
     """Orthonormal columns (O, O), the most important first: the PCA of `outputs` (O, V), with the prior's variance."""
-    is_favoured_row = np.zeros(table_rows)
-    is_favoured_row[LOG_SCALES] = 1
-    is_favoured_row[LOGIT] = 1
-    is_favoured_output = is_favoured_row[DECODED_ROWS].repeat(GAUSSIANS_PER_VOXEL)
-    prior = np.diag(is_favoured_output + rng.random(len(outputs)) / PRIOR_NOISE_DIVISOR)
+    row_has_prior = np.zeros(table_rows)
+    row_has_prior[LOG_SCALES] = 1
+    row_has_prior[LOGIT] = 1
+    output_has_prior = row_has_prior[DECODED_ROWS].repeat(GAUSSIANS_PER_VOXEL)
+    prior = np.diag(output_has_prior + rng.random(len(outputs)) / PRIOR_NOISE_DIVISOR)
     covariance = np.cov(outputs, bias=True) + PRIOR_VARIANCE * prior
     least_important_first = np.linalg.eigh(covariance).eigenvectors
     return np.fliplr(least_important_first)

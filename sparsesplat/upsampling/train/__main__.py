@@ -42,7 +42,8 @@ def train(
         network = Mpu()
         objective = MpuObjective(network, rng)
         trained_eva = load_weights(Eva(), shipped_weights("eva"))
-        network.units[0].get_submodule("extractor").load_state_dict(trained_eva.extractor.state_dict())
+        first_unit = network.units[0]  # MPU has a unit for each doubling of the points
+        first_unit.get_submodule("extractor").load_state_dict(trained_eva.extractor.state_dict())
 
     with threads.limit(1), using("cpu"):
         given_meshes = read_meshes(meshes) if meshes else []
