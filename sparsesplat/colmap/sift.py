@@ -1,4 +1,4 @@
-"""One matcher: COLMAP's SIFT (Lowe, IJCV 2004), with geometric verification."""
+"""Matching photos by COLMAP's SIFT (Lowe, IJCV 2004), with geometric verification."""
 
 from __future__ import annotations
 
@@ -39,7 +39,7 @@ class _Effort:
     wide_baseline: bool
     doubles_large_photos: bool = False
     guided_matching: bool = False  # match again along the epipolar lines
-    max_error_px: float = MAX_ERROR_PX
+    max_error_px: float = MAX_ERROR_PX  # RANSAC's inlier threshold in geometric verification
     neighbours_factor: int = 1  # multiplies the number of similar photos that each is matched with
 
 
@@ -64,8 +64,8 @@ def find_matches(
 ) -> Matches:
     """Verified matches between the shots, whose pictures are in `folder` under their `database.image_name`.
 
-    Without `pairs`, each photo is matched with the `neighbours` that look most like it, or with all if they are few.
-    `effort_name` is a key of `EFFORTS`.
+    `pairs` are indices into `shots`. Without them, each photo is matched with the `neighbours` photos that look most
+    like it and with the next ones in order, or with all others if there are few. `effort_name` is a key of `EFFORTS`.
     """
     effort = EFFORTS[effort_name]
     with temporary_database(shots) as database_path:
@@ -79,7 +79,7 @@ def find_matches(
 
 
 def _thread_count() -> int:
-    """As the parent set it for this child."""
+    """The number of threads to use. This runs in a child process, whose environment `Colmap` has set."""
     return int(os.environ["OMP_NUM_THREADS"])
 
 
@@ -110,15 +110,15 @@ def _similar_pairs(database_path: Path, neighbours: int) -> list[Pair]:
     with pycolmap.Database.open(database_path) as database:
         photo_count = database.num_images()
         descriptors = [_largest_features(database, photo + FIRST_ID) for photo in range(photo_count)]
-    votes = np.zeros((photo_count, photo_count))
+    match_counts = np.zeros((photo_count, photo_count))
     for earlier, later in itertools.combinations(range(photo_count), 2):
-        votes[earlier, later] = _count_distinctive_matches(descriptors[later], descriptors[earlier])
-    votes = votes + votes.T
+        match_counts[earlier, later] = _count_distinctive_matches(descriptors[later], descriptors[earlier])
+    match_counts = match_counts + match_counts.T
 
     pairs = set()
     for photo in range(photo_count):
         following = range(photo + 1, min(photo + 1 + NEXT_IN_ORDER, photo_count))
-        most_similar = np.argsort(-votes[photo], kind="stable")[:neighbours].tolist()
+        most_similar = np.argsort(-match_counts[photo], kind="stable")[:neighbours].tolist()
         for other in [*following, *most_similar]:
             if other != photo:
                 pairs.add((min(photo, other), max(photo, other)))
@@ -131,14 +131,15 @@ def _largest_features(database: pycolmap.Database, image_id: int) -> np.ndarray:
     squared_sizes = np.square(affine_shapes).sum(axis=1)
     largest = np.argsort(-squared_sizes)[:RETRIEVAL_FEATURES]
     descriptors = database.read_descriptors(image_id).data[largest].astype(np.float32)
-    return descriptors / np.maximum(np.linalg.norm(descriptors, axis=1, keepdims=True), 1)
+    lengths = np.linalg.norm(descriptors, axis=1, keepdims=True)
+    return descriptors / np.maximum(lengths, 1)  # they were bytes, so only one of all zeros is shorter than 1
 
 
 def _count_distinctive_matches(queries: np.ndarray, candidates: np.ndarray) -> int:
-    """How many of the unit descriptors `queries` pass the ratio test against `candidates`."""
+    """How many `queries` (N, 128) pass the ratio test against `candidates` (M, 128). All are of unit length."""
     if min(len(queries), len(candidates)) < 2:
         return 0
-    cosines = np.partition(queries @ candidates.T, -2)
+    cosines = np.partition(queries @ candidates.T, -2)  # (N, M), with each row's two largest last
     # For unit vectors, 1 - cosine is half the squared distance.
     nearest = 1 - cosines[:, -1]
     second_nearest = 1 - cosines[:, -2]

@@ -27,7 +27,7 @@ from sparsesplat.progress import log
 
 _NUMBA_OPTIONS = {
     # Allow fused multiply-adds, ignore the sign of zero, and allow reciprocals in place of divisions. No other
-    # fast-math flag is safe: the kernels rely on NaN comparing false, and exp2 on the order of its additions.
+    # fast-math flag is safe: the kernels rely on NaN comparing false, and their `exp2` on its additions' order.
     "fastmath": {"contract", "nsz", "arcp"},
     "error_model": "numpy",  # dividing by zero gives infinity, and raises nothing
     "nogil": True,
@@ -69,7 +69,7 @@ def kernel(function: Callable[..., Any]) -> Any:
     """Compile a function that Python calls. Its helpers and constants must be in its own file or in `_SHARED`.
 
     A named tuple that it takes as an argument should be defined in `_SHARED`. Numba unpickles the cached argument types
-    before it checks their age, and fails if the class has since been renamed.
+    before it checks whether the cache is stale, and fails if the class has since been renamed.
     """
     folder = _cache_folder()
     # Numba has one cache setting for the whole process, which it reads as it decorates.
@@ -102,7 +102,8 @@ def _claim_next_task(_: Context, queue_type: numba.types.Array) -> tuple[Signatu
     def emit(context: BaseContext, builder: ir.IRBuilder, signature: Signature, args: Sequence[ir.Value]) -> ir.Value:
         (queue,) = args
         counter = context.make_array(queue_type)(context, builder, queue).data
-        return builder.atomic_rmw("add", counter, ir.IntType(64)(1), "monotonic")
+        one = ir.IntType(64)(1)
+        return builder.atomic_rmw("add", counter, one, ordering="monotonic")  # LLVM's name for relaxed ordering
 
     return numba.int64(queue_type), emit
 

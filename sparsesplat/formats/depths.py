@@ -13,11 +13,14 @@ from sparsesplat.formats.photos import UnreadablePhoto, read_header
 from sparsesplat.geometry.camera import View
 
 OUTLIER_RATIO = 4  # in a close scene such as tissue, nothing is this many times nearer or further than the median
-SMALLEST_BASE = 1e-12  # keeps a negative power finite
+SMALLEST_BASE = 1e-12  # of the power in `apply_depth_fit`, so that an exponent of -1 gives a finite depth
 
 
 def read_depth(path: Path, size: Size) -> np.ndarray:
-    """The values of `load_depth`, resized to (height, width) float32. The map must have the aspect ratio of `size`."""
+    """(height, width) float32: the values of `load_depth`, resized to `size`, which is (width, height).
+
+    The map must have the same aspect ratio.
+    """
     return load_depth(path).resized(size)
 
 
@@ -65,7 +68,7 @@ def _single_channel(path: Path, values: np.ndarray) -> np.ndarray:
 
 
 def without_outliers(depth: np.ndarray) -> np.ndarray:
-    """The depth map of a close scene, with the values that are `OUTLIER_RATIO` from its median made unknown."""
+    """A close scene's depth map, with 0 wherever it is `OUTLIER_RATIO` or more times above or below its median."""
     median = np.median(depth[depth > 0]) if depth.any() else 0
     is_plausible = (depth > median / OUTLIER_RATIO) & (depth < median * OUTLIER_RATIO)
     return np.where(is_plausible, depth, 0)
@@ -74,6 +77,7 @@ def without_outliers(depth: np.ndarray) -> np.ndarray:
 def apply_depth_fit(stored: np.ndarray, fit: np.ndarray) -> np.ndarray:
     """Depths (scale * stored + shift) ** power, as float32 in the world's units.
 
+    `stored` is a file's values, as `load_depth` gives them. Where it or the base is not positive, the depth is 0.
     `fit` (3,) is the scale, the shift and the power, which is 1 for stored depth and -1 for stored inverse depth.
     """
     scale, shift, power = fit
@@ -83,7 +87,7 @@ def apply_depth_fit(stored: np.ndarray, fit: np.ndarray) -> np.ndarray:
 
 
 def with_fitted_depth(view: View, fit: np.ndarray) -> View:
-    """The view with its stored depth converted by `apply_depth_fit`. A fit of all zeros marks a useless map."""
+    """The view with its stored depth converted by `apply_depth_fit`. A fit of all zeros removes the depth map."""
     if view.depth is None or not fit.any():
         return replace(view, depth=None)
     return replace(view, depth=apply_depth_fit(view.depth, fit))

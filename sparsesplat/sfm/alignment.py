@@ -4,6 +4,8 @@ Some programs apply a photo's EXIF orientation and some do not, so a layer (a ma
 or in its photo's stored orientation. Its own tag or its shape usually tells which. After a rotation by 180 degrees or a
 mirroring, and for a square photo, the shape does not. The other layers of the set then decide, or else the way up in
 which the layers' edges lie on edges in the photos.
+
+A photo is the file. Its picture is the pixels as they were read: perhaps reduced, and turned as its `Framing` says.
 """
 
 from collections.abc import Callable, Sequence
@@ -20,13 +22,14 @@ from sparsesplat.formats.layers import TRANSPOSED, Layer, inverse_orientation
 from sparsesplat.formats.photos import working_size
 from sparsesplat.geometry.shots import Framing
 
-SAME_VALUE = 0.03  # depths within this fraction of each other are equal; a larger step between neighbours is an edge
-SAME_LAYER = 0.995  # the fraction of equal pixels from which it does not matter which way up a layer is
-EDGE_SIDE_PX = 320  # edges are compared at this size, which forgives a layer its last few pixels
-SURROUNDINGS_PX = 3.0  # the sigma of the blur that gives the usual gradient round a pixel
-NOISE_LEVELS = 1.0  # of 255: smaller gradients are no sign of an edge
+SAME_DEPTH_RTOL = 0.03  # depths within this fraction are equal; a larger step between neighbours is an edge
+SAME_LAYER_FRACTION = 0.995  # if this fraction of a layer's pixels is equal both ways up, either way will do
+EDGE_SIDE_PX = 320  # the longer side at which edges are compared; small, so that slightly misplaced ones still meet
+SURROUNDINGS_PX = 3.0  # the sigma of the blur that gives the mean gradient round a pixel
+NOISE_LEVELS = 1.0  # of 255; added to every gradient, so that noise in a flat area does not look like an edge
 FEWEST_EDGE_PIXELS = 100  # fewer are no evidence either way
-CLEAR_CONTRAST = 1.2  # the photo's gradient along a layer's edges must be this many times the usual, and the rival's
+CLEAR_CONTRAST = 1.2  # a convention wins if its `_edge_contrast` is this many times both the other's and chance
+CHANCE_CONTRAST = 1.0  # about the most that `_edge_contrast` gives for a layer that is unrelated to its photo
 LAYERS_IN_FLIGHT = 4  # decoded at once, each at its full size in memory
 UNCHANGED = 1  # the EXIF orientation that leaves pixels as they are
 
@@ -62,7 +65,7 @@ class _Candidates:
             return False
         upright = self.options[Convention.UPRIGHT].values
         stored = self.options[Convention.STORED].values
-        return bool(np.isclose(upright, stored, rtol=SAME_VALUE).mean() < SAME_LAYER)
+        return bool(np.isclose(upright, stored, rtol=SAME_DEPTH_RTOL).mean() < SAME_LAYER_FRACTION)
 
     def under(self, convention: Convention) -> Aligned:
         """The layer under this convention, or under the other if only that fits."""
@@ -78,8 +81,9 @@ def align_layers(
     framings: Sequence[Framing],
     pictures: Sequence[np.ndarray],
 ) -> dict[int, Aligned]:
-    """Each file laid over its picture, which is (height, width, 3 or 4), by its index in `paths`.
+    """Each file laid over its picture, keyed by its index in `paths`. A path of None gets no entry.
 
+    `paths`, `framings` and `pictures` are in the same order, and a picture is (height, width, 3 or 4) uint8.
     The files are taken to come from one program. One that fits no way up, or whose way up is unknown, is an error.
     """
     files = {photo_idx: path for photo_idx, path in enumerate(paths) if path}
@@ -128,7 +132,7 @@ def _infer_convention(layers: list[_Candidates], ambiguous: list[_Candidates]) -
         return shown.pop()
     contrasts = {convention: _edge_contrast(ambiguous, convention) for convention in Convention}
     worse, better = sorted(Convention, key=lambda convention: contrasts[convention])
-    if contrasts[better] > CLEAR_CONTRAST * max(contrasts[worse], 1):
+    if contrasts[better] > CLEAR_CONTRAST * max(contrasts[worse], CHANCE_CONTRAST):
         return better
     first = ambiguous[0]
     if not first.framing.upright:  # a dataset's layers refer to the stored pixels, as its poses do
@@ -141,7 +145,7 @@ def _infer_convention(layers: list[_Candidates], ambiguous: list[_Candidates]) -
 
 
 def _edge_contrast(layers: list[_Candidates], convention: Convention) -> float:
-    """The photos' median gradient across the layers' edges, over the gradient nearby. By chance it is 1 or less."""
+    """How well the layers' edges lie on the photos' under this convention: the median of `_contrasts_between_rows`."""
     contrasts = []
     for layer in layers:
         height, width = layer.picture.shape[:2]
@@ -152,11 +156,11 @@ def _edge_contrast(layers: list[_Candidates], convention: Convention) -> float:
         contrasts.append(_contrasts_between_rows(colours, values))
         contrasts.append(_contrasts_between_rows(colours.swapaxes(0, 1), values.T))  # between columns
     along_edges = np.concatenate(contrasts)
-    return float(np.median(along_edges)) if len(along_edges) >= FEWEST_EDGE_PIXELS else 1.0
+    return float(np.median(along_edges)) if len(along_edges) >= FEWEST_EDGE_PIXELS else CHANCE_CONTRAST
 
 
 def _contrasts_between_rows(colours: np.ndarray, values: np.ndarray) -> np.ndarray:
-    """(N,): the photo's gradient over its local mean, wherever the layer has an edge between one row and the next.
+    """(N,): the photo's gradient divided by its local mean, wherever the layer has an edge from one row to the next.
 
     `colours` is (height, width, 3), from 0 to 255, and `values` is the layer at the same size.
     """
@@ -165,7 +169,7 @@ def _contrasts_between_rows(colours: np.ndarray, values: np.ndarray) -> np.ndarr
     if values.dtype == bool:
         is_edge = above != below
     else:
-        is_edge = (above > 0) & (below > 0) & ~np.isclose(above, below, rtol=SAME_VALUE)
+        is_edge = (above > 0) & (below > 0) & ~np.isclose(above, below, rtol=SAME_DEPTH_RTOL)
     gradient = np.linalg.norm(np.diff(colours, axis=0), axis=2) + NOISE_LEVELS
-    usual = cv2.GaussianBlur(gradient, None, SURROUNDINGS_PX)
-    return (gradient / usual)[is_edge]
+    local_mean = cv2.GaussianBlur(gradient, ksize=None, sigmaX=SURROUNDINGS_PX)
+    return (gradient / local_mean)[is_edge]

@@ -1,7 +1,8 @@
 """Reading a clip in the layout of EndoNeRF (Wang et al., MICCAI 2022).
 
-One fixed camera films deforming tissue. Beside `images` are masks in which tools are white, and either depth maps or
-the right eye's frames. The files of all these folders pair up by their order.
+A clip is a surgical video, as frames: one fixed camera films deforming tissue. Beside the folder `images` are `masks`
+or `gt_masks`, in which tools are white, and either `depth` or `images_right`, the frames of a stereo endoscope's right
+camera. The files of all these folders pair up by their order.
 """
 
 from dataclasses import replace
@@ -20,7 +21,7 @@ from sparsesplat.geometry.shots import Shot
 from sparsesplat.progress import log, with_progress
 from sparsesplat.sfm.alignment import align_layers
 
-SAME_POSE_ATOL = 1e-6
+SAME_POSE_ATOL = 1e-6  # for each entry of cam_from_world
 MIN_TISSUE_FRACTION = 0.05  # of the clip's pixels; masks that leave less are probably inverted
 
 ClipFiles = dict[str, list[Path]]  # a file for each frame, by the name of their folder
@@ -38,8 +39,8 @@ def is_clip(source: Source, shots: list[Shot]) -> bool:
 def clip_views(source: Source, shots: list[Shot], pictures: list[np.ndarray], baseline: float, seed: int) -> list[View]:
     """A view for each frame, with a depth map and with the tools transparent.
 
-    The camera's axes are the world's, and time runs from 0 to 1. `baseline`, the distance between the two eyes, sets
-    the unit of depth if that must be found by stereo.
+    `pictures` are the shots' pixels. The camera's axes are the world's, and time runs from 0 to 1. Depth is in the unit
+    of the clip's depth maps, or else in that of `baseline`, the distance between the left and right cameras.
     """
     files = _list_files(source, len(shots))
     views = _tissue_views(files, shots, pictures)
@@ -77,10 +78,10 @@ def _tool_mask_files(files: ClipFiles) -> list[Path]:
 def _tissue_views(files: ClipFiles, shots: list[Shot], pictures: list[np.ndarray]) -> list[View]:
     """Views that are opaque only on tissue. They have depth there if the clip has depth maps."""
     height, width = pictures[0].shape[:2]
-    camera = shots[0].lens.pinhole(np.eye(4)).resized(width, height)
+    camera = shots[0].lens.pinhole(cam_from_world=np.eye(4)).resized(width, height)
     framings = [shot.framing for shot in shots]
     tool_masks = align_layers(_tool_mask_files(files), load_mask, framings, pictures)
-    # Where a clip has both kinds of mask, the whole rows that `masks` marks are the robot's on-screen overlay.
+    # Where a clip has both kinds of mask, a row that is all white in `masks` is the surgical robot's status bar.
     overlay_files = files.get("masks", []) if "gt_masks" in files else []
     overlay_masks = align_layers(overlay_files, load_mask, framings, pictures)
     depth_maps = align_layers(files.get("depth", []), load_depth, framings, pictures)

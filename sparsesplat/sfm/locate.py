@@ -26,7 +26,8 @@ MIN_INLIERS = 20
 MIN_INLIER_FRACTION = 0.2
 REFINEMENT_ROUNDS = 2
 
-# Draws the scene from a camera: a picture (height, width, 3) uint8, and a depth map (height, width) float32.
+# Draws the scene from a camera: a picture (height, width, 3) uint8, and a depth map (height, width) float32. Depths are
+# along the optical axis, in the world's units, and NaN where there is no surface.
 Render = Callable[[Camera], tuple[np.ndarray, np.ndarray]]
 
 
@@ -35,7 +36,8 @@ def locate(
 ) -> list[View]:
     """An undistorted view for each new shot and its picture, in the frame of the `known` views' cameras.
 
-    It is an error if any of them cannot be placed.
+    A picture is (height, width, 3 or 4) uint8, at the size of its shot's lens. Any shot that cannot be placed is an
+    error.
     """
     placed = _place_by_features(colmap, known, render, shots, pictures, seed)
     undistorter = Undistorter(colmap)
@@ -53,7 +55,7 @@ def locate(
 def _place_by_features(
     colmap: Colmap, known: list[View], render: Render, shots: list[Shot], pictures: list[np.ndarray], seed: int
 ) -> dict[int, Shot]:
-    """Every shot with a first pose, by its index. Those that quick matches do not place are tried with slow ones."""
+    """Every shot with a first pose, by its index. Those that the usual SIFT misses get its slower, "hard" effort."""
     depth_maps = []
     for view in known:
         _, depth_map = render(view.camera)
@@ -84,7 +86,10 @@ def _place_by_features(
 def _match_with_known(
     colmap: Colmap, known: list[View], shots: list[Shot], pictures: list[np.ndarray], effort: str, seed: int
 ) -> Matches:
-    """Matches among the known views followed by the new shots. If the known are few, each new one meets them all."""
+    """SIFT matches, in which the known views are numbered first and the new shots after them.
+
+    If there are few known views, each new shot is matched with all of them. Otherwise `match_sift` chooses the pairs.
+    """
     all_shots = [pinhole_shot(view) for view in known] + shots
     all_pictures = [view.pixels for view in known] + pictures
     pairs = None
@@ -96,7 +101,10 @@ def _match_with_known(
 def _matched_points(
     matches: Matches, new_idx: int, known: list[View], depth_maps: list[np.ndarray]
 ) -> tuple[np.ndarray, np.ndarray]:
-    """The pixels (N, 2) of the new photo that match a known view, and the world points (N, 3) that they show."""
+    """The pixels (N, 2) of the new photo that match a known view, and the world points (N, 3) that they show.
+
+    `new_idx` is the photo's number in `matches`. A point is NaN where the known view's depth map has no surface.
+    """
     pixels = []
     points = []
     for known_idx, view in enumerate(known):
@@ -107,7 +115,11 @@ def _matched_points(
 
 
 def _place_by_rendering(colmap: Colmap, render: Render, shot: Shot, view: View, seed: int) -> Shot | None:
-    """A better camera for the shot's undistorted `view`, from matches with the scene as its present camera sees it."""
+    """The shot with a pinhole lens and a refined pose, or None if none is found.
+
+    `view` is the shot's undistorted picture with its pose so far. Corners are tracked into it from a rendering of the
+    scene at that pose.
+    """
     rendered, depth_map = render(view.camera)
     corners = find_corners(rendered)
     pixels, is_found = track_corners(rendered, view.pixels, corners)
@@ -120,6 +132,7 @@ def _unproject(camera: Camera, depth_map: np.ndarray, pixels: np.ndarray) -> np.
     """(N, 3): the world points at `pixels` (N, 2), each at the depth of its nearest pixel in the map."""
     if not len(pixels):
         return np.empty((0, 3))
+    # `remap` takes an image of positions, here (1, N, 2). Its pixel centres are at whole numbers, and ours at +0.5.
     row_of_positions = (pixels[None] - 0.5).astype(np.float32)
     (depths,) = cv2.remap(depth_map, row_of_positions, None, cv2.INTER_NEAREST)
     return camera.unproject(pixels, depths)
@@ -132,10 +145,10 @@ def _solve_pose(colmap: Colmap, shot: Shot, pixels: np.ndarray, points: np.ndarr
     points = points[has_depth]
     if len(points) < MIN_INLIERS:
         return None
-    origin = np.median(points, axis=0)  # map coordinates would spoil the solver's precision
+    origin = np.median(points, axis=0)  # large coordinates, such as UTM's, would spoil the solver's precision
     found = colmap(mapping.absolute_pose, shot.lens, pixels, points - origin, seed)
     if found is None or found.inlier_count < max(MIN_INLIERS, MIN_INLIER_FRACTION * len(points)):
         return None
     cam_from_world = found.cam_from_world
-    cam_from_world[:3, 3] -= cam_from_world[:3, :3] @ origin
+    cam_from_world[:3, 3] -= cam_from_world[:3, :3] @ origin  # undoes the shift of the points
     return replace(shot, lens=found.lens, cam_from_world=cam_from_world)

@@ -1,7 +1,10 @@
 """Fuses the views' filled depth maps into one cloud.
 
-A cell is dropped if other views see through it, or if enough of them have given points for its surface already. Even
-blocks of the remaining cells are merged into single points, and a guessed backdrop is added around them.
+A cell is one pixel of a depth map. It is trusted if its depth was measured, and otherwise its depth is a guess.
+
+A cell is dropped if other views see through it, or if enough of them have given points for its surface already. Each
+block of the remaining cells that is uniform in colour and depth becomes one point. Last comes the backdrop: guessed
+points past the photos' borders and behind their foreground.
 """
 
 import cv2
@@ -21,7 +24,8 @@ MAX_COPIES = 3  # views that may each add their own points for one surface; thei
 MAX_COPY_COARSENESS = 1.5  # another view's point is a copy only if its cell is less than this many times as wide
 
 BLOCK_SIDES = (4, 2, 1)  # in cells; larger blocks are tried first
-COLOUR_TOLERANCE = 12.0  # a block is even if its colour's standard deviation, in levels, times its side is below this
+# A block's colour is uniform if each channel's standard deviation, times the block's side, is below this.
+COLOUR_TOLERANCE = 12.0  # in 8-bit levels
 COLOUR_LEVELS_PER_RELATIVE_DEPTH = 1200  # so a tolerance of 12 levels also lets the block's depth deviate by 1%
 TOLERANCE_GROWTH = 1.4  # while the cloud is over budget, the tolerance grows by this factor
 MAX_MERGE_ATTEMPTS = 7
@@ -33,7 +37,7 @@ CLEARANCE_SPACINGS = 4  # plus this many times their own spacing, since they are
 
 
 def fuse(views: list[FilledView], budget: int, cut_out: bool) -> Cloud:
-    """One cloud from all the views. Merging aims at `budget` points, but may leave more.
+    """One cloud, in the frame of the views' cameras. Merging aims at `budget` points, but may leave more.
 
     `cut_out` says that transparent pixels are empty space around an object, which then gets no backdrop.
     """
@@ -42,7 +46,8 @@ def fuse(views: list[FilledView], budget: int, cut_out: bool) -> Cloud:
         kept_cells.append(_cells_to_keep(view, views, kept_cells, cut_out))
     backdrops = [] if cut_out else list(parallel_map(lambda view: _unseen_backdrop(view, views), views))
 
-    for tolerance in COLOUR_TOLERANCE * TOLERANCE_GROWTH ** np.arange(MAX_MERGE_ATTEMPTS):
+    tolerances = COLOUR_TOLERANCE * TOLERANCE_GROWTH ** np.arange(MAX_MERGE_ATTEMPTS)
+    for tolerance in tolerances:
         surfaces = [_merged_points(view, kept, tolerance) for view, kept in zip(views, kept_cells, strict=True)]
         cloud = Cloud.concatenate(surfaces + backdrops)
         if len(cloud) <= budget:
@@ -63,21 +68,23 @@ def _cells_to_keep(
     keep = view.opaque.copy()
     votes_against = np.zeros(keep.shape, int)
     copies = np.zeros(keep.shape, int)
-    for number in view.neighbours:
-        other = views[number]
-        lookup = other.depth.look_up(points)
+    for other_idx in view.neighbours:
+        other = views[other_idx]
+        lookup = other.depth.look_up(points)  # its `cells` are flat indices into the other view's images
         same_surface = np.abs(lookup.behind) < SAME_SURFACE_TOLERANCE
         seen_through = lookup.behind < -SEEN_THROUGH_MARGIN
         trusted_there = other.depth.trusted.take(lookup.cells)
         votes_against += trusted_there & seen_through
         votes_against -= trusted_there & same_surface
         if cut_out:
-            silhouette = cv2.dilate(other.opaque.astype(np.uint8), None).astype(bool)
+            # A point must lie within the object's silhouette, widened by one cell, in each view that it falls in.
+            silhouette = cv2.dilate(other.opaque.astype(np.uint8), kernel=None).astype(bool)
             out_of_view = np.isnan(lookup.behind)
             keep &= out_of_view | silhouette.take(lookup.cells)
-        if number < len(kept_earlier):
-            fine_enough = lookup.depths / other.depth.camera.fx < MAX_COPY_COARSENESS * cell_widths
-            copies += same_surface & kept_earlier[number].take(lookup.cells) & fine_enough
+        if other_idx < len(kept_earlier):
+            other_cell_widths = lookup.depths / other.depth.camera.fx
+            fine_enough = other_cell_widths < MAX_COPY_COARSENESS * cell_widths
+            copies += same_surface & kept_earlier[other_idx].take(lookup.cells) & fine_enough
     votes_against -= depth.trusted  # a measured cell also votes for itself
     return keep & (votes_against <= 0) & (copies < MAX_COPIES)
 
@@ -85,16 +92,16 @@ def _cells_to_keep(
 def _unseen_backdrop(view: FilledView, views: list[FilledView]) -> Cloud:
     """The part of a view's backdrop that each of its neighbours has either out of view or hidden behind a surface."""
     cloud = backdrop(view.depth, view.colours, view.opaque)
-    for number in view.neighbours:
-        visible = views[number].depth.look_up(cloud.points).behind < HIDDEN_MARGIN  # false for NaN, out of view
+    for other_idx in view.neighbours:
+        visible = views[other_idx].depth.look_up(cloud.points).behind < HIDDEN_MARGIN  # false for NaN, out of view
         cloud = cloud[~visible]
     return cloud
 
 
 def _merged_points(view: FilledView, kept: np.ndarray, tolerance: float) -> Cloud:
-    """A point for each `kept` cell, or one for a whole block of them where colour and depth are even.
+    """A point for each `kept` cell, or one for a whole block of them where colour and depth are uniform.
 
-    `tolerance` is in colour levels, like COLOUR_TOLERANCE.
+    `kept` is (height, width) bool. `tolerance` is in 8-bit levels, like COLOUR_TOLERANCE.
     """
     values = np.dstack([view.colours, view.depth.inverse_depth]).astype(np.float32)
     colour, inverse_depth = np.s_[..., :3], np.s_[..., 3]  # the channels of `values`
@@ -106,14 +113,15 @@ def _merged_points(view: FilledView, kept: np.ndarray, tolerance: float) -> Clou
         if side > 1:
             deviations = np.sqrt(np.maximum(_block_means(values**2, side) - means**2, 0))
             chosen &= deviations[colour].max(axis=2) < tolerance / side
-            chosen &= deviations[inverse_depth] < tolerance / COLOUR_LEVELS_PER_RELATIVE_DEPTH * means[inverse_depth]
+            relative_depth_tolerance = tolerance / COLOUR_LEVELS_PER_RELATIVE_DEPTH
+            chosen &= deviations[inverse_depth] < relative_depth_tolerance * means[inverse_depth]
 
         covered = chosen.repeat(side, axis=0).repeat(side, axis=1)
         height, width = covered.shape
         remaining[:height, :width] &= ~covered
 
         rows, columns = np.nonzero(chosen)
-        centres = (np.column_stack([columns, rows]) + 0.5) * side
+        centres = (np.column_stack([columns, rows]) + 0.5) * side  # (N, 2) x and y, in cells
         blocks = means[chosen]
         mostly_trusted = _block_means(view.depth.trusted, side)[chosen] > 0.5
         kinds = np.where(mostly_trusted, MEASURED, FILLED)
@@ -136,7 +144,8 @@ def _without_guesses_near_cameras(cloud: Cloud, views: list[FilledView]) -> Clou
     for view in views:
         depth = view.depth
         if depth.trusted.any():
-            clearance = CLEARANCE_FRACTION / np.percentile(depth.inverse_depth[depth.trusted], NEAR_PERCENTILE)
+            near_inverse_depth = np.percentile(depth.inverse_depth[depth.trusted], NEAR_PERCENTILE)
+            clearance = CLEARANCE_FRACTION / near_inverse_depth
             distances = np.linalg.norm(cloud.points - depth.camera.centre, axis=1)
             clear &= distances > clearance + CLEARANCE_SPACINGS * cloud.spacings
     return cloud[clear | (cloud.kinds == MEASURED)]

@@ -1,6 +1,7 @@
 """Removing faces from a mesh: those that no camera saw, small loose pieces, and any beyond a budget.
 
-Vertices are (V, 3) in the local frame, and faces are (F, 3) indices of vertices.
+Vertices are (V, 3) in the scene's `LocalFrame`, and faces are (F, 3) indices of vertices. A cell is one of the grid
+from which the mesh was extracted. A piece is a connected component.
 """
 
 import numpy as np
@@ -11,19 +12,21 @@ from sparsesplat.surface.depth import SurfaceDepth
 
 MAX_SEEN_DISTANCE_CELLS = 2.0  # a camera sees a face that is this close to the surface of its depth map
 MIN_SEEN_COSINE = 0.3  # between a face's normal and the direction to the camera
-PINHOLE_FACES = 40  # an unseen patch of fewer faces is noise, and is kept so that it leaves no hole
+MIN_HOLE_FACES = 40  # an unseen piece of fewer faces is noise, and is kept so that it leaves no hole
+# A piece is removed if it is smaller than either of these.
 MIN_PIECE_FRACTION = 5e-5  # of all the faces
 MIN_PIECE_FACES = 20
 
 
 def cleaned(vertices: np.ndarray, cell_sizes: np.ndarray, faces: np.ndarray, surfaces: list[SurfaceDepth]) -> Trimesh:
-    """The mesh without unseen faces, small pieces or unused vertices. `cell_sizes` (V,) are the grid's at each vertex.
+    """The mesh without unseen faces, small pieces or unused vertices.
 
-    Most unseen faces are skirts, which hang back from the outlines of things along the cameras' rays.
+    `cell_sizes` (V,) is the side of the cell at each vertex, and `surfaces` are the cameras' depth maps. Most unseen
+    faces are false walls, which run from the silhouette of an object away from the camera.
     """
     keep = _is_seen(vertices, cell_sizes, faces, surfaces)
     unseen = np.flatnonzero(~keep)
-    keep[unseen] = _piece_sizes(faces[unseen], len(vertices)) < PINHOLE_FACES
+    keep[unseen] = _piece_sizes(faces[unseen], len(vertices)) < MIN_HOLE_FACES
     faces = faces[keep]
 
     min_piece_size = max(MIN_PIECE_FRACTION * len(faces), MIN_PIECE_FACES)
@@ -48,7 +51,7 @@ def _is_seen(
     vertices: np.ndarray, cell_sizes: np.ndarray, faces: np.ndarray, surfaces: list[SurfaceDepth]
 ) -> np.ndarray:
     """(F,) bool: whether each face lies on the surface of some depth map, with its front towards that camera."""
-    a, b, c = vertices.astype(np.float32)[faces.T]
+    a, b, c = vertices.astype(np.float32)[faces.T]  # the faces' corners, each (F, 3)
     centres = (a + b + c) / 3
     normals = _smoothed(np.cross(b - a, c - a), faces)
     tolerances = MAX_SEEN_DISTANCE_CELLS * cell_sizes[faces[:, 0]]
@@ -64,7 +67,8 @@ def _is_seen(
 
 
 def _smoothed(face_normals: np.ndarray, faces: np.ndarray) -> np.ndarray:
-    """(F, 3), of any length: the normals (F, 3) summed at each vertex, and then over each face's three vertices."""
+    """The normals (F, 3) summed at each vertex, and then over each face's three vertices. They are not normalised."""
+    # Row f of the incidence matrix has a 1 for each of face f's three vertices.
     row_starts = np.arange(0, faces.size + 1, 3)
     incidence = sparse.csr_array((np.ones(faces.size, np.float32), faces.ravel(), row_starts))  # (F, V)
     vertex_normals = incidence.T @ face_normals

@@ -1,7 +1,10 @@
-"""Patches: each point with its nearest neighbours, and the axes and scale that hide pose and units from the networks.
+"""Patches: each point with its nearest neighbours, and the axes and scale that make it independent of pose and units.
 
 A patch's points are its members, and the point that it belongs to is its centre. An edge is the vector from the centre
 to a member. The patch scale is the edges' mean length. Shapes use N for the patches and K for the members of each.
+
+Patches are the input of the upsampling networks. A point's cell is the part of its tangent plane in which the points
+that upsampling adds for it start.
 """
 
 from dataclasses import dataclass, replace
@@ -17,16 +20,17 @@ NORMAL_ROW = 2  # of `patch_from_world`, after the two tangents
 _CHUNK_POINTS = 8192  # worked on at once, to bound memory
 _LINE_ASPECT = 0.2  # a patch is a line if its second standard deviation is below this fraction of its first
 
-# A point's cell is the part of its tangent plane in which its new points start. These radii are in patch scales.
-_TRAINING_CELL_RADIUS = 1.1
+# The largest radii of cells, in patch scales.
+_TRAINING_CELL_RADIUS = 1.1  # while the networks are trained
 _RANDOM_CELL_RADIUS = 0.75  # for a cloud sampled at random, which has holes to fill
 _EVEN_CELL_RADIUS = 0.42  # for an evenly sampled cloud
 
 # Evenness is the distance to the nearest other point, in patch scales.
-_RANDOM_EVENNESS = 0.28
-_EVEN_EVENNESS = 0.41
+_RANDOM_EVENNESS = 0.28  # up to this, a cloud counts as sampled at random
+_EVEN_EVENNESS = 0.41  # from this on, it counts as evenly sampled
 
-_CURVE_LENGTH_RATIO = 1.7  # a patch's longest edge over its median one is 2 on a curve, and 1.4 on a surface
+# A patch's longest edge divided by its median one is 2 on a curve, and 1.4 on a surface.
+_CURVE_LENGTH_RATIO = 1.7  # above this, it counts as a curve
 _CURVE_CELL_FRACTION = 0.7  # on a curve, a cell's radius over the distance to the second nearest point
 
 
@@ -35,7 +39,7 @@ class Patches:
     """One patch for each point of a cloud. Lengths are in the cloud's units unless said otherwise."""
 
     points: np.ndarray  # (N, 3) float64, the centres
-    members: np.ndarray  # (N, K) indices into `points`, the centre's first
+    members: np.ndarray  # (N, K) indices into `points`; column 0 is the centre itself
     edges: np.ndarray  # (N, 3, K) float32, along the world's axes, in patch scales
     scales: np.ndarray  # (N,)
     patch_from_world: np.ndarray  # (N, 3, 3) float32, orthonormal; the rows are two tangents and the normal
@@ -50,7 +54,8 @@ class Patches:
     def subset(self, indices: np.ndarray) -> "Patches":
         """Only the patches of these points, renumbered in this order.
 
-        A member outside the subset keeps its edge, but takes the centre's index and so the centre's features.
+        A member outside the subset keeps its edge, but takes the centre's index. A network then reads the centre's
+        features in place of that member's.
         """
         new_indices = np.full(len(self), -1)
         new_indices[indices] = np.arange(len(indices))
@@ -82,7 +87,7 @@ class Patches:
         radii = np.interp(evenness, (_RANDOM_EVENNESS, _EVEN_EVENNESS), (_RANDOM_CELL_RADIUS, _EVEN_CELL_RADIUS))
 
         if constant_axes(self.points).any():  # a 2-D cloud may hold contours as well as filled areas
-            lengths = np.sort(np.linalg.norm(self.edges, axis=1))  # the first is the centre's own, 0
+            lengths = np.sort(np.linalg.norm(self.edges, axis=1))  # (N, K); column 0 is the centre's own edge, 0
             longest = lengths[:, -1]
             median = lengths[:, lengths.shape[1] // 2]
             second_nearest = lengths[:, 2]
@@ -113,17 +118,19 @@ def find_patches(points: np.ndarray, size: int) -> Patches:
     """Give each of (N, 3) distinct points a patch of `size` members, which are normally its nearest points.
 
     In a LiDAR scan, those often all lie on one scan ring. Such a patch is widened to take in the next rings too.
+    A ring is the curve that one laser traces as the scanner turns.
     """
     distances, members = nearest_neighbours(points, size, queries=points)
     radii = distances[:, -1]
     spacings = radii * np.sqrt(np.pi / size)  # the members divide a disc among them
     geometry = _measure(points, members)
 
-    lines = np.flatnonzero(geometry.deviations[:, 1] < _LINE_ASPECT * geometry.deviations[:, 0])
+    largest_deviations, second_deviations, _ = geometry.deviations.T
+    lines = np.flatnonzero(second_deviations < _LINE_ASPECT * largest_deviations)
     spacings[lines] = 2 * radii[lines] / size  # here they divide its diameter
     # In a 2-D cloud a line is a contour, and the space beside it is meant to stay empty.
     if len(lines) and not constant_axes(points).any():
-        directions = geometry.patch_from_world[lines, 0]
+        directions = geometry.patch_from_world[lines, 0]  # the first tangent runs along the line
         widened = patches_across_rings(points, lines, directions, radii[lines], size)
         members[widened.centres] = widened.members
         spacings[widened.centres] = widened.spacings
@@ -150,7 +157,7 @@ def _measure(points: np.ndarray, members: np.ndarray) -> _Geometry:
     scales = np.empty(patch_count)
     for start in range(0, patch_count, _CHUNK_POINTS):
         rows = slice(start, start + _CHUNK_POINTS)
-        offsets = points[members[rows]] - points[members[rows, :1]]
+        offsets = points[members[rows]] - points[members[rows, :1]]  # (chunk, K, 3), from the centres
         scales[rows] = np.sqrt(np.einsum("nkc,nkc->nk", offsets, offsets)).mean(axis=1)
         edges[rows] = offsets.mT / scales[rows, None, None]
 

@@ -1,4 +1,8 @@
-"""From the first lines of a text cloud: where its table starts, how it is written, and what its header names."""
+"""From the first lines of a text cloud: where its table starts, how it is written, and what its header names.
+
+A text cloud is a point cloud as a table, such as CSV, XYZ or PTS. A position is a column's index, from 0, and a field
+is what a column holds, such as "x" or "red".
+"""
 
 import re
 from collections import Counter
@@ -22,7 +26,7 @@ from sparsesplat.formats.text_clouds.cells import (
     split_rows,
 )
 
-# The names of each field, as `_plain_name` leaves them. Where a header has two of them, the earlier counts.
+# The names of each field, as `_plain_name` leaves them. Where a header has two, the one listed first counts.
 FIELD_NAMES = {
     "x": ("x", "easting", "eastings", "east", "e", "rechtswert", "points0"),
     "y": ("y", "northing", "northings", "north", "n", "hochwert", "points1"),
@@ -32,7 +36,7 @@ FIELD_NAMES = {
     "blue": ("blue", "b", "bf"),
     "intensity": ("intensity", "reflectance", "reflectivity"),
 }
-# Columns of numbers that cannot be a z under an unknown name.
+# Names of numeric columns that are surely not z. Any other unknown name might be.
 _NOT_HEIGHTS = {"", "id", "p", "pt", "no", "nr", "number", "index", "name", "code", "label", "class", "nx", "ny"}
 _DEGREES = {"latitude", "lat", "longitude", "lon", "long", "lng"}
 # What `_plain_name` removes.
@@ -47,26 +51,27 @@ class Layout:
     """How a table is written, and which of its columns to read."""
 
     delimiter: str
-    notation: Notation
-    first_line: int  # of the points, from 1
+    notation: Notation  # the decimal and thousands marks
+    first_line: int  # the line number of the first point, from 1
     count_line: Row | None  # above the points, saying how many there are
     width: int  # cells in a whole row
-    min_width: int  # a row may end early where only text follows
+    min_width: int  # cells up to the last column that is numeric or read; a row may leave out the text after it
     positions: list[int]  # of the columns to read, from 0
     fields: list[str] | None  # what each of those holds, if a header says
 
 
 def find_layout(lines: list[str]) -> Layout:
-    """The layout that these lines, the first of a file, show."""
+    """The layout of a file that starts with these lines. Raises `TableError` if the columns' meaning is in doubt."""
     delimiter = find_delimiter(lines)
     rows = [row for row in split_rows(lines, delimiter) if row.cells]
     candidates = [row for row in rows if may_be_point(row)]
     if not candidates:
         raise TableError("it has no rows of numbers. Save it as UTF-8 text, with a point's x, y and z on each line.")
     usual_count, _ = Counter(map(count_numbers, candidates)).most_common(1)[0]
-    typical = [row for row in candidates if count_numbers(row) == usual_count]
+    typical = [row for row in candidates if count_numbers(row) == usual_count]  # surely points
 
-    header = _find_header(lines[: typical[0].line - 1], delimiter, typical)
+    lines_above_typical = lines[: typical[0].line - 1]
+    header = _find_header(lines_above_typical, delimiter, typical)
     header_line = header.line if header else 0
     start = next(row for row in rows if row.line > header_line and _is_point(row, usual_count))
     above = [row for row in rows if row.line < start.line and not row.is_comment]
@@ -138,7 +143,7 @@ def _field_of(cell: str) -> str | None:
 
 
 def _find_header(lines: list[str], delimiter: str, typical: list[Row]) -> Row | None:
-    """The last of these lines that names an x and a y column."""
+    """The last of these lines that names an x and a y column. `typical` are rows that are surely points."""
     widths = {len(row.cells) for row in typical}
     for number, line in reversed(list(enumerate(lines, 1))):
         line = _BRACKETED.sub("", line)
@@ -168,24 +173,32 @@ def _named_positions(header: Row, numeric: list[int], points: list[Row], delimit
 
     widest = max(len(row.cells) for row in points)
     # Between spaces, a name of two words would move every name after it to the wrong column.
-    fields_come_first = max(positions.values()) < len(positions)
+    fields_come_first = max(positions.values()) < len(positions)  # no unknown name stands before a known one
     may_be_shifted = delimiter == WHITESPACE and len(names) > widest and not fields_come_first
     if may_be_shifted or numeric[-1] >= len(names):
         raise TableError(
             f"line {header.line} has {len(names)} names, but line {points[0].line} has {len(points[0].cells)} values. "
             "Give each column a name of one word, and write numbers without commas."
         )
-    unknown = [n for n in numeric if not _field_of(header.cells[n]) and names[n] not in _NOT_HEIGHTS]
-    if "z" not in positions and unknown:
+    possible_heights = [
+        position
+        for position in numeric
+        if not _field_of(header.cells[position]) and names[position] not in _NOT_HEIGHTS
+    ]
+    if "z" not in positions and possible_heights:
+        suspect = header.cells[possible_heights[0]]
         raise TableError(
-            f"line {header.line} names no z column. If {header.cells[unknown[0]]!r} is the height, rename it to z. "
+            f"line {header.line} names no z column. If {suspect!r} is the height, rename it to z. "
             "For a flat outline, remove that column."
         )
     return dict(sorted(positions.items(), key=lambda item: item[1]))
 
 
 def _check_needs_no_header(above: list[Row], points: list[Row], numeric: list[int]) -> None:
-    """Stop unless it is safe to take the first columns for x, y and z."""
+    """Raise `TableError` unless it is safe to take the first columns for x, y and z.
+
+    `above` are the rows before the points, without comments. `numeric` are the positions of the numeric columns.
+    """
     first = points[0]
     for row in above:
         if sum(_plain_name(cell) in _DEGREES for cell in row.cells) >= 2:
@@ -197,7 +210,8 @@ def _check_needs_no_header(above: list[Row], points: list[Row], numeric: list[in
     headers = [row for row in above if numeric[-1] < len(row.cells) <= len(first.cells)]
     numbering = [str(number) for number in range(len(first.cells))]  # what pandas writes for columns with no names
     numbering_after_index = ["", *numbering[:-1]]
-    points_are_whole = all(map(str.isdecimal, points[-1].cells))  # then 0, 1, 2 may well be one of them
+    # Among points with whole coordinates, the row 0, 1, 2 may well be a point too.
+    points_are_whole = all(map(str.isdecimal, points[-1].cells))
     if first.cells in (numbering, numbering_after_index) and not points_are_whole:
         headers.append(first)
     if headers:
@@ -216,16 +230,17 @@ def _check_needs_no_header(above: list[Row], points: list[Row], numeric: list[in
 def _starts_with_ids(points: list[Row], numeric: list[int]) -> bool:
     """Whether the first column looks like the points' names or numbers, and not like their x."""
     first_cells = [row.cells[0] for row in points if not is_missing(row.cells[0])]
-    if numeric[0] > 0:  # it is text, or empty
+    if numeric[0] > 0:  # the first column is text, or empty
         return bool(first_cells)
     if len(numeric) < 4 or len(first_cells) < 2:  # an id needs x, y and z after it, and one id shows no pattern
         return False
     if any(is_number(cell) and not cell.isdecimal() for cell in first_cells):
         return False
-    if len({row.cells[1] for row in points}) == 1:  # the first row of a grid
+    if len({row.cells[1] for row in points}) == 1:  # x counts up at a constant y, as along the first row of a grid
         return False
     ids = [int(cell) for cell in first_cells if cell.isdecimal()]
     are_consecutive = ids == list(range(ids[0], ids[0] + len(ids)))
     second_column_is_whole = all(row.cells[1].lstrip("-").isdecimal() for row in points)
     are_distinct = len(set(ids)) == len(ids)
+    # Whole numbers beside fractional ones are ids. Beside other whole numbers, they may be coordinates.
     return are_consecutive or (are_distinct and not second_column_is_whole)
