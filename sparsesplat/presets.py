@@ -1,4 +1,7 @@
-"""The presets: how much effort each spends, or which paper it follows."""
+"""The presets: how much effort each spends, or which paper it follows.
+
+A *clip* is a video of moving tissue from a fixed camera. `densify` makes the points that `train` starts from.
+"""
 
 import math
 from dataclasses import dataclass, replace
@@ -6,6 +9,8 @@ from typing import Literal
 
 from sparsesplat.model_kinds import ModelKind
 
+# Where the starting points come from: multi-view stereo, EAP-GS's attentional point cloud augmentation, supplied depth
+# maps, or the triangulated features alone.
 DensifyMethod = Literal["stereo", "apa", "depth", "none"]
 PresetName = Literal["fast", "default", "best", "eap-gs", "gvkf", "surgical-gaussian"]
 Colour = tuple[float, float, float]  # red, green and blue, from 0 to 1
@@ -21,21 +26,21 @@ class Preset:
     """The choices for `densify` and `train` that have no option of their own, and the defaults of some that do."""
 
     model: ModelKind | None = None  # the default of --model; None leaves it to the input
-    as_published: bool = False  # whether that model follows its paper. Another one, chosen by --model, does not
+    as_published: bool = False  # whether `model` follows its paper; any other that --model chooses does not
 
     # For densify.
     method: DensifyMethod = "stereo"  # the default of --method
-    matching_effort: str = "usual"  # the effort of feature matching
+    matching_effort: str = "usual"  # how hard feature matching tries: a key of `colmap.sift.EFFORTS`
     evens_exposure: bool = True  # whether differences in exposure between the photos are corrected
     cells: int = 48_000  # how many depths stereo estimates in each photo of the usual size
-    # Stereo runs once for each entry, with that many times the cells. Several runs train an ensemble of splats.
+    # Stereo runs once for each entry, with `cells` multiplied by it. Several runs train an ensemble of splats.
     stereo_cell_factors: tuple[float, ...] = (1,)
-    gaussians: int = 120_000  # the budget, for the usual number and size of photos
+    gaussians: int = 120_000  # the budget of Gaussians, for the usual number and size of photos
 
     # For train.
     steps: int = 650  # for the usual number of photos
-    steps_per_photo: int = 55  # for each further one
-    steps_per_frame: int = 24  # for a clip, in place of the two above; 0 if its length is not to matter
+    steps_per_photo: int = 55  # added for each photo beyond the usual number
+    steps_per_frame: int = 24  # for each frame of a clip, in place of the two above; 0 to use those
     dropout: float = 0.2  # the fraction of the Gaussians that each step leaves out
     background: Colour | None = None  # the default of --background; None takes it from the photos
 
@@ -44,15 +49,15 @@ class Preset:
         return self.as_published and self.model == model
 
     def densify_choices(self) -> tuple[object, ...]:
-        """All that shapes the starting points, beside the method. Presets that agree in this can use one cloud."""
-        has_published_tissue = self.follows_paper_of("deformable")
+        """The fields, other than `method`, that affect `densify`. Presets that agree in them can share its cloud."""
+        follows_surgical_gaussian = self.follows_paper_of("deformable")
         return (
             self.matching_effort,
             self.evens_exposure,
             self.cells,
             self.stereo_cell_factors,
             self.gaussians,
-            has_published_tissue,
+            follows_surgical_gaussian,
         )
 
     def steps_for(self, photos: int, is_clip: bool) -> int:

@@ -1,4 +1,4 @@
-"""Explaining why the child interpreter died, from its exit status and its log."""
+"""Explaining why the child process that runs pycolmap died, from its exit status and its log."""
 
 import re
 import signal
@@ -10,7 +10,7 @@ REINSTALL = (
     "If another program needs the present one, give sparsesplat an environment of its own."
 )
 _LOG_TAIL_BYTES = 20_000  # a fatal error is followed by no more than a stack trace
-# glog's fatal lines, uncaught C++ and Python exceptions, and the libraries that give up by themselves
+# In order: glog's fatal lines (F and the date), uncaught C++ exceptions, Python's, and libraries that abort.
 _FATAL_ERROR = re.compile(r"^F\d{4}|what\(\):|^\w*(Error|Exception)\b|^(OpenBLAS|libgomp|OMP)\b")
 _OUT_OF_MEMORY = re.compile(r"bad_alloc|MemoryError|allocat|Resource temporarily unavailable", re.IGNORECASE)
 _USE_LESS_MEMORY = "Use a larger --downscale, fewer --threads or fewer photos."
@@ -33,7 +33,10 @@ def describe_exit(status: int) -> str:
 
 
 def remedy(status: int, logged_error: str, has_imported: bool) -> str:
-    """Advice for the user whose child died with this exit status and this error in its log. It may be empty."""
+    """Advice, possibly empty, to follow the sentence that says how the child process died.
+
+    `logged_error` is from `last_logged_error`. `has_imported` is whether the child had finished importing pycolmap.
+    """
     if _OUT_OF_MEMORY.search(logged_error):
         return f"It ran out of memory. {_USE_LESS_MEMORY}"
     if hasattr(signal, "SIGKILL") and status == -signal.SIGKILL:

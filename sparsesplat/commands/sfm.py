@@ -1,4 +1,8 @@
-"""`sfm`: photos, a video or a posed dataset, to undistorted views with cameras."""
+"""`sfm`: photos, a video or a posed dataset, to undistorted views with cameras.
+
+A *shot* is a photo's files, lens and pose, and a *picture* its pixels, (height, width, 3 or 4) uint8. A *view* is the
+undistorted picture with a pinhole camera. A *clip* is a video of moving tissue from a fixed camera.
+"""
 
 from dataclasses import asdict, replace
 from pathlib import Path
@@ -34,36 +38,44 @@ from sparsesplat.workspace import SPARSE
 from sparsesplat.workspace.views import write_views
 
 MIN_PHOTOS = 2
-RAW_NAMES_IN_A_NOTE = 3
+RAW_NAMES_IN_A_NOTE = 3  # the most RAW files that one message names
 
 
 def build(job: Job, settings: SfmSettings) -> dict[str, Any]:
-    """Write the views, their cameras and a COLMAP model of them. Returns a `results.SfmResult` without its seconds."""
+    """Write the views, their cameras and a COLMAP model of them to the folder `job.draft`.
+
+    Returns the fields of a `results.SfmResult`, all but the time taken.
+    """
     source = discover(settings.source, settings.images)
     with Colmap(job.workspace.log_file("sfm"), job.import_later) as colmap:
         given = _list_shots(source, settings, colmap)
         is_a_clip = is_clip(source, given)
-        if is_a_clip:  # its frames are in the order of their numbers, as `list_photos` gives their masks
+        if is_a_clip:  # sort its frames by number, which is the order in which `list_photos` gives their masks
             given = sorted(given, key=lambda shot: natural_key(shot.path))
         given = _with_masks_and_depths(given, settings)
-        original_frame = read_original_frame(source)
+        original_frame = read_original_frame(source)  # the dataset's transform to its poses' frame, if any
         as_stored = _keeps_stored_colours(source, given)
 
         shots, pictures = read_pictures(given, settings.downscale, to_srgb=not as_stored)
         _check_count(len(shots), f"Only {len(shots)} of the {len(given)} in {source.photo_folder} can be read")
-        devices = {shot.name: shot.lens.group for shot in shots}  # calibration renames the groups
+        # A lens's group names the device that took the photo, until calibration renames it.
+        devices = {shot.name: shot.lens.group for shot in shots}
         if is_a_clip:
-            views = clip_views(source, shots, pictures, settings.baseline or BASELINE, settings.seed)
+            stereo_baseline = settings.baseline or BASELINE
+            views = clip_views(source, shots, pictures, stereo_baseline, settings.seed)
             tracks = Tracks()
         else:
-            shots, views, tracks = _still_views(colmap, shots, pictures, bool(source.poses), settings.seed)
+            shots, views, tracks = _still_views(
+                colmap, shots, pictures, are_posed=bool(source.poses), seed=settings.seed
+            )
         if source.kind == "polycam":
             views = polycam.without_artefacts(source, shots, views)
         pinhole_shots = [pinhole_shot(view) for view in views]
-        colmap(models.write, job.draft / SPARSE, pinhole_shots, tracks, track_colours(tracks, views))
+        point_colours = track_colours(tracks, views)
+        colmap(models.write, job.draft / SPARSE, pinhole_shots, tracks, point_colours)  # runs in COLMAP's process
 
-    notes = [_note_on(shot, devices[shot.name], source) for shot in shots]
-    write_views(job.draft, views, notes, tracks)
+    photo_records = [_photo_record(shot, devices[shot.name], source) for shot in shots]
+    write_views(job.draft, views, photo_records, tracks)
     return {
         "photos": len(given),
         "placed": len(views),
@@ -91,8 +103,8 @@ def _list_shots(source: Source, settings: SfmSettings, colmap: Colmap) -> list[S
 
 
 def _folder_shots(source: Source) -> list[Shot]:
-    """The photos of a folder that has no poses, by name. Files that the user may expect to be used are reported."""
-    paths, derived = classify_pictures(source.photo_folder)
+    """The photos of a folder that has no poses, sorted by name. Files that it passes over are reported."""
+    paths, non_photos = classify_pictures(source.photo_folder)
     raw = [path.name for path in sorted(source.photo_folder.iterdir()) if path.suffix.lower() in RAW_SUFFIXES]
     if raw:
         raw_names = list_names(raw, RAW_NAMES_IN_A_NOTE)
@@ -101,11 +113,11 @@ def _folder_shots(source: Source) -> list[Shot]:
                 f"{source.photo_folder} has camera RAW files ({raw_names}). Export them as JPEG or TIFF."
             )
         log.info("Ignored the camera RAW files %s; only developed photos are used.", raw_names)
-    if derived:
+    if non_photos:
         log.warning(
             "Left out %s, which by their names are masks, maps or thumbnails, and not photos. "
             "Masks and depth maps are given with --masks and --depths.",
-            list_names([_relative_path(source, path) for path in derived], NAMES_IN_A_NOTE),
+            list_names([_relative_path(source, path) for path in non_photos], NAMES_IN_A_NOTE),
         )
     pose_files = unread_pose_files(source.root)
     if pose_files:
@@ -139,7 +151,7 @@ def _with_masks_and_depths(shots: list[Shot], settings: SfmSettings) -> list[Sho
 def _keeps_stored_colours(source: Source, shots: list[Shot]) -> bool:
     """Whether to skip the conversion to sRGB.
 
-    Scores against a dataset are taken on its stored values, and with one profile its pictures agree already.
+    Scores against a dataset are taken on its stored values. If its pictures share one ICC profile, they agree already.
     """
     if not source.poses or not have_one_profile(shots):
         return False
@@ -189,7 +201,7 @@ def _find_cameras(
     return placed, tracks
 
 
-def _note_on(shot: Shot, device: str, source: Source) -> dict[str, Any]:
+def _photo_record(shot: Shot, device: str, source: Source) -> dict[str, Any]:
     """What a view's `workspace.views.Entry` records of the photo that it was made from."""
     return {
         "role": shot.role,
@@ -207,7 +219,7 @@ def _relative_path(source: Source, path: Path) -> str:
 
 
 def _check_count(count: int, explanation: str) -> None:
-    """Raise an error, which includes the `explanation` of their number, if there are too few or too many photos."""
+    """Raise an error if `count` photos are too few or too many. `explanation` tells the user why that is the count."""
     if count < MIN_PHOTOS:
         raise SparsesplatError(f"At least {MIN_PHOTOS} photos, from different places, are needed. {explanation}.")
     if count > MAX_PHOTOS:

@@ -1,7 +1,9 @@
 """One step of front-to-back alpha compositing, which the forward and backward passes of blending both take.
 
 A pixel's colour is the sum over splats of colour * alpha * T, where the transmittance T is the product of 1 - alpha
-over the splats in front (Kerbl et al. 2023, equation 3). `raster/blocks.py` describes the `state` and its blocks.
+over the splats in front (Kerbl et al. 2023, equation 3). A splat is a Gaussian projected onto the screen.
+
+The `state` is a flat array of one tile's pixels, in blocks of 4 x 4: see `raster/blocks.py`. `Lanes` is a SIMD vector.
 """
 
 from typing import NamedTuple
@@ -15,12 +17,15 @@ from sparsesplat.raster import layout
 from sparsesplat.raster.blocks import PIXEL_X, PIXEL_Y, TRANSMITTANCE, load_block
 from sparsesplat.raster.layout import LOG2_MIN_ALPHA, MAX_ALPHA, MIN_TRANSMITTANCE, SPLAT_FIELDS
 
-_load_register = vectors_of(WIDE).load
+_load_register = vectors_of(WIDE).load  # the WIDE floats that fill one SIMD register
 _load_splat_row = vectors_of(SPLAT_FIELDS).load
 
 
 class Splat(NamedTuple):
-    """The fields of one splat that blending needs. `raster/layout.py` defines them."""
+    """The fields of one splat that blending needs. At an offset (dx, dy) from its centre, in pixels,
+
+    log2(alpha) = log2_opacity + falloff_xx dx² + falloff_xy dx dy + falloff_yy dy².
+    """
 
     centre_x: float
     centre_y: float
@@ -31,7 +36,7 @@ class Splat(NamedTuple):
     red: float
     green: float
     blue: float
-    depth: float
+    depth: float  # of the centre, along the optical axis
 
 
 class Contribution(NamedTuple):
@@ -41,7 +46,7 @@ class Contribution(NamedTuple):
     dy: Lanes
     alpha: Lanes
     weight: Lanes  # of the splat's colour in the pixel: alpha * T, or 0 if the pixel is finished
-    is_unfinished: Lanes  # a mask
+    is_unfinished: Lanes  # a mask of the pixels whose transmittance is still above MIN_TRANSMITTANCE
 
 
 @inline
@@ -69,10 +74,10 @@ def read_splat(splats: np.ndarray, row: int) -> Splat:
 
 @inline
 def composite(state: np.ndarray, block: int, splat: Splat) -> Contribution:
-    """Evaluate a splat on a block, and lower the block's transmittance by it.
+    """Evaluate a splat on the block that starts at index `block` of `state`, and multiply its T by 1 - alpha.
 
     As in gsplat, a pixel whose transmittance would fall to MIN_TRANSMITTANCE is finished, and takes neither this splat
-    nor any later one. It is marked by negating its transmittance, whose size the background still needs.
+    nor any later one. It is marked by negating its transmittance, whose magnitude weights the background.
     """
     dx = _load_register(state, block + PIXEL_X) - splat.centre_x
     dy = load_block(state, block + PIXEL_Y) - splat.centre_y

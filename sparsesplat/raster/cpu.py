@@ -2,7 +2,8 @@
 
 The forward pass projects the Gaussians to splats, lists the splats over each tile of the screen, and blends each tile.
 The backward pass goes back through blending and projection. A name that starts with `d_` is the gradient of the loss
-with respect to what follows. `raster/layout.py` describes the arrays that pass between the kernels.
+with respect to what follows. A *table* (rows, N) has a column for each Gaussian, as in `geometry/gaussians.py`, and a
+*pair* is one splat in one tile. `raster/layout.py` describes the arrays that pass between the kernels.
 """
 
 import math
@@ -25,6 +26,7 @@ from sparsesplat.raster.project import project
 from sparsesplat.raster.project_backward import project_backward
 from sparsesplat.raster.tiles import sort_into_tiles
 
+# The pose's fields in the packed camera, and in its gradient.
 _ROTATION = slice(ROTATION, ROTATION + 9)
 _TRANSLATION = slice(TRANSLATION, TRANSLATION + 3)
 _CAMERA_CENTRE = slice(CAMERA_CENTRE, CAMERA_CENTRE + 3)
@@ -34,9 +36,9 @@ class _ForwardPass(NamedTuple):
     """A drawn picture, with all that its backward pass needs."""
 
     options: Options
-    packed_camera: np.ndarray
-    boxes: np.ndarray
-    cell_starts: np.ndarray  # see `raster/tiles.py`
+    packed_camera: np.ndarray  # (CAMERA_FIELDS,)
+    boxes: np.ndarray  # (BOX_FIELDS, padded N): the splats' bounding boxes, in pixels
+    cell_starts: np.ndarray  # the first pair of each chunk of splats in each tile: see `raster/tiles.py`
     tile_lists: TileLists
     picture: np.ndarray  # (PICTURE_PLANES, height, width)
 
@@ -50,7 +52,7 @@ def rasterise(table: Tensor, cam_from_world: Tensor | None, camera: Camera, opti
 
 
 def screen_boxes(table: np.ndarray, camera: Camera) -> np.ndarray:
-    """(BOX_FIELDS, N): the box of pixels that each Gaussian of the table touches. RIGHT is 0 if it touches none."""
+    """(BOX_FIELDS, N): the box of pixels that each Gaussian touches. Row `layout.RIGHT` is 0 if it touches none."""
     packed_camera = _pack_camera(camera, camera.cam_from_world, cutoff_sigmas=math.inf)
     _, boxes = _project(np.ascontiguousarray(table), packed_camera, Options(sh_degree=0))
     return boxes[:, : table.shape[1]]
@@ -87,7 +89,10 @@ class _Rasterise(torch.autograd.Function):
 
 
 def _pack_camera(camera: Camera, cam_from_world: np.ndarray, cutoff_sigmas: float) -> np.ndarray:
-    """The camera's intrinsics, the pose (4, 4) and the cut-off, as the one array that the kernels take."""
+    """The camera's intrinsics, the pose (4, 4) and the cut-off, as the one array that the kernels take.
+
+    A splat is drawn out to `cutoff_sigmas` standard deviations from its centre.
+    """
     rotation = cam_from_world[:3, :3]
     translation = cam_from_world[:3, 3]
     packed = np.empty(layout.CAMERA_FIELDS, np.float32)
@@ -105,7 +110,7 @@ def _pack_camera(camera: Camera, cam_from_world: np.ndarray, cutoff_sigmas: floa
 
 
 def _project(table: np.ndarray, packed_camera: np.ndarray, options: Options) -> tuple[np.ndarray, np.ndarray]:
-    """The splats (M, SPLAT_FIELDS) and their boxes (BOX_FIELDS, M). M is the count, rounded up to whole vectors."""
+    """The splats (M, SPLAT_FIELDS) and their boxes (BOX_FIELDS, M). M is N, rounded up to a multiple of WIDE."""
     count = table.shape[1]
     padded_count = math.ceil(count / WIDE) * WIDE
     splats = aligned_empty(padded_count, layout.SPLAT_FIELDS)
@@ -121,6 +126,7 @@ def _draw(table: np.ndarray, cam_from_world: np.ndarray, camera: Camera, options
     splats, boxes = _project(table, packed_camera, options)
 
     pair_splats, tile_starts, cell_starts = sort_into_tiles(boxes, camera.width, camera.height, layout.TILE)
+    # `blend` fills these two, for the backward pass.
     depth_order = np.empty(len(pair_splats), np.uint32)
     drawn_blocks = np.empty(len(pair_splats), np.uint64)
     tile_lists = TileLists(splats, pair_splats, tile_starts, depth_order, drawn_blocks)
@@ -133,7 +139,8 @@ def _draw(table: np.ndarray, cam_from_world: np.ndarray, camera: Camera, options
 def _pair_gradients(forward: _ForwardPass, d_colour: Tensor | None, d_depth_and_alpha: Tensor | None) -> np.ndarray:
     """Go back through blending. Returns the gradient of each splat in each of its tiles, with a row for each pair."""
     pair_count = len(forward.tile_lists.pair_splats)
-    d_pairs = np.empty((pair_count + 1, layout.GRADIENT_FIELDS), np.float32)  # vectors read past the last pair's row
+    # One spare row, since SIMD loads read past the end of the last pair's.
+    d_pairs = np.empty((pair_count + 1, layout.GRADIENT_FIELDS), np.float32)
     run_on_threads(
         blend_backward,
         forward.tile_lists,
@@ -151,7 +158,7 @@ def _input_gradients(
 ) -> tuple[Tensor, Tensor | None]:
     """Go back through projection. Returns the gradients of the table and, if it is needed, of cam_from_world.
 
-    The screen-space gradient goes to the options' callback, if there is one.
+    The gradient (2, N) of the splats' centres, in pixels, goes to `options.on_screen_gradient`, if there is one.
     """
     on_screen_gradient = forward.options.on_screen_gradient
     gaussian_count = table.shape[1]

@@ -2,7 +2,8 @@
 
 A name that starts with `d_` is the gradient of the loss with respect to what follows. The forward steps, in
 `raster/ewa.py`, are repeated here, so their results need no storage. `raster/layout.py` describes the packed
-camera and a splat's gradient, and `raster/tiles.py` the pairs and cells.
+camera and a splat's gradient. A splat is a Gaussian projected onto the screen, a pair is one splat in one tile, and a
+chunk is CHUNK consecutive Gaussians. They are taken WIDE at a time, one in each lane of a SIMD vector.
 """
 
 from typing import NamedTuple
@@ -69,6 +70,9 @@ def project_backward(
 ) -> None:
     """From `d_pairs`, the gradient of each splat in each of its tiles, fill three outputs. Each task is one chunk.
 
+    `table` (rows, N) has a column for each Gaussian, and `d_pairs` a row for each pair. `camera`, `boxes`,
+    `cell_starts` and `pair_splats` are those of the forward pass: see `raster/tiles.py` for the last two.
+
     - `d_table` has the shape of `table`.
     - `d_pose` (chunks, POSE_FIELDS) is each chunk's part of the packed camera's gradient.
     - `d_centres` (2, N) is the screen-space gradient: that of the splats' centres, in pixels.
@@ -81,8 +85,8 @@ def project_backward(
     d_chunk_centres = aligned_empty(2, PADDED_CHUNK)
     d_splats = aligned_empty(CHUNK, SPLAT_FIELDS)
     # Buffers with a column for each lane.
-    d_fields = aligned_empty(SPLAT_FIELDS, WIDE)
-    powers = np.ones((POWER_ROWS, WIDE), np.float32)
+    d_fields = aligned_empty(SPLAT_FIELDS, WIDE)  # WIDE rows of `d_splats`, transposed
+    powers = np.ones((POWER_ROWS, WIDE), np.float32)  # scratch for the powers of the view direction's x, y and z
     d_pose_lanes = np.empty((POSE_FIELDS, WIDE), np.float32)
 
     needs_pose = len(d_pose) > 0
@@ -103,7 +107,7 @@ def project_backward(
                 continue
             for field in range(0, SPLAT_FIELDS, WIDE):
                 copy_transposed(d_splats, (column, field), d_fields, (field, 0))
-            # A Gaussian that is not drawn may hold NaN, which must stay out of the camera's sums.
+            # A Gaussian that is not drawn may hold NaN, which must stay out of the camera's sums. 1 is harmless.
             for row in range(len(gaussians)):
                 store(gaussians, (row, column), where(is_drawn, load(gaussians, (row, column)), 1))
 
@@ -166,6 +170,9 @@ def _sum_over_tiles(
 def _falloff_backward(footprint: Footprint, d_fields: np.ndarray) -> _ScreenGradient:
     """Turn the moments that blending summed into the gradients of the centre and the extents.
 
+    The moments are sums over pixels of dL/dln(alpha) times d, or d dᵀ. The extents (2, 3) are the Gaussian's three
+    scaled axes on the screen, in pixels.
+
     At an offset d from the centre, ln(alpha) = ln(opacity) - dᵀ C d / 2, where the conic C = [[a, b], [b, c]] is the
     inverse covariance. With first moments m and second moments M, the centre's gradient is therefore C m, and the
     covariance's is C M C / 2. The covariance is E Eᵀ for the extents E, whose gradient is then G E with G = C M C.
@@ -198,7 +205,10 @@ def _ellipsoid_backward(
     d_gaussians: np.ndarray,
     column: int,
 ) -> tuple[Vec3, Vec3]:
-    """Store the gradients of the log scales and quaternions, and return those of the Jacobian's two rows."""
+    """Store the gradients of the log scales and quaternions, and return those of the Jacobian's two rows.
+
+    The Jacobian (2, 3) is that of the centre's pixel with respect to its position in the world.
+    """
     # An extent is proportional to its axis's scale, so its derivative by the log scale is the extent itself.
     d_log_scales = add(
         multiply(d_screen.extents_x, footprint.extents_x), multiply(d_screen.extents_y, footprint.extents_y)
@@ -231,14 +241,15 @@ def _position_backward(
     """The gradient of the centre's position in the camera's frame. `pixels_per_unit` is (fx, fy) / depth.
 
     The position sets the splat's centre, its depth, and the Jacobian, whose first row is
-    fx / depth * (right - clamped_x * forward).
+    fx / depth * (right - clamped_x * forward). Right, down and forward are the rows of the camera's rotation, and
+    `projection.x` is the position's x over its depth.
     """
     scale_x, scale_y = pixels_per_unit
     d_jacobian_x, d_jacobian_y = d_jacobian
     _, _, forward = projection.camera_rotation
     inverse_depth = projection.inverse_depth
 
-    # Where x or y was clamped, it has no effect on the Jacobian. Vectors have no test for equality.
+    # Where x or y was clamped, it has no effect on the Jacobian. Lanes have no ==, so 1e-30 stands for zero.
     excess_x = projection.x - projection.clamped_x
     excess_y = projection.y - projection.clamped_y
     is_unclamped_x = excess_x * excess_x < 1e-30
@@ -273,12 +284,14 @@ def _pose_backward(
     plus = broadcast(1)
     minus = broadcast(-1)
 
-    d_backward = weighted_sum(
+    # The Jacobian's rows subtract multiples of `forward`.
+    d_minus_forward = weighted_sum(
         scale_x * projection.clamped_x, d_jacobian_x, scale_y * projection.clamped_y, d_jacobian_y
     )
     d_right = weighted_sum(d_x, projection.mean, scale_x, d_jacobian_x)
     d_down = weighted_sum(d_y, projection.mean, scale_y, d_jacobian_y)
-    d_forward = weighted_sum(d_z, projection.mean, minus, d_backward)
+    d_forward = weighted_sum(d_z, projection.mean, minus, d_minus_forward)
+    # Each call adds a signed vector to three rows, from column 0. The rotation is packed row by row.
     accumulate3(d_pose_lanes, layout.ROTATION, 0, plus, d_right)
     accumulate3(d_pose_lanes, layout.ROTATION + 3, 0, plus, d_down)
     accumulate3(d_pose_lanes, layout.ROTATION + 6, 0, plus, d_forward)

@@ -16,7 +16,7 @@ from sparsesplat.formats.arrays import read_arrays
 from sparsesplat.progress import log
 from sparsesplat.version import VERSION
 
-FORMAT = 2  # raise it when a saved value changes its meaning but keeps its name and type
+FORMAT = 2  # increase it when a saved value changes its meaning but keeps its name and type
 STAMP = f"{VERSION}, format {FORMAT}"  # only a checkpoint with the same stamp is read
 
 State = dict[str, np.ndarray]  # by each value's path of attributes, such as "scene._adam.steps"
@@ -31,10 +31,10 @@ class Checkpointed:
     """An object whose attributes all go into checkpoints, except those that it names in `not_checkpointed`.
 
     An attribute may be a tensor, an array, a number, a random generator, another `Checkpointed`, or a dict of these
-    by name. Any other type is a `TypeError`. Shapes may change in training, but the constructor must set them all.
+    by name. Any other type is a `TypeError`. The constructor must set every attribute, but shapes may change.
     """
 
-    # Attributes that the constructor makes again, or that last only for one step. A subclass's add to its bases'.
+    # Attributes that the constructor makes again, or that last only for one step. Base classes' names count too.
     not_checkpointed: ClassVar[tuple[str, ...]] = ()
 
     def check_saveable(self) -> None:
@@ -46,7 +46,7 @@ class Checkpointed:
         return {slot.path: _as_array(slot.value) for slot in _slots(self)}
 
     def restore(self, state: State) -> None:
-        """Take on what `state()` gave. If it does not fit, raise `CheckpointMismatchError` and change nothing."""
+        """Load what `state()` gave. If names or types differ, raise `CheckpointMismatchError` and change nothing."""
         slots = list(_slots(self))
         unmatched = state.keys() ^ {slot.path for slot in slots}
         if unmatched:
@@ -85,7 +85,7 @@ class _Slot(NamedTuple):
 
     path: str  # its name in the checkpoint
     holder: dict[str, Any]  # an object's attributes, or a dict among them
-    key: str
+    key: str  # its name in `holder`
 
     @property
     def value(self) -> Saveable:
@@ -100,7 +100,7 @@ class _Slot(NamedTuple):
 
 
 def _slots(owner: Checkpointed | dict[str, Any], prefix: str = "") -> Iterator[_Slot]:
-    """Every value to be saved in `owner`, at any depth."""
+    """A slot for every value to be saved in `owner`, at any depth. `prefix` is the path to `owner`, with a dot."""
     holder = owner if isinstance(owner, dict) else vars(owner)
     left_out: set[str] = set()
     for base in type(owner).__mro__:

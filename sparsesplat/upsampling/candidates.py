@@ -1,8 +1,11 @@
 """Candidates: the new points that a network proposes, and running a network over a large cloud to collect them.
 
-Shapes use N for the cloud's points, each the centre of a patch, and R for the candidates of each.
+A *patch* is a point, its centre, with its nearest neighbours. The *patch scale* is their mean distance from the centre.
+An *anchor* is the place on the centre's tangent plane from which a candidate starts. Shapes use N for the cloud's
+points, n for some of them, and R for the candidates of each.
 """
 
+import math
 from collections.abc import Callable
 from typing import NamedTuple
 
@@ -30,7 +33,7 @@ class Proposal(NamedTuple):
 
     points: Tensor  # (N, R, 3)
     log_uncertainties: Tensor  # (N, R) the log of the distance from the surface that the network expects
-    anchors: Tensor  # (N, R, 3) where each point started
+    anchors: Tensor  # (N, R, 3) where each point started, before the network moved it
     features: Features  # these hold the rotations into patch coordinates
 
 
@@ -39,13 +42,14 @@ class Candidates(NamedTuple):
 
     points: np.ndarray  # (N, R, 3)
     uncertainties: np.ndarray  # (N, R) expected distances from the surface
-    features: Tensor  # (N, channels), with no channels if they were not kept
+    features: Tensor  # (N, channels) the network's feature of each patch, with no channels if they were not kept
 
     @classmethod
     def from_proposal(cls, patches: Patches, proposal: Proposal) -> "Candidates":
         """Undo each patch's rotation, scale and translation."""
-        rotated = (proposal.points.detach() @ proposal.features.patch_from_world).float().numpy()
-        points = rotated * patches.scales[:, None, None] + patches.points[:, None]
+        # Multiplying row vectors by a rotation on the right applies its inverse.
+        along_world_axes = (proposal.points.detach() @ proposal.features.patch_from_world).float().numpy()
+        points = along_world_axes * patches.scales[:, None, None] + patches.points[:, None]
         uncertainties = proposal.log_uncertainties.detach().exp().numpy() * patches.scales[:, None]
         return cls(points, uncertainties, proposal.features.values)
 
@@ -55,7 +59,10 @@ class Candidates(NamedTuple):
 
 
 def decode_head(starts: Tensor, outputs: Tensor) -> tuple[Tensor, Tensor]:
-    """Apply a head's (n, R, HEAD_OUTPUTS) outputs to (n, R, 3) points. Returns them moved, and log uncertainties."""
+    """Move `starts` (n, R, 3) by the `outputs` (n, R, HEAD_OUTPUTS) of a network's last layer.
+
+    Returns the points (n, R, 3) and their log uncertainties (n, R). All are in patch coordinates, as in `Proposal`.
+    """
     displacements = outputs[..., :3]
     points = starts + _DISPLACEMENT_GAIN * displacements
     log_uncertainties = outputs[..., 3] + _LOG_UNCERTAINTY_BIAS
@@ -70,9 +77,13 @@ def random_phases(patches: Patches, rng: np.random.Generator) -> Tensor:
 def propose_by_region(
     propose: Callable[[Patches, Tensor], Proposal], patches: Patches, rng: np.random.Generator, *, keep_features: bool
 ) -> Candidates:
-    """Collect the candidates of `propose(patches, phases)`, one region at a time so that memory stays bounded."""
+    """Collect the candidates of `propose(patches, phases)`, one region at a time so that memory stays bounded.
+
+    A region is a compact part of the cloud. `propose` also gets a margin of points around it, whose candidates are
+    dropped. The result has a row for each of `patches`, in their order.
+    """
     phases = random_phases(patches, rng)
-    patches = patches.with_tight_cells()
+    patches = patches.with_tight_cells()  # anchors stay nearer to their centres than in training
     regions = _split_into_regions(patches.points)
 
     result = None
@@ -92,9 +103,10 @@ def propose_by_region(
 
 
 def _split_into_regions(points: np.ndarray) -> list[np.ndarray]:
-    """The indices of the points in each of some compact regions of at most REGION_POINTS."""
+    """Divide points (N, 3) into compact regions of at most REGION_POINTS. Returns each region's indices."""
     # With a power of two, the regions follow the k-d tree's own splits.
-    region_count = 2 ** ((len(points) - 1) // REGION_POINTS).bit_length()
+    fewest_regions = math.ceil(len(points) / REGION_POINTS)
+    region_count = 2 ** (fewest_regions - 1).bit_length()  # rounded up to a power of two
     return np.array_split(spatial_order(points, _LEAF_POINTS), region_count)
 
 
@@ -102,7 +114,8 @@ def _with_margin(region: np.ndarray, patches: Patches) -> np.ndarray:
     """The region's indices, followed by those of the nearby points on which its features most depend."""
     indices = region
     for _ in range(_MARGIN_HOPS):
-        margin = np.setdiff1d(patches.members[indices], region)
+        neighbours = patches.members[indices]
+        margin = np.setdiff1d(neighbours, region)
         indices = np.concatenate([region, margin])
     return indices
 

@@ -1,4 +1,4 @@
-"""Small torch tools that both upsampling networks use."""
+"""Small torch tools that both networks for upsampling point clouds use."""
 
 from collections.abc import Callable
 from itertools import pairwise
@@ -8,7 +8,7 @@ from torch import Tensor, nn
 
 from sparsesplat.compute import threads
 
-_CHUNK_ROWS = 512  # few enough patches for their activations to stay in the CPU's cache
+_CHUNK_ROWS = 512  # a row is one point's patch; few enough for their activations to stay in the CPU's cache
 
 
 def map_in_chunks(
@@ -16,7 +16,8 @@ def map_in_chunks(
 ) -> list[Tensor]:
     """Return the tensors of `function(slice(0, row_count))`, each of which has `row_count` rows.
 
-    In training, that is one call. Without gradients, the rows are computed `chunk_rows` at a time on every thread.
+    `function` computes a slice of the rows of each. In training, it is called once. Without gradients, it is called
+    for `chunk_rows` rows at a time, and the calls are shared among the threads.
     """
     if torch.is_grad_enabled():
         return list(function(slice(0, row_count)))

@@ -1,4 +1,7 @@
-"""The viewer's controls, and the thread that keeps its layers up to date."""
+"""The viewer's controls, and the thread that keeps its layers up to date.
+
+A *layer* is one thing that can be shown, such as the splat or the cameras. A *snapshot* is a model saved in mid-run.
+"""
 
 import contextlib
 import io
@@ -18,12 +21,12 @@ from sparsesplat.workspace import Workspace
 from sparsesplat.workspace.keeping import finished
 
 POLL_SECONDS = 0.5
-CLIP_POLL_SECONDS = 0.05  # so that the picture keeps up with the time slider
-TIME_STEP = 0.005
+CLIP_POLL_SECONDS = 0.05  # for a scene that moves, so that the picture keeps up with the time slider
+TIME_STEP = 0.005  # of the time slider, which runs from 0 to 1
 
 
 class ModelFile(NamedTuple):
-    workspace: Workspace  # with the model's cameras
+    workspace: Workspace  # the one that holds the cameras that the model was trained with
     path: Path
     is_snapshot: bool
 
@@ -47,17 +50,18 @@ class Viewer:
         self.url = f"http://{LOOPBACK}:{self._server.get_port()}"
         self._workspace = source if isinstance(source, Workspace) else None
         self._scene = source if isinstance(source, Scene) else None
-        self._shown: dict[str, object] = {}  # what the model and each layer were last made from
+        self._shown: dict[str, object] = {}  # the version last shown, by layer name, and under "file" the model's
 
         gui = self._server.gui
         self._status = gui.add_text("Showing", "Waiting for training to start", disabled=True, multiline=True)
         self._boxes = {name: gui.add_checkbox(name, layer.is_on_at_first) for name, layer in LAYERS.items()}
-        self._time = gui.add_slider("Time", min=0.0, max=1.0, step=TIME_STEP, initial_value=0.0, visible=False)
+        self._time_slider = gui.add_slider("Time", min=0.0, max=1.0, step=TIME_STEP, initial_value=0.0, visible=False)
+        # The parent node of each layer in viser's scene tree. Hiding it hides the layer.
         self._groups = {name: self._server.scene.add_frame(f"/{name}", show_axes=False) for name in LAYERS}
 
         self._update()
         self._stopping = threading.Event()
-        self._thread = threading.Thread(target=self._follow, daemon=True)
+        self._thread = threading.Thread(target=self._poll_until_stopped, daemon=True)
         self._thread.start()
 
     def stop(self) -> None:
@@ -65,11 +69,11 @@ class Viewer:
         self._thread.join()
         self._server.stop()
 
-    def _follow(self) -> None:
-        while not self._stopping.wait(CLIP_POLL_SECONDS if self._time.visible else POLL_SECONDS):
+    def _poll_until_stopped(self) -> None:
+        while not self._stopping.wait(CLIP_POLL_SECONDS if self._time_slider.visible else POLL_SECONDS):
             try:
                 self._update()
-            except (SparsesplatError, OSError) as error:  # a writer may be replacing the files
+            except (SparsesplatError, OSError) as error:  # another command may be replacing the files
                 log.info("%s", error)
 
     def _update(self) -> None:
@@ -89,14 +93,16 @@ class Viewer:
 
     def _draw_layers(self, scene: Scene) -> None:
         """Draw each layer that is switched on, unless it was last drawn from the same things."""
-        self._time.visible = scene.model.moves
-        time = self._time.value
+        self._time_slider.visible = scene.model.moves
+        time = self._time_slider.value
         model_version = id(scene), time
+        # Each set of photos has its own local frame, so the origin tells when the photos have changed.
         capture_version = scene.model.local_frame.origin.tobytes()
         for name, layer in LAYERS.items():
             is_on = self._boxes[name].value
             self._groups[name].visible = is_on
-            if is_on and self._has_changed(name, model_version if layer.follows_model else capture_version):
+            version = model_version if layer.follows_model else capture_version
+            if is_on and self._has_changed(name, version):
                 self._status.value = f"Making the {name.lower()}"
                 layer.draw(self._server, scene, time)
 

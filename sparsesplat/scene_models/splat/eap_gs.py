@@ -1,7 +1,10 @@
 """Plain splats as EAP-GS trains them (Dai and Xing, CVPR 2025, supplement).
 
 That is 3D Gaussian splatting (Kerbl et al., SIGGRAPH 2023) on a shorter schedule. A run of another length than the
-paper's stretches the schedule to fit. "Paper steps" are steps on the paper's own clock.
+paper's stretches the schedule to fit. "Paper steps" count progress as if the run had the paper's length.
+
+The Gaussians are the columns of a *table*, as in `geometry/gaussians.py`. Lengths are in the *local frame*, whose unit
+is about the distance from the cameras to the scene.
 """
 
 from functools import partial
@@ -26,23 +29,24 @@ SH_DEGREE = 3
 PAPER_STEPS_PER_SH_DEGREE = 1000  # the spherical harmonics come into use one degree at a time
 EXTENT_MARGIN = 1.1  # the scene's extent is this times the radius of the sphere that holds the cameras
 
-FIRST_POSITION_RATE = 1.6e-4  # in extents
+# Adam's learning rates.
+FIRST_POSITION_RATE = 1.6e-4  # as a fraction of the scene's extent
 FINAL_POSITION_RATE_FRACTION = 0.01
 POSITION_DECAY_PAPER_STEPS = 30_000  # over which the rate falls to that fraction
 ROTATION_RATE = 0.001
 OPACITY_RATE = 0.05
 COLOUR_RATE = 0.0025
 
-MIN_SCREEN_GRADIENT = 2e-4  # for a Gaussian to be cloned or split
-MAX_CLONED_SCALE = 0.01  # in extents; a larger Gaussian is split
+MIN_SCREEN_GRADIENT = 2e-4  # for a Gaussian to be cloned or split; in normalised device coordinates
+MAX_CLONED_SCALE = 0.01  # as a fraction of the scene's extent; a larger Gaussian is split
 MIN_OPACITY = 0.005  # a fainter one is pruned
 
 
 class PaperSchedule(NamedTuple):
     """The numbers in which the papers that build on 3D Gaussian splatting differ."""
 
-    steps: int
-    density_steps: range  # cloning, splitting and pruning come once each of these numbers of steps is done
+    steps: int  # the length of the paper's run
+    density_steps: range  # the paper steps, counted from 1, after which Gaussians are cloned, split and pruned
     scale_rate: float  # the learning rate of the log scales
 
 
@@ -53,7 +57,7 @@ class PaperSplats(SceneModel):
     not_checkpointed: ClassVar[tuple[str, ...]] = ("_plan", "_density_steps")
 
     def __init__(self, cloud: Cloud, plan: Plan) -> None:
-        scales = cloud.spacings[:, None].repeat(3, 1)
+        scales = cloud.spacings[:, None].repeat(3, axis=1)  # (N, 3) standard deviations, equal to the points' spacing
         wxyz = np.tile(NO_ROTATION, (len(cloud), 1))
         opacities = np.full(len(cloud), FIRST_OPACITY)
         table = make_table(cloud.points, scales, wxyz, opacities, cloud.colours / 255, SH_DEGREE)
@@ -76,14 +80,14 @@ class PaperSplats(SceneModel):
 
     def draw(self, camera: Camera, step: int, *, background: Colour, with_depth: bool) -> Picture:
         paper_steps_done = int((step + 1) * self._paper_steps_per_step)
-        is_growing = step < max(self._density_steps, default=0)
+        will_densify = step < max(self._density_steps, default=0)
         return render(
             self._table_to_draw(camera),
             camera,
             background=background,
             with_depth=with_depth,
             sh_degree=paper_steps_done // PAPER_STEPS_PER_SH_DEGREE,
-            on_screen_gradient=partial(self._screen_gradients.add, camera) if is_growing else None,
+            on_screen_gradient=partial(self._screen_gradients.add, camera) if will_densify else None,
         )
 
     def learn(self, step: int) -> None:
@@ -104,7 +108,8 @@ class PaperSplats(SceneModel):
         """Where the screen-space gradient is large, clone small Gaussians and split large ones. Prune faint ones."""
         table = self._adam.values.detach()
         grows = self._screen_gradients.take_mean() >= MIN_SCREEN_GRADIENT
-        is_large = table[LOG_SCALES].amax(0).exp() > MAX_CLONED_SCALE * self._extent
+        largest_scales = table[LOG_SCALES].amax(0).exp()
+        is_large = largest_scales > MAX_CLONED_SCALE * self._extent
         is_faint = table[LOGIT].sigmoid() < MIN_OPACITY
         densify_and_prune(
             self._adam, clone=grows & ~is_large, split=grows & is_large, prune=is_faint, rng=self._plan.rng

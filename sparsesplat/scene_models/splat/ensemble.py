@@ -1,4 +1,4 @@
-"""An ensemble of splats, each trained from its own run of stereo. Drawn together, their errors average out."""
+"""An ensemble of splat models, each started from its own run of stereo. Merged, their errors average out."""
 
 import math
 from dataclasses import replace
@@ -22,16 +22,19 @@ OPACITY_BOOST = 1.2
 
 
 class Ensemble(SceneModel):
-    """The members take the steps in rotation, and each is drawn alone. Only the stored model merges them."""
+    """The members take turns, one training step each, and each is drawn alone. Only the stored model merges them."""
 
     options = Splats.options
 
     def __init__(self, cloud: Cloud, plan: Plan) -> None:
-        """`cloud.copies` says to which member each point belongs."""
-        count = int(cloud.copies.max()) + 1
-        member_plan = replace(plan, steps=math.ceil(plan.steps / count))
+        """`cloud.copies` (N,) is the number of each point's member, from 0. The members divide `plan.steps`."""
+        member_count = int(cloud.copies.max()) + 1
+        member_plan = replace(plan, steps=math.ceil(plan.steps / member_count))
         # A dict by name, since that is what checkpoints can hold.
-        self._members = {str(number): Splats(cloud[cloud.copies == number], member_plan) for number in range(count)}
+        self._members: dict[str, Splats] = {}
+        for number in range(member_count):
+            member_cloud = cloud[cloud.copies == number]
+            self._members[str(number)] = Splats(member_cloud, member_plan)
 
     def draw(self, camera: Camera, step: int, *, background: Colour, with_depth: bool) -> Picture:
         member, member_step = self._member_at(step)
@@ -47,6 +50,7 @@ class Ensemble(SceneModel):
         return self._members[str(number)], member_step
 
     def arrays(self) -> dict[str, Any]:
+        """One table with a column for each Gaussian of every member, made fainter so that the members blend."""
         table = np.concatenate([member.arrays()["table"] for member in self._members.values()], axis=1)
         opacities = expit(table[LOGIT]) * OPACITY_BOOST / len(self._members)
         table[LOGIT] = logit(opacities)
