@@ -26,7 +26,7 @@ class Ready(NamedTuple):
 
 
 class Progress(NamedTuple):
-    """The arguments of a `progress.advance` in the child."""
+    """The arguments of a `progress.report_progress` in the child."""
 
     task: str
     done: int

@@ -52,7 +52,7 @@ _DAMAGE_ERRORS = (
 
 
 def load_splat(path: Path) -> Splat:
-    """A file's is_drawable Gaussians, as float32 with harmonics up to degree 3, and what the file says of them."""
+    """A file's drawable Gaussians, as float32 with harmonics up to degree 3, and what the file says of them."""
     suffix = path.suffix.lower()
     if not path.is_file() or suffix not in READERS:
         raise SparsesplatError(f"{path} is missing, or not a splat file. Give one of {', '.join(READERS)}.")
