@@ -20,7 +20,8 @@ class _Notes(logging.Handler):
 
     def emit(self, record: logging.LogRecord) -> None:
         prefix = "Warning: " if record.levelno >= logging.WARNING else ""
-        print(prefix + record.getMessage(), file=sys.stderr)  # looked up each time, because a live bar replaces it
+        # `sys.stderr` is looked up each time, because a live bar replaces it.
+        print(prefix + record.getMessage(), file=sys.stderr)
 
 
 class _Bar:
@@ -74,7 +75,8 @@ class _Lines:
 
     def __call__(self, task: str, done: int, total: int) -> None:
         now = time.monotonic()
-        if task != self._task or done <= self._done_at_start:
+        is_starting = task != self._task or done <= self._done_at_start  # another task, or the same one afresh
+        if is_starting:
             self._task = task
             self._done_at_start = done
             self._start_time = self._last_line_time = now

@@ -22,7 +22,7 @@ class Call(NamedTuple):
 
 
 class Ready(NamedTuple):
-    """The child has survived its attempt to import pycolmap."""
+    """The child has tried to import pycolmap without crashing, though the import may have failed."""
 
 
 class Progress(NamedTuple):

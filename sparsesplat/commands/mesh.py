@@ -16,7 +16,10 @@ from sparsesplat.workspace.guard import Guard
 
 
 def mesh(scene: Scene, output: Path, settings: MeshSettings, guard: Guard) -> MeshResult:
-    """Write one file, or one for each frame of a clip. The suffix of `output` sets the format."""
+    """Write one file or, with `settings.sequence`, one per frame of a clip. The suffix of `output` sets the format.
+
+    `guard` may refuse the paths. The result names the first file, and counts the vertices and faces of the last.
+    """
     times = scene.times(settings.time, settings.sequence)
     paths = numbered_paths(output, len(times))
     guard.check(paths)
@@ -27,7 +30,8 @@ def mesh(scene: Scene, output: Path, settings: MeshSettings, guard: Guard) -> Me
     for path, time in zip(paths, times, strict=True):
         with replacing(path) as draft:  # first, so that a place that cannot be written to is found before the work
             surface = scene_surface(scene, settings, time)
-            surface.vertices = placement.local_frame.to_world(surface.vertices) @ placement.rotation_for(output).T
+            file_from_world = placement.rotation_for(output)
+            surface.vertices = placement.local_frame.to_world(surface.vertices) @ file_from_world.T
             if file_type == "glb":
                 colours = (255 * linear_colours(surface)).round().astype(np.uint8)
                 surface.visual.vertex_colors = colours  # type: ignore[union-attr]
@@ -42,7 +46,7 @@ def mesh(scene: Scene, output: Path, settings: MeshSettings, guard: Guard) -> Me
 
 
 def scene_surface(scene: Scene, settings: MeshSettings, time: float | None) -> Trimesh:
-    """The surface at `time`, in the local frame, with sRGB vertex colours."""
+    """The surface at `time` (0 to 1 over a clip), in the local frame, with sRGB vertex colours."""
     return extract_mesh(scene.model.table(time).cpu().numpy(), scene.surface_views(time), settings)
 
 

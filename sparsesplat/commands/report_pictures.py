@@ -21,7 +21,7 @@ DEPTH_PERCENTILES = 2, 98  # the two ends of the colour map, so that stray depth
 EMPTY_GREY = 128
 
 MARGIN_DIVISOR = 6  # a coverage picture adds a sixth of the photo on each side
-EVIDENCE_SIDE_PIXELS = 200
+EVIDENCE_SIDE_PIXELS = 200  # of the coarser map that says how well the photos support each depth
 TINTS = {  # RGB. Confirmed depth has none
     Evidence.ONE_VIEWPOINT: (255, 190, 0),
     Evidence.BLANK: (0, 110, 255),
@@ -29,7 +29,7 @@ TINTS = {  # RGB. Confirmed depth has none
     Evidence.UNSEEN: (190, 0, 220),
 }
 STRIPE_PIXELS = 4  # stripes keep a tint visible on a surface of its own colour
-STRIPE_OPACITIES = 0.3, 0.65
+STRIPE_OPACITIES = 0.3, 0.65  # of the tint, in alternate stripes
 
 
 class Comparison(NamedTuple):
@@ -43,7 +43,8 @@ class Comparison(NamedTuple):
 def comparison(model: Model, view: View, picture: Picture, known_psnr: float | None, is_cut_out: bool) -> Comparison:
     """A photo, the model's `picture` of it (drawn with depth), their difference and the depth.
 
-    Masked pixels do not count as errors, but the empty space round a cut-out subject does.
+    Masked pixels do not count as errors, but the empty space round a cut-out subject does. `known_psnr`, in dB,
+    is quoted if given; otherwise the PSNR is measured here.
     """
     counted = is_cut_out | view.opaque
     photo = view.composited_over(model.background)
@@ -76,9 +77,9 @@ def photo_coverage(model: Model, view: View, check: DepthCheck, is_cut_out: bool
 
 
 def clip_coverage(model: Model, view: View, check: DepthCheck | None) -> bytes:
-    """A wider view at a training frame's time, striped where no frame saw it: a fixed camera can tell no more.
+    """A wider view at a training frame's time, striped where no frame saw it: a fixed camera confirms no depth.
 
-    A moving model records what was seen. For a still one, a `check` of its frames must say.
+    `check` is None for a moving model, which records what was seen. A still one needs a `check` of its frames.
     """
     wider = _widened(view.camera)
     coarse = wider.reduced_to(EVIDENCE_SIDE_PIXELS)
@@ -90,9 +91,9 @@ def clip_coverage(model: Model, view: View, check: DepthCheck | None) -> bytes:
 
 
 def _widened(camera: Camera) -> Camera:
-    return camera.padded(camera.width // MARGIN_DIVISOR, camera.height // MARGIN_DIVISOR).reduced_to(
-        PICTURE_SIDE_PIXELS
-    )
+    """The camera with a margin round its picture, reduced to the report's size."""
+    padded = camera.padded(camera.width // MARGIN_DIVISOR, camera.height // MARGIN_DIVISOR)
+    return padded.reduced_to(PICTURE_SIDE_PIXELS)
 
 
 def _striped(model: Model, camera: Camera, evidence: np.ndarray) -> bytes:
@@ -109,10 +110,12 @@ def _striped(model: Model, camera: Camera, evidence: np.ndarray) -> bytes:
 
 def _depth_picture(picture: Picture) -> np.ndarray:
     """(height, width, 3) uint8: the inverse of the expected depth, from blue for far to red for near."""
+    # `picture.depth` is blended like a colour, so the expected depth is depth / alpha.
     inverse_depth = (picture.alpha / picture.depth).where(picture.alpha > MIN_SOLID_ALPHA, np.nan).cpu().numpy()
     is_solid = np.isfinite(inverse_depth)
     far, near = np.percentile(inverse_depth[is_solid], DEPTH_PERCENTILES) if is_solid.any() else (0, 1)
-    colours = _colour_mapped((inverse_depth - far) / (near - far + 1e-30), cv2.COLORMAP_TURBO)
+    nearness = (inverse_depth - far) / (near - far + 1e-30)  # the two ends are equal if all depths are
+    colours = _colour_mapped(nearness, cv2.COLORMAP_TURBO)
     colours[~is_solid] = EMPTY_GREY
     return colours
 

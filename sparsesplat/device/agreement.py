@@ -21,12 +21,12 @@ SH_DEGREE = 3
 POSITION_SIGMA = 0.5
 MEDIAN_SCALE = 0.08
 LOG_SCALE_SIGMA = 0.5
-DROPOUT = 0.2
+DROPOUT = 0.2  # the fraction of the Gaussians that are not drawn
 BACKGROUND = (0.2, 0.5, 0.9)
 
 # The loss's test pictures are bright and nearly flat, like a wall, since there SSIM suffers most from rounding.
 WALL_LEVELS = (225, 230)  # the range of the photo's bytes
-RENDER_NOISE = 0.005
+RENDER_NOISE = 0.005  # a standard deviation, for values from 0 to 1
 
 # The rows of the table whose gradients are compared, by the names that messages use.
 PARAMETERS = {
@@ -55,7 +55,7 @@ def relative_errors(device: torch.device) -> dict[str, float]:
 
 
 def _random_table(rng: np.random.Generator) -> np.ndarray:
-    """Gaussians around the origin."""
+    """A table (rows, GAUSSIANS) of random Gaussians around the origin."""
     table = rng.normal(size=(gaussians.row_count(SH_DEGREE), GAUSSIANS))
     table[gaussians.MEANS] *= POSITION_SIGMA
     table[gaussians.LOG_SCALES] = np.log(MEDIAN_SCALE) + LOG_SCALE_SIGMA * table[gaussians.LOG_SCALES]

@@ -13,8 +13,8 @@ Tags = dict[int, Any]
 
 ISO_OVERFLOW = 65535  # the usual ISO tag has 16 bits, and holds this for any higher speed
 FULL_FRAME_DIAGONAL_MM = math.hypot(36, 24)
-INCH = 2  # the unit of the focal plane's resolution, if none is given
-MM_PER_UNIT = {INCH: 25.4, 3: 10.0, 4: 1.0, 5: 0.001}  # by the code for that unit
+INCH, CENTIMETRE, MILLIMETRE, MICROMETRE = 2, 3, 4, 5  # the codes for the unit of the focal plane's resolution
+MM_PER_UNIT = {INCH: 25.4, CENTIMETRE: 10.0, MILLIMETRE: 1.0, MICROMETRE: 0.001}
 SMALLEST_SENSOR_MM = 3.0  # diagonals, from a webcam's to medium format's
 LARGEST_SENSOR_MM = 70.0
 
@@ -61,12 +61,12 @@ def focal_over_diagonal(tags: Tags, size: Size) -> float | None:
 
 def _sensor_diagonal_mm(tags: Tags, size: Size) -> float | None:
     """The sensor's diagonal, if plausible, from the focal plane's resolution in the pixels that the camera wrote."""
-    resolution = _positive(tags, Tag.FocalPlaneXResolution)
+    px_per_unit = _positive(tags, Tag.FocalPlaneXResolution)
     mm_per_unit = MM_PER_UNIT.get(tags.get(Tag.FocalPlaneResolutionUnit, INCH))
     diagonal_px = _original_diagonal_px(tags, size)
-    if resolution is None or mm_per_unit is None or diagonal_px is None:
+    if px_per_unit is None or mm_per_unit is None or diagonal_px is None:
         return None
-    diagonal_mm = diagonal_px / resolution * mm_per_unit
+    diagonal_mm = diagonal_px / px_per_unit * mm_per_unit
     return diagonal_mm if SMALLEST_SENSOR_MM <= diagonal_mm <= LARGEST_SENSOR_MM else None
 
 

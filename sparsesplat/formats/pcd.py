@@ -21,7 +21,7 @@ class Viewpoint(NamedTuple):
     """The sensor's pose, in the points' coordinates."""
 
     position: np.ndarray  # (3,)
-    wxyz: tuple[float, float, float, float]
+    wxyz: tuple[float, float, float, float]  # the orientation, as a quaternion with its real part first
 
 
 def read(path: Path) -> tuple[Columns, Viewpoint]:
@@ -68,9 +68,9 @@ def _unpack_colours(field: np.ndarray, name: str) -> Columns:
 
 
 def write(path: Path, columns: Columns, source_header: object) -> None:
-    """Write the points, with their viewpoint if they came from PCD.
+    """Write the points, with their viewpoint if `source_header`, from the reader of their file, is a `Viewpoint`.
 
-    Map coordinates are written minus an offset, which is reported, and recorded in a comment for `read`.
+    Coordinates too large for float32 are written minus an offset, which is logged, and kept in a comment for `read`.
     """
     from pypcd4 import PointCloud
 

@@ -56,7 +56,7 @@ SH_TERMS = np.array([
     (15, -0.5900435899, 3, 0, 0), (15, 1.7701307698, 1, 2, 0),
 ])  # fmt: skip
 
-HIGHER_SH_RATE_DIVISOR = 20  # they learn this much more slowly than the base colour, as in Kerbl et al.
+HIGHER_SH_RATE_DIVISOR = 20  # degrees 1 to 3 learn this much more slowly than degree 0, as in Kerbl et al.
 MIN_VISIBLE_LOGIT = -math.log(254)  # of the opacity 1/255, below which the rasteriser draws nothing
 
 
@@ -116,7 +116,7 @@ def rotate_vectors(wxyz: "Tensor", vectors: "Tensor") -> "Tensor":
     """
 
     def q_cross(v: "Tensor") -> "Tensor":
-        # Rolling by -1 orders the rows y, z, x, and by 1 z, x, y. Indexing with a list would make a GPU wait.
+        # roll(-1) gives the rows y, z, x, and roll(1) gives z, x, y. Indexing with a list would force a GPU sync.
         return wxyz[1:].roll(-1, 0) * v.roll(1, 0) - wxyz[1:].roll(1, 0) * v.roll(-1, 0)
 
     t = 2 * q_cross(vectors)

@@ -14,7 +14,8 @@ from sparsesplat.errors import SparsesplatError
 from sparsesplat.training.loss import photometric_loss
 
 BACKBONE = "timm/vgg16.tv_in1k"
-VGG_BLOCKS = (0, 2), (5, 7), (10, 12, 14), (17, 19, 21), (24, 26, 28)  # the convolutions' numbers between poolings
+# For each block between poolings, the indices of its convolutions in VGG-16's `features`.
+VGG_BLOCKS = (0, 2), (5, 7), (10, 12, 14), (17, 19, 21), (24, 26, 28)
 IMAGENET_MEAN = 0.485, 0.456, 0.406
 IMAGENET_DEVIATION = 0.229, 0.224, 0.225
 MIN_SQUARED_ERROR = 1e-10  # caps PSNR at 100 dB, since JSON has no infinity
@@ -28,7 +29,8 @@ def psnr(a: np.ndarray, b: np.ndarray) -> float:
 
 def ssim(a: np.ndarray, b: np.ndarray) -> float:
     """The mean structural similarity (Wang et al. 2004), which is 1 for equal pictures."""
-    loss, _ = photometric_loss(_channels_first(a), _channels_first(b), 1.0)  # with all its weight on 1 - SSIM
+    ssim_weight = 1.0  # leaves none for L1, so the loss is 1 - SSIM
+    loss, _ = photometric_loss(_channels_first(a), _channels_first(b), ssim_weight)
     return 1 - float(loss)
 
 
@@ -50,7 +52,8 @@ def lpips(a: np.ndarray, b: np.ndarray) -> float:
             weight, bias = vgg[f"features.{layer}.weight"], vgg[f"features.{layer}.bias"]
             features = conv2d(features, weight, bias, padding=1).relu_()
         features_a, features_b = normalize(features, dim=1, eps=1e-10)
-        distance += float(conv2d((features_a - features_b) ** 2, heads[f"lin{block}.model.1.weight"]).mean())
+        channel_weights = heads[f"lin{block}.model.1.weight"]  # (1, channels, 1, 1)
+        distance += float(conv2d((features_a - features_b) ** 2, channel_weights).mean())
     return distance
 
 

@@ -14,6 +14,7 @@ from sparsesplat.raster.options import Options
 def rasterise(table: Tensor, cam_from_world: Tensor | None, camera: Camera, options: Options) -> tuple[Tensor, Tensor]:
     """Draw a table of Gaussians. Returns the colour (3, height, width), and the depth and alpha (2, height, width).
 
+    The depth is blended like a colour, and not divided by alpha. It is zero without `options.with_depth`.
     `cam_from_world` (4, 4), if given, replaces the camera's pose. Both it and the table can receive a gradient.
     """
     import gsplat
@@ -45,7 +46,7 @@ def rasterise(table: Tensor, cam_from_world: Tensor | None, camera: Camera, opti
         render_mode="RGB+D" if options.with_depth else "RGB",
     )
     on_screen_gradient = options.on_screen_gradient
-    if on_screen_gradient:
+    if on_screen_gradient:  # it takes (2, N), and gsplat's gradient of the projected centres is (cameras, N, 2)
         intermediates["means2d"].register_hook(lambda gradient: on_screen_gradient(gradient[0].T))
 
     picture = pictures[0].permute(2, 0, 1)  # (planes, height, width)

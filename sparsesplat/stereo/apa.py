@@ -18,14 +18,14 @@ from sparsesplat.stereo.dense import measure_depths
 
 DBSCAN_MIN_SAMPLES = 10  # points within the radius of a core point, itself included, as in the paper's code
 MAX_ERROR_PX = 1.0  # the reprojection error of a two-view track, in each photo
-STEREO_STRIDE_CELLS = 3  # between the points taken from stereo
+STEREO_STRIDE_CELLS = 3  # between the points taken from stereo, in cells (a depth map's pixels)
 
 
 def augment(views: list[View], coarse: Tracks, loose: Tracks, cells: float, rng: np.random.Generator) -> Cloud:
     """All the points of `coarse` and, in the attention regions, two-view tracks and points from stereo.
 
-    `coarse` was triangulated strictly, and `loose` from the same features with two-view tracks allowed. Stereo's depth
-    maps have about `cells` cells.
+    `coarse` holds the tracks that three photos or more see. `loose` is from the same features, with two-view tracks
+    allowed. Each depth map has about `cells` cells. The views, the tracks and the result share one coordinate frame.
     """
     regions = [attention_region(view.camera, coarse.points) for view in views]
     tracks = coarse + loose.select(_new_two_view_tracks(views, regions, coarse, loose))
@@ -35,10 +35,10 @@ def augment(views: list[View], coarse: Tracks, loose: Tracks, cells: float, rng:
     maps, _ = measure_depths(views, loose, cells, rng)
     for view, region, depth in zip(views, regions, maps, strict=True):
         first = STEREO_STRIDE_CELLS // 2
-        on_lattice = np.zeros_like(depth.trusted)
-        on_lattice[first::STEREO_STRIDE_CELLS, first::STEREO_STRIDE_CELLS] = True
+        on_stride = np.zeros_like(depth.trusted)
+        on_stride[first::STEREO_STRIDE_CELLS, first::STEREO_STRIDE_CELLS] = True
         in_region = depth.cell_means(region.astype(np.uint8)) > 0
-        chosen = on_lattice & depth.trusted & in_region
+        chosen = on_stride & depth.trusted & in_region
         points.append(depth.points()[chosen])
         colours.append(depth.cell_means(view.pixels)[chosen, :3])
     return Cloud.from_points(np.concatenate(points), np.concatenate(colours))
@@ -58,15 +58,17 @@ def attention_region(camera: Camera, points: np.ndarray) -> np.ndarray:
 
     distances, _ = nearest_neighbours(pixels, DBSCAN_MIN_SAMPLES, queries=pixels)
     cores = pixels[distances.max(axis=1) <= radius_px]
-    x, y = pixels[_distances_to_nearest(cores, pixels) <= radius_px].T
+    is_clustered = _distances_to_nearest(cores, pixels) <= radius_px
+    x, y = pixels[is_clustered].T
     unclustered = np.ones((camera.height, camera.width), np.uint8)
     unclustered[y, x] = 0
-    blanked_radius_px = 2 * radius_px / 3  # the ratio of the two radii in the paper's code
+    # A disc round each clustered point is left out of the region. The two radii have the ratio of the paper's code.
+    blanked_radius_px = 2 * radius_px / 3
     return cv2.distanceTransform(unclustered, cv2.DIST_L2, cv2.DIST_MASK_PRECISE) > blanked_radius_px
 
 
 def _new_two_view_tracks(views: list[View], regions: list[np.ndarray], coarse: Tracks, loose: Tracks) -> np.ndarray:
-    """(points of `loose`,) bool: those with two observations, each accurate, new and in its attention region."""
+    """(points of `loose`,) bool: those with two observations, each accurate, not in `coarse` and in its region."""
     accepted = np.bincount(loose.point_idx, minlength=len(loose.points)) == 2
     for number, (view, region) in enumerate(zip(views, regions, strict=True)):
         observed_here = loose.view_idx == number

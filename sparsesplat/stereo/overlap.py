@@ -1,6 +1,7 @@
 """Measures how the colours of photos compare over all the area that they have in common, blank surfaces included.
 
-Coarse depth maps warp each photo onto its partners. `gains` turns the colour ratios into a gain for each photo.
+Coarse depth maps warp each photo onto its partners. The module `gains` turns the colour ratios into each photo's
+gains. A cell is a pixel of a depth map.
 """
 
 from itertools import chain
@@ -20,7 +21,7 @@ from sparsesplat.stereo.maps import DepthMap
 from sparsesplat.stereo.pairs import Search, plan_search
 
 CELLS = 3000  # in each depth map; comparing mean colours needs no more
-MIN_SUBJECT_FRACTION = 1 / 8  # of a photo; a cut-out subject this large or larger gets all those cells
+MIN_SUBJECT_FRACTION = 1 / 8  # of a photo; masked photos get more cells, up to CELLS / this
 PARTNERS = 24  # the most views that one view is compared with
 TILE_CELLS = 4  # the side of a patch whose mean colours are compared, so that misplaced texture cancels
 MIN_TILES = 10  # a smaller overlap is ignored
@@ -70,6 +71,7 @@ def choose_partners(cameras: list[Camera]) -> list[list[int]]:
     direction are comparable.
     """
     poses = np.array([np.concatenate([camera.centre, _forward(camera)]) for camera in cameras])
+    # Places in the order of distance, from 0 for the nearest, in a geometric series.
     ranks = np.unique(np.geomspace(1, max(len(cameras) - 1, 1), PARTNERS).round().astype(int)) - 1
     partners = []
     for number, pose in enumerate(poses):
@@ -86,8 +88,8 @@ def _forward(camera: Camera) -> np.ndarray:
 
 
 def _search_among(cameras: list[Camera], view: int, partners: list[int], tracks: Tracks) -> Search:
-    """The view's stereo search, with its sources chosen among its partners, so that planning takes bounded time."""
-    numbers = [view, *partners]
+    """The view's stereo search, with the views to match against chosen among its partners only, to bound the time."""
+    numbers = [view, *partners]  # `plan_search` sees only these cameras, so there the view has the index 0
     observed = tracks.view_idx == view
     as_view_0 = np.zeros(observed.sum(), int)
     view_tracks = Tracks(tracks.points, tracks.point_idx[observed], as_view_0, tracks.pixels[observed])
@@ -100,7 +102,7 @@ def _surface(view: View, depth: DepthMap, search: Search, seed: int) -> _Surface
     """Fill the holes of a view's depth map, and blank out the colours that say nothing about exposure."""
     picture = depth.cell_means(view.pixels[..., :3])
     # Other views get no say in the holes: they would favour whatever depth makes the colours agree.
-    filled = fill(depth, picture, [], search.inverse_depth_range, seed)
+    filled = fill(depth, picture, sources=[], inverse_depth_range=search.inverse_depth_range, seed=seed)
     opaque = depth.cell_means(view.alpha) == 255
     usable = opaque & ((picture > TOO_DARK) & (picture < CLIPPED)).all(axis=2)
     colours = np.where(usable[..., None], picture, np.nan).astype(np.float32)
@@ -117,6 +119,7 @@ def _overlaps_of(view: int, partners: list[int], surfaces: list[_Surface]) -> li
         shared = np.isfinite(ours.colours + theirs).all(axis=2, keepdims=True)
         covered = _tile_means(shared) > 0.5  # tiles of which most cells are shared
         if covered.sum() >= MIN_TILES:
+            # Both means count the other cells as 0, which cancels in their ratio.
             our_tiles = _tile_means(np.where(shared, ours.colours, 0))[covered]
             their_tiles = _tile_means(np.where(shared, theirs, 0))[covered]
             fraction = float(covered.sum() * TILE_CELLS**2 / ours.opaque_cells)
@@ -127,8 +130,10 @@ def _overlaps_of(view: int, partners: list[int], surfaces: list[_Surface]) -> li
 def _warped(source: _Surface, reference: _Surface, points: np.ndarray) -> np.ndarray:
     """The source's colours at the reference's points (height, width, 3); NaN where it does not show them."""
     camera = source.depth.camera
+    # `behind` is how far each point lies behind the source's surface, as a fraction of depth; NaN out of view.
     behind, cells, _ = source.depth.look_up(points)
 
+    # An untrusted depth is a guess from filling a hole.
     # Two guesses at a blank wall seldom agree on its depth, but then its colour hardly depends on the depth either.
     both_guess = np.isfinite(behind) & ~reference.depth.trusted & ~source.depth.trusted.take(cells)
     facing_alike = _forward(camera) @ _forward(reference.depth.camera) > np.cos(np.radians(MAX_GUESS_DEGREES))

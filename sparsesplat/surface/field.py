@@ -55,6 +55,7 @@ TILE = 8  # pixels along a side
 # Depth is found for two rows of a tile in one SIMD vector. That is faster even where it takes two registers.
 ROWS_PER_VECTOR = 2
 RAY_LANES = ROWS_PER_VECTOR * TILE
+# `broadcast`, `lane_indices` and `load`, for vectors with a lane for each of those rays.
 for_all_rays, ray_numbers, load_rays = vectors_of(RAY_LANES)
 
 # The columns of `_Tiles.gaussians`.
@@ -82,7 +83,7 @@ class OpacityField:
 
     def __init__(self, table: np.ndarray, camera: Camera) -> None:
         boxes = screen_boxes(table, camera)
-        drawn = np.flatnonzero(boxes[RIGHT] > 0)
+        drawn = np.flatnonzero(boxes[RIGHT] > 0)  # a box that touches no pixel has its right edge at 0
         gaussians = _in_camera(table.take(drawn, 1), camera)
         front_to_back = np.argsort(gaussians[:, FRONT])
         pairs = sort_into_tiles(boxes.take(drawn[front_to_back], 1), camera.width, camera.height, TILE)
@@ -92,14 +93,14 @@ class OpacityField:
         self._camera = camera
 
     def opacity(self, points: np.ndarray) -> np.ndarray:
-        """(N,) float32 in 0..1: the opacity between the camera and each point (N, 3); NaN outside the picture."""
+        """(N,) float32 in 0..1: the opacity between the camera and each point (N, 3); NaN if it is out of view."""
         camera = self._camera
         pixels, depths = camera.project(points)
-        inside = np.flatnonzero(camera.contains(pixels, depths - NEAR))
+        inside = np.flatnonzero(camera.contains(pixels, depths - NEAR))  # in the picture, and beyond the near plane
         tile_column, tile_row = (pixels[inside] // TILE).astype(np.int64).T
         tile_of_point = tile_row * self._tile_columns + tile_column
         by_tile = np.argsort(tile_of_point)
-        point_starts = np.searchsorted(tile_of_point[by_tile], np.arange(len(self._tiles.starts)))
+        point_starts = np.searchsorted(tile_of_point[by_tile], np.arange(len(self._tiles.starts)))  # (tiles + 1,)
         queried = inside[by_tile]
 
         in_camera = np.zeros((3, len(queried) + LANES), np.float32)  # padded, since whole vectors are loaded
@@ -137,7 +138,7 @@ def _in_camera(table: np.ndarray, camera: Camera) -> np.ndarray:
     means = table[MEANS].T @ camera.rotation.T + camera.translation
     depths = means[:, Z]
     # The rasteriser blurs every Gaussian a little, and training matched the photos with that blur.
-    pixel_sizes = depths[:, None] / camera.fx
+    pixel_sizes = depths[:, None] / camera.fx  # a pixel's side at each depth; DILATION is a variance in pixels²
     scales = np.sqrt(np.exp(2 * table[LOG_SCALES].T) + DILATION * pixel_sizes**2)
     cam_from_gaussian = camera.rotation @ Rotation.from_quat(table[WXYZS].T, scalar_first=True).as_matrix()
     whitening = cam_from_gaussian.mT / scales[..., None]
@@ -222,7 +223,12 @@ def _pixel_rays(intrinsics: np.ndarray, left: int, top: int) -> tuple[Lanes, Lan
 
 @inline
 def _median_depth(
-    gaussians: np.ndarray, members: np.ndarray, x: Lanes, y: Lanes, peak_depths: np.ndarray, passed: np.ndarray
+    gaussians: np.ndarray,
+    members: np.ndarray,
+    x: Lanes,
+    y: Lanes,
+    peak_depths: np.ndarray,
+    peak_transmittances: np.ndarray,
 ) -> Lanes:
     """The median depth of the rays (x, y, 1), through the `members` of their tile.
 
@@ -234,7 +240,7 @@ def _median_depth(
     near = for_all_rays(FAR)  # the median lies between these two
     far = for_all_rays(0)
     for i in members:
-        is_clear = transmittance > MEDIAN_TRANSMITTANCE
+        is_clear = transmittance > MEDIAN_TRANSMITTANCE  # the peaks so far do not make the ray half opaque
         if not any_lane(where(is_clear, FAR, far) > gaussians[i, FRONT]):
             break  # every median is in front of all the remaining Gaussians
         z = for_all_rays(gaussians[i, MEAN_Z])
@@ -243,22 +249,25 @@ def _median_depth(
         if any_lane(is_hit):
             peak_depth = maximum(z + t * z, NEAR)
             store(peak_depths, (count, 0), peak_depth)
-            store(passed, (count, 0), 1 - alpha)
+            store(peak_transmittances, (count, 0), 1 - alpha)
             count += 1
             near = where(is_hit, minimum(peak_depth, near), near)
+            # Once a ray is half opaque, further peaks can only bring its median nearer.
             far = where(is_hit & is_clear, maximum(peak_depth, far), far)
             transmittance = maximum(transmittance * (1 - alpha), MIN_TRANSMITTANCE)
-    return where(transmittance > MEDIAN_TRANSMITTANCE, np.nan, _bisect(peak_depths, passed, count, near, far))
+    return where(
+        transmittance > MEDIAN_TRANSMITTANCE, np.nan, _bisect(peak_depths, peak_transmittances, count, near, far)
+    )
 
 
 @inline
-def _bisect(peak_depths: np.ndarray, passed: np.ndarray, count: int, near: Lanes, far: Lanes) -> Lanes:
+def _bisect(peak_depths: np.ndarray, peak_transmittances: np.ndarray, count: int, near: Lanes, far: Lanes) -> Lanes:
     """The depth, between `near` and `far`, at which the first `count` peaks bring the transmittance to a half."""
     for _ in range(BISECTIONS):
         middle = sqrt(near * far)
         transmittance = for_all_rays(1)
         for n in range(count):
-            factor = where(load_rays(peak_depths, (n, 0)) > middle, 1, load_rays(passed, (n, 0)))
+            factor = where(load_rays(peak_depths, (n, 0)) > middle, 1, load_rays(peak_transmittances, (n, 0)))
             transmittance = maximum(transmittance * factor, MIN_TRANSMITTANCE)
         is_clear = transmittance > MEDIAN_TRANSMITTANCE
         near = where(is_clear, middle, near)
@@ -278,11 +287,11 @@ def _median_depths(
     """Fill `depths` (tile rows, tile columns, TILE, TILE). The three arrays after `queue` are those of `_Tiles`."""
     most_members = np.diff(starts).max()
     peak_depths = np.empty((most_members, RAY_LANES), np.float32)
-    passed = np.empty((most_members, RAY_LANES), np.float32)
+    peak_transmittances = np.empty((most_members, RAY_LANES), np.float32)
     for tile in tasks(queue, len(starts) - 1):
         tile_row, tile_column = divmod(tile, depths.shape[1])
         tile_members = members[starts[tile] : starts[tile + 1]]
         for row in range(0, TILE, ROWS_PER_VECTOR):
             x, y = _pixel_rays(intrinsics, tile_column * TILE, tile_row * TILE + row)
-            depth = _median_depth(gaussians, tile_members, x, y, peak_depths, passed)
+            depth = _median_depth(gaussians, tile_members, x, y, peak_depths, peak_transmittances)
             store(depths, (tile_row, tile_column, row, 0), depth)

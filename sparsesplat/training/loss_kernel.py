@@ -18,7 +18,7 @@ import numpy as np
 from sparsesplat.compute.jit import inline, kernel, tasks
 from sparsesplat.compute.lanes import WIDE, Lanes, absolute, aligned_empty, store, sum_lanes, vectors_of, where
 
-broadcast, lane_indices, load = vectors_of(WIDE)
+broadcast, lane_indices, load = vectors_of(WIDE)  # for SIMD vectors of WIDE floats, one for each pixel
 
 RADIUS = 5  # pixels from the window's centre to its edge
 TAPS = 2 * RADIUS + 1
@@ -27,7 +27,7 @@ WINDOW = np.exp(-0.5 * ((np.arange(TAPS) - RADIUS) / WINDOW_SIGMA) ** 2).astype(
 WINDOW /= WINDOW.sum()
 C1 = 0.01**2  # SSIM's two stabilising constants, for values from 0 to 1
 C2 = 0.03**2
-BAND_ROWS = 64  # the most rows in a task
+BAND_ROWS = 64  # the most rows in a band, the strip of the picture that a thread takes at a time
 
 # The last axis of the sums that the kernel returns.
 L1_SUM = 0
@@ -112,6 +112,7 @@ def l1_and_ssim(
             if finished_y < band_start:
                 continue
             l1_sum = _add_l1(pixels, finished_y, width, l1_weight, l1_sum, row_gradient)
+            # The windows that hold this row are centred on `top` to `window_y`. Only the scored ones add a gradient.
             top = max(finished_y - RADIUS, 0)
             first_scored_y = top + (first_ssim_row - top) % ssim_row_step
             for scored_y in range(first_scored_y, min(window_y + 1, height), ssim_row_step):
@@ -191,18 +192,19 @@ def _score_windows(moments: np.ndarray, width: int, ssim_weight: float, coeffici
 
         # The numerators and denominators of SSIM's two factors. The second covers both contrast and structure.
         luminance = 2 * mean_render * mean_photo + C1
-        luminance_norm = mean_render * mean_render + mean_photo * mean_photo + C1
+        luminance_denom = mean_render * mean_render + mean_photo * mean_photo + C1
         structure = 2 * (mean_product - mean_render * mean_photo) + C2
-        structure_norm = mean_squares - mean_render * mean_render - mean_photo * mean_photo + C2
+        structure_denom = mean_squares - mean_render * mean_render - mean_photo * mean_photo + C2
         is_in_picture = lane_indices() < width - x
-        inverse_norm = where(is_in_picture, 1 / (luminance_norm * structure_norm), 0)
-        ssim = luminance * structure * inverse_norm
+        inverse_denom = where(is_in_picture, 1 / (luminance_denom * structure_denom), 0)
+        ssim = luminance * structure * inverse_denom
         ssim_sum += ssim
 
-        scale = inverse_norm * (2 * ssim_weight)
-        constant = mean_photo * (structure - luminance) - mean_render * ssim * (structure_norm - luminance_norm)
+        # The three coefficients of the module's docstring, which have this factor in common.
+        scale = inverse_denom * (2 * ssim_weight)
+        constant = mean_photo * (structure - luminance) - mean_render * ssim * (structure_denom - luminance_denom)
         store(coefficients, (CONSTANT, PADDING + x), constant * scale)
-        store(coefficients, (RENDER_FACTOR, PADDING + x), ssim * luminance_norm * scale)
+        store(coefficients, (RENDER_FACTOR, PADDING + x), ssim * luminance_denom * scale)
         store(coefficients, (PHOTO_FACTOR, PADDING + x), luminance * scale)
     return ssim_sum
 

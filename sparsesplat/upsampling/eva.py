@@ -7,6 +7,8 @@ The paper's layers g, h and l give the attention's queries, keys and values.
 Unlike the paper's, the anchors fill the point's Voronoi cell instead of being neighbours themselves. Geometry is in
 patch coordinates: the origin is the input point, z is its normal and the unit is the patch scale. Shapes use N for all
 patches, n for those of one chunk, K for a patch's members and R for its anchors.
+
+A patch is an input point (its centre) with its nearest neighbours (its members). Its scale is their mean distance.
 """
 
 import math
@@ -34,13 +36,13 @@ from sparsesplat.upsampling.layers import full_precision, gather, map_in_chunks,
 from sparsesplat.upsampling.patches import Patches, find_patches
 from sparsesplat.upsampling.selection import move_to_centroids, select_evenly
 
-# More candidates give more even points, but cost time and memory.
+# The network proposes candidates, and an even subset is kept. More give more even points, but cost time and memory.
 _CANDIDATE_BUDGET = 6_000_000  # in all, as far as the next two limits allow
 _MIN_CANDIDATES_PER_OUTPUT = 3
 _MAX_CANDIDATES_PER_OUTPUT = 8
 
 _CHUNK_ANCHORS = 4096  # few enough for their activations to stay in the CPU's cache
-_ANCHOR_TERMS = ANCHOR_TERMS + 2  # those of the place on the plane, then the height and its square
+_ANCHOR_TERMS_WITH_HEIGHT = ANCHOR_TERMS + 2  # the encoded place on the plane, then the height and its square
 _ANCHOR_HEIGHT_RANGE = 0.3  # in patch scales, centred on the plane; such anchors find the far side of a thin part
 _HEIGHT_PHASE_FACTOR = 7  # decorrelates an anchor's height from its radius, which uses the same random number
 _HEIGHT_STEP = 2**0.5  # irrational, so that successive anchors' heights fill the range evenly
@@ -81,17 +83,20 @@ class Eva(nn.Module):
         self.extractor = Extractor(sizes.features)
         channels = sizes.features.channels()
 
-        # The terms that the centre's feature adds to the edges' hidden layer, the anchors' and the head's first.
+        # `own` gives the terms that the centre's feature adds to three hidden layers: of the edges, anchors and head.
         self._centre_widths = [sizes.hidden, sizes.hidden, sizes.head[0]]
         self.own = nn.Linear(channels, sum(self._centre_widths))
         self.member = nn.Linear(channels, sizes.hidden)  # the member's term in the edges' hidden layer
         self.edge = nn.Linear(EDGE_CHANNELS, sizes.hidden)  # the edge's term in it
-        self.anchor = nn.Linear(_ANCHOR_TERMS, sizes.hidden)  # the anchor's term in the anchors' hidden layer
+        self.anchor = nn.Linear(
+            _ANCHOR_TERMS_WITH_HEIGHT, sizes.hidden
+        )  # the anchor's term in the anchors' hidden layer
         self.g = perceptron(sizes.hidden, sizes.combinations * sizes.key)  # an anchor's queries
         self.h_and_l = perceptron(sizes.hidden, sizes.key + sizes.value)  # an edge's key and value
 
         combination_channels = PLANE_CHANNELS + sizes.value + 1  # the last is the anchor's distance from the planes
-        self.mix = nn.Linear(sizes.combinations * combination_channels + _ANCHOR_TERMS, sizes.head[0])
+        # The head's first layer, which takes all of an anchor's combinations.
+        self.mix = nn.Linear(sizes.combinations * combination_channels + _ANCHOR_TERMS_WITH_HEIGHT, sizes.head[0])
         self.head = perceptron(*sizes.head, HEAD_OUTPUTS)
 
     @torch.no_grad()
@@ -116,12 +121,15 @@ class Eva(nn.Module):
     def _propose_chunk(
         self, patches: Patches, features: Features, member_terms: Tensor, phases: Tensor, per_patch: int, rows: slice
     ) -> tuple[Tensor, Tensor, Tensor]:
-        """The points (n, R, 3), log uncertainties (n, R) and anchors (n, R, 3) of the patches in `rows`."""
+        """The points (n, R, 3), log uncertainties (n, R) and anchors (n, R, 3) of the patches in `rows`.
+
+        `member_terms` (N, hidden) is what each input point adds to an edge that ends at it.
+        """
         sizes = self.sizes
         edges = describe_edges(patches, features.patch_from_world, rows)
         on_plane = scatter_anchors(edges[:, EDGE_VECTOR], patches.max_cell_radii[rows], phases[rows], per_patch)
         heights = _anchor_heights(phases[rows], per_patch)
-        anchors = torch.cat([on_plane, heights], 2)
+        anchors = torch.cat([on_plane, heights], 2)  # x and y on the tangent plane, then z
         height_terms = [LINEAR_TERM_GAIN * heights, LINEAR_TERM_GAIN * heights**2]
         anchor_terms = torch.cat([encode_anchors(on_plane), *height_terms], 2)
 
@@ -139,13 +147,13 @@ class Eva(nn.Module):
             # The members' positions and tangent planes are combined along with their learned values.
             to_combine = torch.cat([edges_by_member[..., :PLANE_CHANNELS], values], 2)
             combined = (weights @ to_combine).unflatten(1, (per_patch, -1))  # (n, R, combinations, channels)
-            offsets = combined[..., MEMBER_OFFSET]
-            plane_distances = offsets - (combined[..., MEMBER_NORMAL] * anchors[:, :, None]).sum(3)
+            plane_offsets = combined[..., MEMBER_OFFSET]  # a plane holds the x with normal . x = offset
+            plane_distances = plane_offsets - (combined[..., MEMBER_NORMAL] * anchors[:, :, None]).sum(3)
             head_inputs = torch.cat([combined.flatten(2), _PLANE_DISTANCE_GAIN * plane_distances, anchor_terms], 2)
         outputs = self.head(self.mix(head_inputs) + centre_in_head).float()
 
-        # Positive weights would shrink the patch, so the first combination gives only the height, and the anchor the
-        # place on the plane.
+        # A mean of the members would pull points towards the patch's middle. So the first combination gives only z,
+        # and the anchor gives x and y.
         starts = torch.cat([on_plane, combined[:, :, 0, EDGE_HEIGHT]], 2)
         points, log_uncertainties = decode_head(starts, outputs)
         return points, log_uncertainties, anchors
@@ -164,7 +172,7 @@ def _attention_weights(queries: Tensor, keys: Tensor, anchors: Tensor, edges: Te
     `queries` is (n, R x combinations, D), `keys` (n, K, D), `anchors` (n, R, 3) and `edges` (n, EDGE_CHANNELS, K).
     """
     # This is -falloff x |anchor - member|^2, without the term in |anchor|^2, which the softmax would ignore.
-    lengths = edges[:, EXCESS_LENGTH] + 1
+    lengths = edges[:, EXCESS_LENGTH] + 1  # (n, 1, K); the channel holds an edge's length minus 1
     nearness = 2 * _ATTENTION_FALLOFF * anchors @ edges[:, EDGE_VECTOR] - _ATTENTION_FALLOFF * lengths**2
     similarities = (queries @ keys.mT).unflatten(1, (anchors.shape[1], -1))  # (n, R, combinations, K)
     return (similarities + nearness[:, :, None]).softmax(3).flatten(1, 2)

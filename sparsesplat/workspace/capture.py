@@ -1,4 +1,8 @@
-"""Whether a source holds the workspace's capture or another one, judged by the content of its pictures."""
+"""Whether a source holds the workspace's capture or another one, judged by the content of its pictures.
+
+A capture is one set of photos or one video, and a source is the path that the user gives to the stage `sfm`. That
+stage's record has the path in `settings["source"]`, and a digest of its content in `inputs["source"]`.
+"""
 
 from dataclasses import asdict
 from pathlib import Path, PurePosixPath
@@ -25,7 +29,8 @@ def capture_record(workspace: Workspace) -> Record | None:
 def is_another_capture(workspace: Workspace, source: Path, found: Fingerprint) -> bool:
     """Whether the workspace holds a capture that has too few pictures in common with `source` to be the same one.
 
-    In the same place, half of the smaller set is enough. From another place, it takes half of the larger.
+    `found` is the fingerprint of `source`. At the same path as before, the two must share half of the smaller set of
+    pictures to be the same capture; at another path, half of the larger.
     """
     sfm = capture_record(workspace)
     if sfm is None or sfm.inputs["source"] == found.inputs["source"]:
@@ -36,7 +41,7 @@ def is_another_capture(workspace: Workspace, source: Path, found: Fingerprint) -
         pictures_before = _pictures(remembered)
         count_before = len(pictures_before)
         common = len(pictures_before & pictures_now)
-    else:
+    else:  # no digests to compare, so go by names and times
         count_before = sfm.result.get("photos", 0)
         common = _count_untouched_photos(workspace, found) if is_same_place else 0
     smaller, larger = sorted([count_before, len(pictures_now)])
@@ -61,13 +66,13 @@ def source_changes(workspace: Workspace, sfm: Record, sources: Listing) -> str:
 def _remembered_sources(workspace: Workspace, sfm: Record) -> Listing | None:
     """The files that `sfm` read, or None if the workspace has no list of them, as those of version 0.2.0 have not."""
     files = (workspace.read_json(SOURCES) or {}).get("files", [])
-    listing = [(name, content) for name, content in files]
+    listing = [(name, file_digest) for name, file_digest in files]
     return listing if digest(listing) == sfm.inputs["source"] else None
 
 
 def _pictures(listing: Listing) -> set[str]:
     """The digests of the pictures in a listing."""
-    return {content for name, content in listing if is_picture(PurePosixPath(name))}
+    return {file_digest for name, file_digest in listing if is_picture(PurePosixPath(name))}
 
 
 def _count_untouched_photos(workspace: Workspace, found: Fingerprint) -> int:

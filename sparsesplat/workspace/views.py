@@ -29,8 +29,8 @@ class Entry(TypedDict):
     file: NotRequired[str]  # its path inside the input
 
 
-def write_views(root: Path, views: list[View], notes: list[dict[str, Any]], tracks: Tracks) -> None:
-    """Store the views and the features' tracks under `root`. `notes` holds the rest of each view's `Entry`."""
+def write_views(root: Path, views: list[View], extra_fields: list[dict[str, Any]], tracks: Tracks) -> None:
+    """Store the views and the features' tracks under `root`. `extra_fields` has the rest of each view's `Entry`."""
 
     def write(view: View) -> None:
         write_png(root / IMAGES / f"{view.name}.png", view.pixels)
@@ -41,8 +41,8 @@ def write_views(root: Path, views: list[View], notes: list[dict[str, Any]], trac
     (root / IMAGES).mkdir()
     list(parallel_map(write, views))
     entries = {
-        view.name: {"camera": view.camera.to_json(), "depth": view.depth is not None} | note
-        for view, note in zip(views, notes, strict=True)
+        view.name: {"camera": view.camera.to_json(), "depth": view.depth is not None} | extra
+        for view, extra in zip(views, extra_fields, strict=True)
     }
     (root / CAMERAS).write_text(json.dumps(entries, indent=1))
     np.savez(root / TRACKS, **vars(tracks))
@@ -76,7 +76,7 @@ def read_lenses(workspace: Workspace, names: list[str]) -> list[Lens]:
 
 
 def read_framings(workspace: Workspace, names: list[str]) -> list[Framing]:
-    """How each photo was turned on import. One with no record of that is taken to have been upright."""
+    """How each photo was rotated on import. One with no record of that is taken to have been upright."""
     entries = read_entries(workspace)
     framings = []
     for name in names:
@@ -87,7 +87,7 @@ def read_framings(workspace: Workspace, names: list[str]) -> list[Framing]:
 
 
 def read_views(workspace: Workspace, names: list[str], with_depth: bool = False) -> list[View]:
-    """Depth, for the photos that have it, holds the values that the user supplied, in whatever unit those have."""
+    """The named photos. `with_depth` adds the user's depth maps where there are any, in whatever unit those have."""
     entries = read_entries(workspace)
 
     def read(name: str) -> View:

@@ -34,28 +34,29 @@ def read_transforms(source: Source, path: Path, usual_size: Size | None = None) 
     """
     content, frames = read_frames(path)
     shots = []
-    renamed = []
-    lost_depths = []
+    renamed = []  # pictures found under another name than the written one
+    missing_depths = []
     for number, frame in enumerate(frames):
-        written = with_forward_slashes(frame.get("file_path", f"{number:05d}"))
-        where = f"{path}, frame {written}"
+        written_path = with_forward_slashes(frame.get("file_path", f"{number:05d}"))
+        where = f"{path}, frame {written_path}"  # for error messages
         files = source.frame_files(path, content, frame)
         with reading_fields(where):
             fields = content | frame
             size = _size(fields, files.photo, usual_size)
             lens = checked_lens(_lens(fields, size, where), where)
+            # (3, 4). Negating two columns turns the camera's axes to right, down and forward.
             world_from_cam = np.array(frame["transform_matrix"], float)[:3] * FROM_OPENGL
             cam_from_world = rigid_inverse(world_from_cam, where)
-        shot = Shot("", files.photo or path.parent / written, lens, cam_from_world)
+        shot = Shot("", files.photo or path.parent / written_path, lens, cam_from_world)
         shots.append(_with_mask_and_depth(shot, frame, files, path.parent))
-        if files.photo and PurePosixPath(written).name not in (files.photo.name, files.photo.stem):
-            renamed.append(f"{files.photo.name} for {written}")
+        if files.photo and PurePosixPath(written_path).name not in (files.photo.name, files.photo.stem):
+            renamed.append(f"{files.photo.name} for {written_path}")
         if frame.get("depth_path") and not files.depth and content.get("enable_depth_loading", True):
-            lost_depths.append(str(frame["depth_path"]))
+            missing_depths.append(str(frame["depth_path"]))
     if renamed:
         log.info("Some pictures are not named as %s says. Using %s.", path.name, list_names(renamed, 3))
-    if lost_depths:  # only a warning, since instant-ngp allows it
-        log.warning("%s names depth maps that are missing: %s.", path.name, list_names(lost_depths, 3))
+    if missing_depths:  # only a warning, since instant-ngp allows it
+        log.warning("%s names depth maps that are missing: %s.", path.name, list_names(missing_depths, 3))
     with reading_fields(str(path)):
         roles = _roles(source, path, content, shots)
     return [replace(shot, role=role) for shot, role in zip(shots, roles, strict=True)]
@@ -97,7 +98,7 @@ def _roles(source: Source, path: Path, content: JsonObject, shots: list[Shot]) -
     unknown = sorted(Path(file).name for file in (train | test) - set(shot_files))
     if unknown:
         log.warning("The split in %s names pictures that are not among its frames: %s.", path.name, list_names(unknown))
-    roles = dict.fromkeys(test, "test") | dict.fromkeys(train, "train")
+    roles = dict.fromkeys(test, "test") | dict.fromkeys(train, "train")  # a picture in both lists is for training
     unlisted_role = "unused" if train else "train"
     return [roles.get(file, unlisted_role) for file in shot_files]
 
@@ -124,7 +125,7 @@ def _focal_length(fields: JsonObject, axis: str, side_px: int) -> float | None:
 
 
 def _pinhole(fields: JsonObject, size: Size) -> tuple[float, float, float, float]:
-    """fx, fy, cx and cy, in pixels. One axis's focal length stands for both."""
+    """fx, fy, cx and cy, in pixels. If only one axis has a focal length, the other takes it too."""
     width, height = size
     fx = _focal_length(fields, "x", width)
     fy = _focal_length(fields, "y", height)
@@ -154,7 +155,7 @@ def _lens(fields: JsonObject, size: Size, where: str) -> Lens:
         raise SparsesplatError(
             f"{where}: the {model} camera model{detail} is not supported. Undistort the pictures first."
         )
-    return Lens("FULL_OPENCV", width, height, (*pinhole, k1, k2, p1, p2, k3, 0, 0, 0))
+    return Lens("FULL_OPENCV", width, height, (*pinhole, k1, k2, p1, p2, k3, 0, 0, 0))  # OpenCV's k4 to k6 are 0
 
 
 def read_applied_transform(path: Path) -> np.ndarray | None:

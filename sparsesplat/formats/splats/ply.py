@@ -7,7 +7,7 @@ from sparsesplat.formats.splats import compressed_ply, standard_ply
 from sparsesplat.formats.splats.splat import Splat
 from sparsesplat.settings import MAX_GAUSSIANS
 
-ANTIALIASED_COMMENT = "SplatRenderMode: mip"  # Brush's, which splat-transform writes too
+ANTIALIASED_COMMENT = "SplatRenderMode: mip"  # as the programs Brush and splat-transform write it
 # Whether each comment, in lower case, says that the scene is antialiased. The last in a header counts.
 RENDER_MODES = {
     ANTIALIASED_COMMENT.lower(): True,
@@ -19,7 +19,7 @@ RENDER_MODES = {
 
 
 def read(path: Path) -> Splat:
-    """The file's Gaussians. Its elements tell the layout, whatever its name."""
+    """The file's Gaussians. It is compressed if it has a PLY element "chunk", whatever the file's name."""
     elements = read_ply(path, MAX_GAUSSIANS)
     is_compressed = "chunk" in elements
     table = compressed_ply.decode(elements) if is_compressed else standard_ply.decode(path, elements["vertex"])

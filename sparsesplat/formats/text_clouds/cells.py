@@ -48,12 +48,12 @@ class Notation:
 
     def __init__(self, decimal_mark: str, thousands_mark: str) -> None:
         self.thousands_mark = thousands_mark
-        groups = thousands_mark + _GROUP_MARKS
+        group_marks = thousands_mark + _GROUP_MARKS
         decimal = re.escape(decimal_mark)
-        whole = rf"(?:\d+|[1-9]\d{{0,2}}(?:[{groups}]\d{{3}})+)"  # plain digits, or groups of three
+        whole = rf"(?:\d+|[1-9]\d{{0,2}}(?:[{group_marks}]\d{{3}})+)"  # plain digits, or groups of three
         self._pattern = re.compile(rf"{_SIGN}(?:{whole}(?:{decimal}\d*)?|{decimal}\d+)(?:[eE][-+]?\d+)?")
         # Replaces the decimal mark and the typographic minus, and deletes the marks between groups.
-        self._to_python = str.maketrans(decimal_mark + "\N{MINUS SIGN}", ".-", groups)
+        self._to_python = str.maketrans(decimal_mark + "\N{MINUS SIGN}", ".-", group_marks)
 
     def fits(self, cell: str) -> bool:
         """Whether the cell is a number in this notation."""
@@ -95,14 +95,14 @@ def may_be_point(row: Row) -> bool:
 
 
 def is_count_line(row: Row) -> bool:
-    """Whether the row is one whole number, by which PTS says how many points follow."""
+    """Whether the row is one whole number, by which a .pts file says how many points follow."""
     return len(row.cells) == 1 and row.cells[0].isdecimal() and not row.is_comment
 
 
 def split_rows(lines: Iterable[str], delimiter: str, first_line: int = 1, strict: bool = False) -> Iterator[Row]:
     """A row for each line. A strict reading checks the quotation marks, and joins the lines that a quoted cell spans.
 
-    No line is taken before the row that needs it is asked for.
+    `first_line` is the number of the first of `lines`. They are consumed lazily, with no reading ahead.
     """
     numbered = enumerate(lines, first_line)
     for number, line in numbered:
@@ -136,14 +136,14 @@ def find_delimiter(lines: list[str]) -> str:
 
 
 def find_notation(rows: list[Row], delimiter: str) -> Notation:
-    """The notation that most of the numbers show to be theirs."""
+    """The notation that fits more cells. Raises `TableError` if nothing decides how to read a number like 1,234."""
     cells = list(chain.from_iterable(row.cells for row in rows))
     with_point = sum(map(DECIMAL_POINT.fits, cells))
     with_comma = sum(map(DECIMAL_COMMA.fits, cells))
     if with_point != with_comma:
         return DECIMAL_POINT if with_point > with_comma else DECIMAL_COMMA
-    # Spreadsheets part cells by semicolons just where the comma is the decimal mark. Whole numbers beside
-    # 1,234 would suggest thousands all the same, but 1,234 in every row is a survey to the millimetre.
+    # A tie. Spreadsheets use semicolons only in countries with a decimal comma. If every row also has coordinates
+    # like 1,234, those are metres to three decimals: with thousands, some numbers would have no comma.
     doubtful_counts = [sum(map(DECIMAL_POINT.is_doubtful, row.cells)) for row in rows]
     if delimiter == ";" and min(doubtful_counts, default=0) >= MIN_COORDINATES:
         return DECIMAL_COMMA

@@ -16,6 +16,7 @@ if TYPE_CHECKING:
 
 
 def _create(cloud: "Cloud", plan: "Plan") -> "SceneModel":
+    """The paper's deformation network if the preset asks for it, and otherwise B-splines in time."""
     from sparsesplat.scene_models.deformable.curves import CurvedTissue
     from sparsesplat.scene_models.deformable.network import NetworkTissue
 

@@ -6,8 +6,8 @@ follow the nodes around them by bilinear interpolation. Nodes and colours are B-
     nodes        (coefficients, 4, rows, columns)  each node's x / z, y / z, log z, and the log of its Gaussians' size
     tints        (coefficients, 3, N) int16        what is added to each Gaussian's base colour, in `TINT_STEP`s
     nodes_knots, tints_knots                       the times of those splines' knots
-    table        (14, N)                           a table of Gaussians, whose positions and log scales are offsets
-                                                   that are added to the four channels of the nodes
+    table        (14, N)                           a table of Gaussians, whose three position rows are added to the
+                                                   nodes' first three channels, and whose log scales to the fourth
 """
 
 import numpy as np
@@ -19,7 +19,7 @@ from torch.nn.functional import interpolate
 from sparsesplat.compute.transfer import upload_like
 from sparsesplat.geometry.gaussians import SH, WXYZ
 
-TINT_STEP = 0.008  # in the units of the base colour: about half a level of 255
+TINT_STEP = 0.008  # in the units of the base colour, an SH coefficient of degree 0: about half an 8-bit level
 
 # The channels of a node.
 SLOPES = slice(0, 2)  # x / z and y / z
@@ -54,8 +54,8 @@ def table_on_lattice(offsets_table: Tensor, nodes: Tensor, tints: Tensor) -> Ten
     The tints are in the units of the base colour.
     """
     _, rows, columns = nodes.shape
-    subdivisions = round((offsets_table.shape[1] / (rows * columns)) ** 0.5)
-    interpolated = interpolate(nodes[None], scale_factor=subdivisions, mode="bilinear")[0].flatten(1)
+    subdivisions = round((offsets_table.shape[1] / (rows * columns)) ** 0.5)  # Gaussians per node, along a side
+    interpolated = interpolate(nodes[None], scale_factor=subdivisions, mode="bilinear")[0].flatten(1)  # (4, N)
     # Splitting has a cheaper backward pass than slicing.
     positions, log_sizes = interpolated.split([3, 1])
     offsets, log_scales, rotations_and_opacities, colours = offsets_table.split([3, 3, SH - WXYZ, 3])

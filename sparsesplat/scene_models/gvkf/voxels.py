@@ -1,4 +1,6 @@
-"""Training GVKF's voxels in the way of `few_view`. `decoder` describes their arrays, and the letters K and V.
+"""Training the voxels of GVKF (Gaussian Voxel Kernel Functions) as a `FewViewModel`.
+
+Each of V voxels holds K Gaussians: their positions as offsets, and the rest as a latent code. `decoder` has the shapes.
 
 To decode and back-propagate in every step would be slow. So training runs in cycles of a few steps:
 
@@ -31,7 +33,7 @@ STEPS_PER_CYCLE = 7
 PER_VOXEL_ARRAYS = ("cells", "levels", "codes", "offsets")  # their last axis is the voxel
 # The biases are not learnt. They would undo the opacities' decay, even in voxels that no photo sees.
 FIXED_ARRAYS = ("units", "links", "bias", "hidden_bias")
-WEIGHT_RATES = {"direct": 4e-5, "hidden": 6e-4, "output": 0.006}  # at the first step
+WEIGHT_RATES = {"direct": 4e-5, "hidden": 6e-4, "output": 0.006}  # the decoder's learning rates at the first step
 
 
 class Voxels(FewViewModel):
@@ -44,7 +46,7 @@ class Voxels(FewViewModel):
         cloud = cloud[voxel_order(cloud.points)]
         table = first_table(cloud, self._sh_degree)
         self._settings = GaussianSettings.at_start(cloud, table, plan)
-        # One unit of a code is then about one step of training, whichever row of the table it changes.
+        # With the learning rates as units, a change of 1 in a code is about one step of Adam in any row of the table.
         arrays = encode(table, cloud.spacings, row_units=self._first_rates, rng=plan.rng)
         self._per_voxel = {name: plan.tensor(arrays[name]) for name in PER_VOXEL_ARRAYS}
         self._fixed = {name: plan.tensor(arrays[name]) for name in FIXED_ARRAYS}
@@ -68,6 +70,7 @@ class Voxels(FewViewModel):
 
     def learn(self, step: int) -> None:
         if self._decoded_with_graph is not None:
+            # Back-propagate the table's gradient to the decoder's weights.
             term_with_gradient(self._decoded_with_graph, self._adam.values.grad).backward()
             self._decoded_with_graph = None
             self._update_weights(step)
@@ -93,20 +96,22 @@ class Voxels(FewViewModel):
     def _project_onto_voxels(self) -> None:
         """End the cycle: change the codes and offsets so that they decode to nearly the trained table."""
         trained = self._table_by_voxel()
-        errors = self._decoded.view_as(trained).sub_(trained)  # in place, since the decoded table is now spent
+        # Decoded minus trained, (rows, K, V). In place, since the decoded table is not needed again.
+        errors = self._decoded.view_as(trained).sub_(trained)
         self._decoded = trained.new_empty(0)
-        # The direct path's columns stay nearly orthonormal, so its transpose is nearly its pseudo-inverse.
+        # "direct" is the decoder's linear path. Its columns stay nearly orthonormal, so its transpose nearly undoes it.
         codes_from_outputs = (self._weights["direct"].values.detach() / self._fixed["units"]).T
         self._per_voxel["codes"].addmm_(codes_from_outputs, errors[DECODED_ROWS].flatten(0, 1), alpha=-1)
         sides = self._per_voxel["levels"].exp2()
-        self._per_voxel["offsets"].addcdiv_(errors[MEANS], sides, value=-1)
+        self._per_voxel["offsets"].addcdiv_(errors[MEANS], sides, value=-1)  # offsets -= errors / sides
 
     def _grow_and_prune(self, step: int) -> None:
         """Drop the voxels whose Gaussians have all faded, and append a child for some with large gradients."""
         table = self._table_by_voxel()
-        count = self._adam.values.shape[1]
-        screen_gradients = self._screen_gradients.take_mean().to(table).expand(count)
-        largest_gradients, strongest = screen_gradients.view(GAUSSIANS_PER_VOXEL, -1).max(0)  # in each voxel
+        gaussian_count = self._adam.values.shape[1]
+        screen_gradients = self._screen_gradients.take_mean().to(table).expand(gaussian_count)
+        # Each (V,): a voxel's largest gradient, and which of its K Gaussians has it.
+        largest_gradients, strongest = screen_gradients.view(GAUSSIANS_PER_VOXEL, -1).max(0)
         kept = indices_of(table[LOGIT].sigmoid().amax(0) >= MIN_OPACITY)
         parents = self._choose_parents(largest_gradients, step)
 
@@ -115,8 +120,8 @@ class Voxels(FewViewModel):
             self._per_voxel[name] = torch.cat([self._per_voxel[name][..., kept], values], -1)
 
         # A child's Gaussians inherit the settings of its parent's, and their moments in Adam.
-        columns = torch.arange(count, device=table.device).view(GAUSSIANS_PER_VOXEL, -1)
-        ancestors = columns[:, torch.cat([kept, parents])].flatten()
+        columns = torch.arange(gaussian_count, device=table.device).view(GAUSSIANS_PER_VOXEL, -1)
+        ancestors = columns[:, torch.cat([kept, parents])].flatten()  # the old column for each new one
         self._adam.rebuild(ancestors, added=table.new_empty((len(table), 0)))
         self._settings = self._settings.select(ancestors)
         position_rate_scales = self._settings.position_rate_scale.view(GAUSSIANS_PER_VOXEL, -1)

@@ -25,7 +25,7 @@ def smooth_lengths(vectors: Tensor) -> Tensor:
 def modified_chamfer(squared_to_truth: Tensor, squared_from_truth: Tensor) -> Tensor:
     """MPU's modified Chamfer distance (Wang et al. 2019), from the squared nearest-neighbour distances each way.
 
-    Outliers count as zero, since a crop and its truth do not match at the rim.
+    Outliers count as zero, since the upsampled part of a cloud and its true surface do not end at the same rim.
     """
     return _mean_without_outliers(squared_to_truth) + _mean_without_outliers(squared_from_truth)
 
@@ -40,7 +40,8 @@ def uniformity_loss(points: Tensor, wanted_spacings: Tensor) -> Tensor:
 
     d is the distance to the nearest other point, and d0 is `wanted_spacings` (M,), in the points' units.
     """
-    nearest = nearest_neighbours(points.detach().numpy(), 1)[1][:, 0]
+    _, neighbours = nearest_neighbours(points.detach().numpy(), 1)
+    nearest = neighbours[:, 0]
     relative_gaps = smooth_lengths((points - points[nearest]) / wanted_spacings[:, None])
     return ((relative_gaps - 1) ** 2).mean()
 
@@ -60,20 +61,22 @@ def normal_loss(estimates: list[Tensor], true_normals: np.ndarray) -> Tensor:
 
 
 def squared_distances_from_truth(example: Example, crop: Patches, points: Tensor, rng: np.random.Generator) -> Tensor:
-    """For a random sample of the true surface within the crop, the squared distances to the nearest of `points`.
+    """For a random sample of the true surface within the crop, the squared distances (S,) to the nearest of `points`.
 
     `crop` is a ball of the example's patches round its first point. `points` (M, 3) is in the example's coordinates,
-    and has equally many for each patch, in the patches' order.
+    and has equally many for each patch, in the patches' order. The distances are in patch scales.
     """
     centre = crop.points[0]
     radius = np.linalg.norm(crop.points - centre, axis=1).max()
+    # `truth` is a KDTree of dense points on the true surface.
     drawn = rng.integers(example.truth.n, size=_TRUE_SAMPLES_PER_POINT * len(example.patches))
     samples = example.truth.data[drawn]
     samples = samples[np.linalg.norm(samples - centre, axis=1) < radius]
-    below_centre, _ = example.project(centre[None], crop.scales[:1])
-    samples = np.vstack([samples, below_centre])  # so that there is always one
+    nearest_to_centre, _ = example.project(centre[None], crop.scales[:1])
+    samples = np.vstack([samples, nearest_to_centre])  # so that there is always one
 
-    nearest = nearest_neighbours(points.detach().numpy(), 1, queries=samples)[1][:, 0]
+    _, neighbours = nearest_neighbours(points.detach().numpy(), 1, queries=samples)
+    nearest = neighbours[:, 0]
     per_patch = len(points) // len(crop)
     scales = torch.from_numpy(crop.scales[nearest // per_patch])
     offsets = (points[nearest] - torch.from_numpy(samples)) / scales[:, None]
