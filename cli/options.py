@@ -6,7 +6,7 @@ from typing import Annotated, Any, get_args
 
 import typer
 
-# A name alone serves every command; "command.name" serves one.
+# By parameter name, for every command. A key such as "eval.masks" overrides that for one command.
 HELP = {
     "source": "A folder of photos, a video, a posed dataset or an endoscope clip.",
     "cloud": "A PLY, XYZ, TXT, CSV, PTS, PCD, LAS, LAZ or KITTI .bin file.",
@@ -69,20 +69,21 @@ def _parse_views(text: str) -> int | str:
 def as_option(command: str, parameter: Parameter) -> Parameter:
     """An API parameter, annotated for typer: an option if it is keyword-only, and otherwise an argument."""
     name = parameter.name
-    kind = parameter.annotation
+    value_type = parameter.annotation
     details: dict[str, Any] = {"help": HELP.get(f"{command}.{name}") or HELP[name]}
-    if Path in get_args(kind):  # typer takes no unions
-        kind = Path
+    if Path in get_args(value_type):  # typer takes no unions
+        value_type = Path
     elif name == "views":
-        kind = str
+        value_type = str
         details |= {"parser": _parse_views, "metavar": "N|all"}
     if parameter.kind is not Parameter.KEYWORD_ONLY:
-        return parameter.replace(annotation=Annotated[kind, typer.Argument(**details)])
+        return parameter.replace(annotation=Annotated[value_type, typer.Argument(**details)])
     flags = [f"--{name.replace('_', '-')}", *SHORT.get(name, [])]
-    return parameter.replace(annotation=Annotated[kind, typer.Option(*flags, **details)])
+    return parameter.replace(annotation=Annotated[value_type, typer.Option(*flags, **details)])
 
 
 def _switch(name: str, flag: str, text: str) -> Parameter:
+    """An on/off option that the API lacks, with the help `text`."""
     return Parameter(
         name, Parameter.KEYWORD_ONLY, default=False, annotation=Annotated[bool, typer.Option(flag, help=text)]
     )

@@ -17,13 +17,13 @@ class OriginalFrame(TypedDict):
 class SfmResult(TypedDict):
     seconds: float
     photos: int
-    placed: int
+    placed: int  # the photos that have a camera
     left_out: list[str]  # the names of the photos that have no camera
     poses: Literal["given", "estimated"]
-    colours: Literal["as stored", "sRGB"]
+    colours: Literal["as stored", "sRGB"]  # whether the photos were converted from their own colour profiles
     points: int  # triangulated features; 0 if the poses were given
     # The results that version 0.2.0 recorded lack these two.
-    depth_maps: NotRequired[int]
+    depth_maps: NotRequired[int]  # how many were supplied
     original_frame: NotRequired[OriginalFrame | None]
 
 
@@ -76,7 +76,7 @@ class EvalResult(Scores):
     views: list[ViewScores]
     split: SplitNames
     poses: str  # where the scored photos' cameras came from, in words
-    masked: bool
+    masked: bool  # --masks was given, or the scene is a clip, whose hidden pixels are scored as black
     image_size: list[int]  # of the first view
     seed: int  # of the training
     version: str
@@ -134,13 +134,17 @@ class StageStatus(TypedDict):
 
 
 class KeptModel(TrainResult):
-    options: str
-    current: bool
+    """One of the trained models that a workspace holds."""
+
+    options: str  # of its training, as they would be typed
+    current: bool  # it is the result of the `train` stage as that now stands
 
 
 class EarlierCapture(TypedDict):
-    workspace: str
-    source: str
+    """Results that were set aside when the workspace was given other photos."""
+
+    workspace: str  # the folder that now holds them
+    source: str  # the path of their photos, video or dataset
 
 
 class StatusResult(TypedDict):

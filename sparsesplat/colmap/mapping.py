@@ -18,12 +18,13 @@ from sparsesplat.geometry.shots import Lens, Shot, Tracks
 from sparsesplat.progress import report_progress
 
 # Reconstruction. Most limits are looser than COLMAP's, which expects many photos with many matches.
-FEW_PHOTOS = 12  # this many or fewer need their two-view tracks, and cannot tell distortion from depth
+FEW_PHOTOS = 12  # up to this many, points that only two photos see are kept, and lens distortion is not refined
 INITIAL_PAIR_MIN_INLIERS = 50
 REGISTRATION_MIN_INLIERS = 15
 REGISTRATION_MAX_ERROR_PX = 8.0
 MIN_POINT_ANGLE_DEGREES = 0.5  # between the rays to a point
 MAPPING_TOLERANCE = 1e-4  # a bundle adjustment stops once its cost falls by less than this fraction
+# A refinement is one round of bundle adjustment and filtering: of the whole model, or round the newest photo.
 MAPPING_GLOBAL_REFINEMENTS = 2
 MAPPING_LOCAL_REFINEMENTS = 1
 # The whole model is adjusted each time that it has grown by this factor.
@@ -35,11 +36,12 @@ POSED_MIN_POINT_ANGLE_DEGREES = 0.25
 POSED_MAX_ERROR_PX = 2.0
 POSED_GLOBAL_ITERATIONS = 5
 POSED_GLOBAL_REFINEMENTS = 1
-# The same as EAP-GS (Dai and Xing, CVPR 2025) runs it.
+# Triangulation with known poses, with the settings of EAP-GS (Dai and Xing, CVPR 2025).
 PAPER_LOCAL_ITERATIONS = 40
 PAPER_LOCAL_REFINEMENTS = 3
 PAPER_GLOBAL_ITERATIONS = 100
 
+# For `adjust` and `absolute_pose`.
 ADJUSTMENT_ITERATIONS = 40
 ADJUSTMENT_TOLERANCE = 1e-5  # as `MAPPING_TOLERANCE`
 ABSOLUTE_POSE_MAX_ERROR_PX = 4.0  # of an inlier

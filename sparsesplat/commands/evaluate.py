@@ -58,15 +58,21 @@ def evaluate(scene: Scene, settings: EvalSettings) -> tuple[list[View], EvalResu
 
 
 def _read_masks(folder: Path, views: list[View], framings: list[Framing]) -> dict[str, np.ndarray]:
-    """A (height, width) bool mask for each view that has one, by its name, turned as its photo was."""
-    photos = [Path(f"{view.name}.png") for view in views]
+    """A (height, width) bool mask for each view that has one, by its name, rotated as its photo was on import.
+
+    True marks the pixels to score.
+    """
+    photos = [Path(f"{view.name}.png") for view in views]  # only names to match by, and not files
     paths = match_files_to_photos(photos, list_photos(folder, recursive=True), "masks")
     aligned = align_layers(paths, load_mask, framings, [view.pixels for view in views])
     return {views[number].name: mask.values for number, mask in aligned.items()}
 
 
 def _shown_pixels(view: View, mask: np.ndarray | None, is_cut_out: bool) -> np.ndarray:
-    """(height, width) bool: the pixels that are not hidden. The empty space round a cut-out subject is shown too."""
+    """(height, width) bool: the pixels that neither `mask` nor the photo's own alpha hides.
+
+    In a cut-out, transparent pixels are empty space round the subject, so they count as shown.
+    """
     shown = is_cut_out | view.opaque
     if mask is not None:
         shown &= mask
@@ -76,7 +82,11 @@ def _shown_pixels(view: View, mask: np.ndarray | None, is_cut_out: bool) -> np.n
 
 
 def _score_view(scene: Scene, view: View, shown: np.ndarray, with_lpips: bool) -> ViewScores:
-    """Hidden pixels become white and are left out of PSNR, as on DTU, unless the scene scores them as black."""
+    """One view's scores, on colours in 0..1.
+
+    Pixels outside `shown` (height, width) become white in both pictures and are left out of PSNR, as in the DTU
+    benchmark. In a clip (`scores_hidden_pixels`) they become black, and count.
+    """
     model = scene.model
     hidden_value = np.float32(0 if scene.scores_hidden_pixels else 1)
     render = np.where(shown[..., None], model.render(view.camera).pixels() / np.float32(255), hidden_value)
@@ -95,7 +105,7 @@ def _score_view(scene: Scene, view: View, shown: np.ndarray, with_lpips: bool) -
 
 
 def _depth_error(model: Model, view: View) -> float | None:
-    """The mean absolute error, in the world's units, where both have a depth; None if that is nowhere."""
+    """The mean absolute difference, in the world's units, where model and view both have a depth; None if nowhere."""
     if view.depth is None:
         return None
     errors = np.abs(model.depths(view.camera) - view.depth)[view.depth > 0]

@@ -24,13 +24,13 @@ from sparsesplat.results import RenderResult
 from sparsesplat.settings import MAX_RENDER_PIXELS, RenderSettings
 from sparsesplat.workspace.guard import Guard
 
-# For each option that asks for a map: its file, beside the pictures, for a frame's name.
+# For each option that asks for a map: its path in the output folder, where {} is the frame's name.
 MAP_FILES = {"depth": "depth/{}.npy", "normals": "normals/{}.png", "unseen": "unseen/{}.png"}
 
 
 def render(scene: Scene, output: Path, settings: RenderSettings, guard: Guard) -> RenderResult:
     """Write a video if `output` ends in .mp4, and otherwise a folder of pictures."""
-    cameras, photos = _cameras(scene, settings)
+    cameras, input_files = _cameras(scene, settings)
     maps = [option for option in MAP_FILES if getattr(settings, option)]
     if output.suffix.lower() == ".mp4":
         if maps:
@@ -39,7 +39,7 @@ def render(scene: Scene, output: Path, settings: RenderSettings, guard: Guard) -
         _write_video(scene.model, cameras, output)
     else:
         patterns = ["{}.png", *(MAP_FILES[option] for option in maps)]
-        guard.check((output / pattern.format(name) for name in cameras for pattern in patterns), also=photos)
+        guard.check((output / pattern.format(name) for name in cameras for pattern in patterns), also=input_files)
         _write_files(output, chain(_pictures(scene.model, cameras), _maps(scene, cameras, maps)))
     return {"frames": len(cameras), "output": str(output)}
 
@@ -52,7 +52,7 @@ def _write_video(model: Model, cameras: dict[str, Camera], output: Path) -> None
 
 
 def _write_files(folder: Path, files: Iterator[tuple[str, np.ndarray]]) -> None:
-    """Write pictures and arrays, each given with its name from `folder`."""
+    """Write pictures and arrays, each given with its path relative to `folder`. A file appears only once whole."""
     with writing_into(folder, folder) as drafts:
 
         def write(file: tuple[str, np.ndarray]) -> None:
@@ -69,12 +69,17 @@ def _write_files(folder: Path, files: Iterator[tuple[str, np.ndarray]]) -> None:
 
 
 def _pictures(model: Model, cameras: dict[str, Camera]) -> Iterator[tuple[str, np.ndarray]]:
+    """Each frame's file name, and its pixels (height, width, 3) uint8."""
     for name, camera in with_progress("Rendering", cameras.items(), len(cameras)):
         yield f"{name}.png", model.render(camera).pixels()
 
 
 def _maps(scene: Scene, cameras: dict[str, Camera], maps: list[str]) -> Iterator[tuple[str, np.ndarray]]:
-    """The files of the `maps` that are asked for, each with its name."""
+    """The path and content of each frame's `maps`, which are keys of `MAP_FILES`.
+
+    Depth is (height, width) float32 in the world's units, and 0 where there is no surface. The unseen map is
+    (height, width) uint8, and 255 where no training photo saw the scene.
+    """
     if not maps:
         return
     model = scene.model
@@ -93,29 +98,32 @@ def _maps(scene: Scene, cameras: dict[str, Camera], maps: list[str]) -> Iterator
 def _normal_map(normals: np.ndarray) -> np.ndarray:
     """Bytes with x right, y up and z towards the viewer, from unit normals (height, width, 3) in the camera's axes."""
     flipped = normals * [1, -1, -1]
+    # -1..1 becomes 0..255, with a half added for rounding. NaN, where there is no surface, becomes black.
     return np.nan_to_num(127.5 * flipped + 128).astype(np.uint8)
 
 
 def _cameras(scene: Scene, settings: RenderSettings) -> tuple[dict[str, Camera], list[Path]]:
     """The camera of each frame, by name; and the photos, masks and depth maps that a cameras file names."""
     (time,) = scene.times(settings.time)
-    photos = []
+    input_files = []
     if settings.cameras:
-        source = Source("transforms", settings.cameras.parent, (settings.cameras,), settings.cameras.parent)
-        cameras = _read_cameras(source, settings.cameras, next(iter(scene.training.values())))
-        photos = source.files()
+        folder = settings.cameras.parent
+        source = Source(kind="transforms", root=folder, poses=(settings.cameras,), photo_folder=folder)
+        first_camera = next(iter(scene.training.values()))
+        cameras = _read_cameras(source, settings.cameras, first_camera)
+        input_files = source.files()
     elif settings.split:
         cameras = scene.cameras(scene.names(settings.split))
     else:
         cameras = scene.default_cameras(time)
     if time is not None:
         cameras = {name: replace(camera, time=time) for name, camera in cameras.items()}
-    return cameras, photos
+    return cameras, input_files
 
 
-def _read_cameras(source: Source, path: Path, usual: Camera) -> dict[str, Camera]:
-    """The cameras of a transforms.json, by their photos' stems. One that states no size takes that of `usual`."""
-    shots = with_unique_names(read_transforms(source, path, (usual.width, usual.height)))
+def _read_cameras(source: Source, path: Path, fallback: Camera) -> dict[str, Camera]:
+    """The cameras of a transforms.json, by their photos' stems. One that states no size takes that of `fallback`."""
+    shots = with_unique_names(read_transforms(source, path, (fallback.width, fallback.height)))
     _, frames = read_frames(path)
     times = [frame.get("time") for frame in frames]
     if not all(time is None or (isinstance(time, int | float) and 0 <= time <= 1) for time in times):

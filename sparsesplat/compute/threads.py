@@ -1,6 +1,7 @@
 """One ordinary thread pool, for kernels and library calls that release the GIL.
 
-Numba's own pools are avoided: OpenMP can crash beside torch, and the fallback cannot be entered twice.
+Numba's own pools are avoided: OpenMP can crash beside torch, and its fallback, "workqueue", cannot be used from
+two threads at once.
 """
 
 from collections import deque
@@ -18,7 +19,7 @@ Item = TypeVar("Item")
 Result = TypeVar("Result")
 
 PENDING_PER_THREAD = 2  # items submitted ahead, so that no thread waits for its next one
-LARGE_BLOCK_BYTES = 31 * 2**20  # just under 32 MiB, the highest that glibc raises its threshold for mapping memory to
+LARGE_BLOCK_BYTES = 31 * 2**20  # just under 32 MiB, the limit to which glibc raises its mmap threshold
 
 _thread_limit: int | None = None
 
@@ -72,7 +73,7 @@ def run_on_threads(kernel: Callable[..., None], *args: object) -> None:
 
     The kernel must loop over `jit.tasks(queue, task_count)`, which gives each task to exactly one thread.
     """
-    queue = np.zeros(1, np.int64)
+    queue = np.zeros(1, np.int64)  # the number of the next task, which the threads share
     futures = [_pool(count()).submit(kernel, queue, *args) for _ in range(count() - 1)]
     kernel(queue, *args)
     for future in futures:
@@ -85,7 +86,7 @@ def parallel_map(
 ) -> Iterator[Result]:
     """Like `map`, but on the pool. Results come in order, and nothing runs until the first is asked for.
 
-    The last argument limits how many items are submitted but not yet yielded, so that memory stays bounded.
+    `max_pending` limits how many items are submitted but not yet yielded, so that memory stays bounded.
     """
     pending: deque[Future[Result]] = deque()
     try:

@@ -32,7 +32,7 @@ _DAMAGE_ERRORS = (ValueError, KeyError, IndexError, TypeError, RuntimeError, Ove
 
 @dataclass(frozen=True, eq=False)
 class PointFile:
-    """A file's points, and what a file that is made from them should keep of it."""
+    """A file's points, with the attributes and details of format that are carried over to a file made from them."""
 
     points: np.ndarray  # (N, 3) float64, in the file's own axes and units
     colours: np.ndarray | None = None  # (N, 3) uint8
@@ -122,7 +122,7 @@ def _colours(columns: Columns) -> np.ndarray | None:
 
 
 def check_writable(path: Path) -> None:
-    """Stop unless the path's suffix names a format that can be written."""
+    """Raise an error unless the path's suffix names a format that can be written."""
     check_suffix(path, tuple(CODECS))
 
 

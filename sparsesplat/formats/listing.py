@@ -41,7 +41,7 @@ def pictures_in(folder: Path, extra_suffix: str = "") -> list[Path]:
 
 
 def pictures_under(folder: Path, extra_suffix: str = "") -> list[Path]:
-    """The same for a folder and then its subfolders, except for workspaces and folders of masks or depth."""
+    """`pictures_in` for a folder and then its subfolders, except for workspaces and folders of masks or depth."""
     found = []
     for parent, children, _ in os.walk(folder):
         # Changing the list in place tells os.walk which subfolders to enter, and in what order.
@@ -71,11 +71,11 @@ def classify_pictures(folder: Path, extra_suffix: str = "") -> Pictures:
 def _named_after_a_photo(pictures: list[Path]) -> set[Path]:
     """The pictures such as a_mask.png that have an a.jpg beside them. Without one, mask_1.jpg is a photo of a mask."""
     candidates = {path for path in pictures if _DERIVED_WORD.search(comparable(path.stem))}
-    subjects = set()
+    subjects = set()  # the folder and `_subject` of each photo
     for path in pictures:
         if path not in candidates:
             subjects.add((path.parent, _subject(path.stem)))
-            subjects.add((path.parent, _subject(path.name)))
+            subjects.add((path.parent, _subject(path.name)))  # for a map called a.jpg.mask.png
     derived = {path for path in candidates if (path.parent, _subject(path.stem)) in subjects}
     everything = set(pictures)
     colmap_masks = {path for path in pictures if path.with_suffix("") in everything}  # a.jpg.png, for a.jpg
@@ -94,6 +94,6 @@ def _subject(name: str) -> str:
 
 
 def list_photos(folder: Path, recursive: bool = False, extra_suffix: str = "") -> list[Path]:
-    """A folder's photos, or if `recursive` every picture under it, in the order in which they are numbered."""
+    """A folder's photos, or if `recursive` every picture under it, in natural order: 2.jpg before 10.jpg."""
     found = pictures_under(folder, extra_suffix) if recursive else classify_pictures(folder, extra_suffix).photos
     return sorted(found, key=natural_key)

@@ -1,4 +1,7 @@
-"""Camera paths: a smooth loop that stays close to the photos' viewpoints, and a ring round the origin."""
+"""Camera paths: a smooth loop that stays close to the photos' viewpoints, and a ring round the origin.
+
+The loop follows a *tour*, whose *stops* are the photos' cameras. A *leg* runs from one stop to the next.
+"""
 
 from dataclasses import replace
 
@@ -19,7 +22,7 @@ MIN_SMOOTHING_FRAMES = FPS / 4
 # The cost of moving between two cameras is their baseline over the scene's distance, plus this weight times the change
 # in their viewing direction. Both are roughly angles in radians.
 DIRECTION_WEIGHT = 0.5
-COST_PER_ORBIT_RADIAN = 1 + DIRECTION_WEIGHT
+COST_PER_ORBIT_RADIAN = 1 + DIRECTION_WEIGHT  # an orbit changes position and direction by the same angle
 MIN_COST = 1e-9  # SciPy's graphs read a cost of zero as no edge
 MIN_SAVING = 1e-7  # in cost: a smaller improvement of the tour is only rounding
 MAX_LEG = 1.6  # in cost, as a multiple of the longest edge that is needed to connect all the cameras
@@ -43,14 +46,15 @@ def fly_through(cameras: list[Camera], distances: np.ndarray) -> list[Camera]:
     stops = _tour(costs)
     leg_costs = costs[stops[:-1], stops[1:]]
 
-    targets = _along_path((centres + forwards * distances[:, None])[stops], leg_costs)
+    targets = centres + forwards * distances[:, None]
+    path_targets = _along_path(targets[stops], leg_costs)
     path_forwards = _along_path(forwards[stops], leg_costs)
     path_distances = _along_path(distances[stops, None], leg_costs)
     # A photo taken sideways would roll the video, so each down axis is blended with the mean of all.
     path_downs = _along_path((downs + downs.mean(0))[stops], leg_costs)
-    path_centres = targets - path_distances * path_forwards / np.linalg.norm(path_forwards, axis=1, keepdims=True)
+    path_centres = path_targets - path_distances * path_forwards / np.linalg.norm(path_forwards, axis=1, keepdims=True)
     camera = _video_camera(cameras)
-    return [camera.looking_at(*pose) for pose in zip(path_centres, targets, path_downs, strict=True)]
+    return [camera.looking_at(*pose) for pose in zip(path_centres, path_targets, path_downs, strict=True)]
 
 
 def ring_of_cameras(camera: Camera) -> list[Camera]:
@@ -92,7 +96,7 @@ def _tour(costs: np.ndarray) -> np.ndarray:
     order = depth_first_order(spanning_tree, 0, directed=False, return_predecessors=False)
     _shorten(order, costs)
 
-    short_legs = np.where(costs <= MAX_LEG * spanning_tree.max(), costs, 0)
+    short_legs = np.where(costs <= MAX_LEG * spanning_tree.max(), costs, 0)  # 0 is no edge
     # The costs are symmetric, so on the way from a goal, a camera's predecessor is its next step to that goal.
     _, next_step = dijkstra(short_legs, return_predecessors=True)
     stops = [order[0]]

@@ -32,7 +32,7 @@ MIN_PARALLAX_DEGREES = 2.0
 BEST_PARALLAX_DEGREES = 12.0  # a wider angle distorts the patches, and a narrower one says less about depth
 OCCLUDED_BEHIND = 0.15  # as a fraction of depth, behind a source's surface. Short of this, the pixels decide
 SAMPLE_STRIDE_PIXELS = 8  # between the points by which the sources are chosen
-NEED_MET = 0.9  # the fraction of a point's need for a source that one at the best angle meets
+SEEN_DISCOUNT = 0.9  # a point loses this fraction of its weight once a chosen source sees it at the best angle
 
 
 class Evidence(IntEnum):
@@ -67,7 +67,7 @@ class Photo:
         It is 0 for a point outside the photo, or further behind its surface than `tolerances` (rows, columns).
         """
         pixels, _ = self.surface.camera.project(points)
-        opencv_pixels = pixels.astype(np.float32) - 0.5
+        opencv_pixels = pixels.astype(np.float32) - 0.5  # OpenCV has pixel centres at whole numbers
         values = cv2.remap(image.astype(np.uint8), opencv_pixels, None, cv2.INTER_NEAREST)
         return np.where(sees(self.surface, points, tolerances), values, 0)
 
@@ -83,15 +83,16 @@ class DepthCheck:
         self.maps = dict(zip(photos, parallel_map(check, photos.values()), strict=True))
 
     def fractions(self, name: str | None = None) -> np.ndarray:
-        """Indexed by `Evidence`: its fraction of the unmasked pixels of one photo, or of all."""
+        """(len(Evidence),): the fraction of unmasked pixels with each `Evidence`, in the named photo or in all."""
         maps = self.maps.values() if name is None else [self.maps[name]]
         counts = np.sum([np.bincount(evidence.ravel(), minlength=len(Evidence)) for evidence in maps], axis=0)
         counts[Evidence.UNSEEN] = 0  # in a photo's own map, these are the masked pixels
         return counts / max(counts.sum(), 1)
 
     def around(self, name: str, wider: SurfaceDepth) -> np.ndarray:
-        """(height, width) uint8: the `Evidence` for a `wider` depth map from where the named photo was taken.
+        """(height, width) uint8: the `Evidence` at each pixel of the depth map `wider`.
 
+        Its camera is that of the named photo, with a wider field of view.
         Inside that photo its own evidence holds, and elsewhere the best from the photos that see the point.
         """
         camera = wider.camera
@@ -150,12 +151,12 @@ def _choose_sources(photo: Photo, points: np.ndarray, others: list[Photo]) -> li
         angles = _parallax(photo, other, sample_points, sample_depths)
         merit = np.minimum(angles, BEST_PARALLAX_DEGREES) / np.maximum(angles, BEST_PARALLAX_DEGREES)
         merits[other] = np.where(angles > MIN_PARALLAX_DEGREES, merit, 0)
-    needs = np.ones(sample_depths.shape)
+    point_weights = np.ones(sample_depths.shape)
     chosen: list[Photo] = []
     while merits and len(chosen) < MAX_SOURCES:
-        best = max(merits, key=lambda other: np.sum(needs * merits[other]))
+        best = max(merits, key=lambda other: np.sum(point_weights * merits[other]))
         chosen.append(best)
-        needs *= 1 - NEED_MET * merits.pop(best)
+        point_weights *= 1 - SEEN_DISCOUNT * merits.pop(best)
     return chosen
 
 
@@ -165,7 +166,7 @@ def _compare(photo: Photo, source: Photo, in_both: np.ndarray) -> np.ndarray:
     projection = source.surface.camera.projection
     # In the source's homogeneous pixels, a point is its ray's vanishing point plus the epipole over its depth.
     vanishing = np.tensordot(projection[:, :3], camera.rays(camera.pixel_grid()), (1, 2)).astype(np.float32)
-    epipole = (projection @ [*camera.centre, 1]).astype(np.float32)
+    epipole = (projection @ [*camera.centre, 1]).astype(np.float32)  # (3,), while `vanishing` is (3, height, width)
     shift = epipole[:, None, None] * np.where(in_both, 1 / photo.surface.depth, 0)
     patches = _Patches(photo.grey, in_both)
 
@@ -173,6 +174,7 @@ def _compare(photo: Photo, source: Photo, in_both: np.ndarray) -> np.ndarray:
         """With the source warped through the model's depth times this factor."""
         x, y, z = vanishing + shift / depth_factor
         z = np.maximum(z, 1e-6)  # a point behind the source lands far outside it
+        # OpenCV has pixel centres at whole numbers, half a pixel before ours.
         warped = cv2.remap(source.grey, x / z - 0.5, y / z - 0.5, cv2.INTER_LINEAR, borderMode=cv2.BORDER_REPLICATE)
         return patches.ncc(warped)
 

@@ -3,8 +3,9 @@
 A name that starts with `d_` is the gradient of the loss L with respect to what follows. `raster/blocks.py` describes a
 tile's `state`, whose colour and depth planes here hold the picture's gradient.
 
-Take one pixel with the gradient g, and a splat with the colour c and the weight w = alpha * T in it. Raising alpha adds
-more of c, and dims all that lies behind the splat, which is proportional to 1 - alpha. So
+Take one pixel with the gradient g, and a splat with the colour c and the weight w = alpha * T in it, where T is the
+transmittance in front of the splat. Raising alpha adds more of c, and dims all that lies behind the splat, which is
+proportional to 1 - alpha. So
 
     dL/dln(alpha) = w (g · c) - R alpha / (1 - alpha),
 
@@ -54,6 +55,9 @@ def blend_backward(
 ) -> None:
     """Fill `d_pairs` (pairs, GRADIENT_FIELDS), given the `lists` and `picture` that `blend` left. Each task is a tile.
 
+    A pair is one splat in one tile. `picture` is (5, height, width): red, green, blue, depth and alpha. `with_depth`
+    says whether its depth was drawn.
+
     `d_colour` is (3, height, width). `d_depth_and_alpha` is (2, height, width), or None if the loss uses neither. Numba
     compiles that case separately, to a leaner loop.
     """
@@ -74,8 +78,8 @@ def blend_backward(
         for channel in range(COLOUR_PLANES):
             _load_gradient(d_colour[channel], picture[channel], 0, tile, state, channel * BLOCK_PIXELS)
         if d_depth_and_alpha is not None:
-            # The picture's alpha is 1 - T, and only its -T dims behind a splat. That goes into REMAINING, and nothing
-            # else needs alpha's gradient, so it passes through the DEPTH plane before depth's own does.
+            # The picture's alpha is 1 - T, and a splat dims only the term -T, so REMAINING takes alpha less 1. Nothing
+            # else needs alpha's gradient, so it borrows the DEPTH plane, which depth's own gradient then overwrites.
             _load_gradient(d_depth_and_alpha[ALPHA_PLANE - COLOUR_PLANES], picture[ALPHA_PLANE], 1, tile, state, DEPTH)
             _load_gradient(d_depth_and_alpha[DEPTH_PLANE - COLOUR_PLANES], picture[DEPTH_PLANE], 0, tile, state, DEPTH)
 
@@ -105,9 +109,10 @@ def _splat_backward(
 ) -> None:
     """Step the set of `blocks` past one splat, and write its gradient, summed over their pixels, to `d_splats[row]`.
 
-    `raster/layout.py` defines that row's fields and the moments among them.
+    `blocks` has a bit for each 4x4 pixels of the tile. A moment is the sum of dL/dln(alpha) times a power of the
+    pixel's offset (dx, dy) from the splat's centre. `raster/layout.py` gives the order of the row's fields.
     """
-    # Running sums, lane by lane.
+    # Running sums, as SIMD vectors. `fold_to_register` adds a block's 16 pixels down to the width of one.
     d_red = d_green = d_blue = d_depth = d_log_opacity = broadcast(0)
     moment_x = moment_y = moment_xx = moment_xy = moment_yy = broadcast(0)
     while blocks:

@@ -31,7 +31,7 @@ from sparsesplat.sfm.alignment import align_layers
 GUESSED_FOCAL = 0.85  # as a fraction of the longer side: that of a phone's main camera
 SMALLEST_SIDE_PX = 32
 PHOTOS_IN_FLIGHT = 4  # decoded at once, each at its full size in memory
-NAMES_IN_A_NOTE = 4
+NAMES_IN_A_NOTE = 4  # the most that a log message lists
 NO_LENS = Lens("", 0, 0, ())  # marks a shot that has no camera yet
 
 
@@ -55,7 +55,7 @@ def read_pictures(shots: list[Shot], downscale: float | None, to_srgb: bool) -> 
     """The shots that can be read, and their pictures: (height, width, 3) uint8, or 4 channels with any mask as alpha.
 
     Pictures are reduced by `downscale`, or else to the usual working size. Shots with `NO_LENS` are set upright, and
-    get a first guess at their lens.
+    get a first guess at their lens. `to_srgb` converts each picture from its own colour profile.
     """
 
     def try_to_read(shot: Shot) -> tuple[Shot, np.ndarray] | UnreadablePhoto:
@@ -121,7 +121,7 @@ def _initial_lens(header: Header, size: Size) -> Lens:
         focal_px = header.focal_over_diagonal * math.hypot(width, height)
     else:
         focal_px = GUESSED_FOCAL * max(width, height)
-    params = (focal_px, width / 2, height / 2, 0)
+    params = (focal_px, width / 2, height / 2, 0)  # f, cx, cy and the radial distortion
     return Lens("SIMPLE_RADIAL", width, height, params, header.device, focal_known=bool(header.focal_over_diagonal))
 
 

@@ -12,8 +12,8 @@ from sparsesplat.geometry.shots import Tracks, pinhole_shot
 from sparsesplat.progress import list_names
 from sparsesplat.sfm.matching import NEIGHBOURS, match_sift, verified
 
-MIN_MATCHED_VIEWS = 3  # if the usual effort matches fewer, a harder one is made
-PARALLEL_RAYS = 1e-30  # the least squared cross product of two rays, so that parallel ones can be divided by
+MIN_MATCHED_VIEWS = 3  # if the effort "usual" matches fewer, matching is repeated with "hard"
+MIN_SQUARED_CROSS_PRODUCT = 1e-30  # of two rays; avoids dividing by zero when they are parallel
 
 # A camera is wrong if its view has enough matches to judge by, and too few of them fit.
 MIN_MATCHES_TO_JUDGE = 60
@@ -49,9 +49,8 @@ def triangulate_matches(
     settings of EAP-GS. Cameras that contradict the matches are an error.
     """
     centres = np.array([view.camera.centre for view in views])
-    local_frame = LocalFrame(
-        centres.mean(0), float(_baselines(centres).max())
-    )  # COLMAP's solvers expect numbers near 1
+    # COLMAP's solvers expect numbers near 1, so the longest baseline becomes the unit.
+    local_frame = LocalFrame(origin=centres.mean(0), scale=float(_baselines(centres).max()))
     views = [replace(view, camera=local_frame.camera_to_local(view.camera)) for view in views]
     shots = [pinhole_shot(view) for view in views]
     matches = verified(colmap, shots, matches, seed)
@@ -121,7 +120,7 @@ def _reprojection_errors(
     second_rays = second.rays(second_pixels)
     baseline = second.centre - first.centre
     normals = np.cross(first_rays, second_rays)
-    squared_lengths = np.maximum(np.square(normals).sum(axis=1), PARALLEL_RAYS)
+    squared_lengths = np.maximum(np.square(normals).sum(axis=1), MIN_SQUARED_CROSS_PRODUCT)
     # The depths at which each ray is closest to the other.
     first_depths = np.sum(np.cross(baseline, second_rays) * normals, axis=1) / squared_lengths
     second_depths = np.sum(np.cross(baseline, first_rays) * normals, axis=1) / squared_lengths

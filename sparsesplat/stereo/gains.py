@@ -29,8 +29,8 @@ PRIOR_SIGMA = 0.5  # of a gain; it holds photos that overlap nothing, and centre
 MISFIT_SCALE = 0.05  # the misfit that halves a pair's weight
 REWEIGHTINGS = 5  # rounds of iteratively reweighted least squares
 TAG_DECIMALS = 3  # log exposures that agree to this many decimals are one camera setting
-# A stored value grows as about the 0.45th power of the light, or faster on a contrasty tone curve. Far below that, a
-# phone's tone mapping or an editor has undone what the tags record.
+# The response is the exponent with which a stored value grows with the light: about 0.45, or more on a contrasty tone
+# curve. Far below that, a phone's tone mapping or an editor has undone what the tags record.
 MIN_RESPONSE = 0.2
 MAX_RESPONSE = 1.0
 TAG_ERROR = 0.05  # of a gain, from rounding the tags to a third of a stop
@@ -70,15 +70,15 @@ def exposure_gains(overlaps: list[Overlap], exposures: Sequence[float | None]) -
     brightness = _brightness_gains(_summarised(overlaps, tile_brightness), tags)
 
     # A tint is one channel's log ratio less the brightness. Every photo may have its own.
-    photos = np.arange(len(exposures))
+    settings = np.arange(len(exposures))
     channels = []
     for channel in range(3):
         tints = [overlap.log_ratios[:, channel] - mean for overlap, mean in zip(overlaps, tile_brightness, strict=True)]
         channels.append(_summarised(overlaps, tints))
     # A camera that chose its own exposure most likely chose its own white balance too.
-    if not brightness.any() and all(np.abs(_proven_gains(pairs, photos)).max() < MIN_GAIN for pairs in channels):
+    if not brightness.any() and all(np.abs(_proven_gains(pairs, settings)).max() < MIN_GAIN for pairs in channels):
         return np.ones((len(exposures), 3))
-    tint = np.column_stack([_best_gains(pairs, photos) for pairs in channels])
+    tint = np.column_stack([_best_gains(pairs, settings) for pairs in channels])
     return np.exp(brightness[:, None] + tint - tint.mean(axis=1, keepdims=True))
 
 
@@ -96,7 +96,10 @@ def _without_small_overlaps(overlaps: list[Overlap], photo_count: int) -> list[O
 
 
 def _summarised(overlaps: list[Overlap], samples: list[np.ndarray]) -> _Pairs:
-    """Robust statistics of `samples`, which has each overlap's log ratios (tiles,) of brightness or of one tint."""
+    """Robust statistics of `samples`, which has each overlap's log ratios (tiles,) of brightness or of one tint.
+
+    A tile is a small piece of an overlap, and its ratio is the second photo's value over the first's.
+    """
     photos = np.array([(overlap.first, overlap.second) for overlap in overlaps])
     fractions = np.array([overlap.fraction for overlap in overlaps])
     best, spreads = np.transpose([_shortest_half(values) for values in samples])
@@ -128,10 +131,10 @@ def _brightness_gains(pairs: _Pairs, tags: np.ndarray) -> np.ndarray:
 
 def _predicted_gains(pairs: _Pairs, tags: np.ndarray) -> np.ndarray:
     """(photos,): the gains that undo the tags' differences, through a tone curve whose slope the overlaps give."""
-    steps = np.nan_to_num(pairs.differences(-tags))
-    if not steps.any():
+    log_exposure_ratios = np.nan_to_num(pairs.differences(-tags))  # (pairs,): second over first; 0 if unknown
+    if not log_exposure_ratios.any():
         return np.zeros(len(tags))
-    response = np.sum(pairs.weights * steps * pairs.best) / np.sum(pairs.weights * steps**2)
+    response = np.sum(pairs.weights * log_exposure_ratios * pairs.best) / np.sum(pairs.weights * log_exposure_ratios**2)
     gains = min(response, MAX_RESPONSE) * np.nan_to_num(np.nanmean(tags) - tags)
     if response < MIN_RESPONSE or np.abs(gains).max() < MIN_GAIN:
         return np.zeros(len(tags))
@@ -139,13 +142,13 @@ def _predicted_gains(pairs: _Pairs, tags: np.ndarray) -> np.ndarray:
 
 
 def _without_overshoot(pairs: _Pairs, predicted: np.ndarray, settings: np.ndarray) -> np.ndarray:
-    """(photos,): the predicted gains, cut back where they would leave a photo further from its partners than none.
+    """(photos,): the predicted gains, cut back where they would match a photo to its partners worse than no gain.
 
-    Flare or tone mapping can undo what one photo's tags record.
+    Its partners are the photos that it overlaps. Flare or tone mapping can undo what one photo's tags record.
     """
-    system, misfits = _normal_equations(pairs, pairs.after(predicted).best, pairs.weights, settings)
+    system, weighted_misfits = _normal_equations(pairs, pairs.after(predicted).best, pairs.weights, settings)
     # The gain that would match each setting to its partners, if they kept their predicted gains.
-    matching = predicted + (misfits / system.diagonal())[settings]
+    matching = predicted + (weighted_misfits / system.diagonal())[settings]
     allowed = np.maximum(np.abs(matching), TAG_ERROR)
     gains = np.clip(predicted, matching - allowed, matching + allowed)
     return gains - gains.mean()
@@ -156,7 +159,8 @@ def _proven_gains(pairs: _Pairs, settings: np.ndarray) -> np.ndarray:
 
     A pair that differs by sheen counts as equal here, so small differences cannot add up round a ring of photos.
     """
-    return _solve(pairs, np.clip(0, pairs.least, pairs.most), pairs.weights, settings)
+    nearest_to_zero = np.clip(0, pairs.least, pairs.most)  # of the differences that each overlap allows
+    return _solve(pairs, nearest_to_zero, pairs.weights, settings)
 
 
 def _best_gains(pairs: _Pairs, settings: np.ndarray) -> np.ndarray:
@@ -186,9 +190,12 @@ def _normal_equations(
 
     Each pair asks that its photos' gains differ by its value in `differences`, and a weak prior pulls every gain to 0.
     """
-    sizes = np.bincount(settings)
+    photo_counts = np.bincount(settings)
+    # The incidence matrix is (pairs, settings), with 1 for a pair's first photo and -1 for its second.
     rows = np.arange(len(weights)).repeat(2)
     signs = np.tile([1.0, -1.0], len(weights))
-    incidence = sparse.csr_array((signs, (rows, settings[pairs.photos].ravel())), shape=(len(weights), len(sizes)))
-    system = incidence.T @ sparse.diags_array(weights) @ incidence + sparse.diags_array(sizes / PRIOR_SIGMA**2)
+    incidence = sparse.csr_array(
+        (signs, (rows, settings[pairs.photos].ravel())), shape=(len(weights), len(photo_counts))
+    )
+    system = incidence.T @ sparse.diags_array(weights) @ incidence + sparse.diags_array(photo_counts / PRIOR_SIGMA**2)
     return system.tocsc(), incidence.T @ (weights * differences)

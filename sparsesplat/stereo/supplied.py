@@ -87,7 +87,10 @@ def _samples(view: View, points: np.ndarray) -> _Samples:
 
 
 def _metric_fits(views: list[View], usable: dict[int, _Samples], unit: float) -> np.ndarray:
-    """(views, 3): one scale for every view that has a map, even one with too few samples to be among `usable`."""
+    """(views, 3) as in `fit_depths`: one scale for every view that has a map, even one that is not among `usable`.
+
+    `usable` holds the samples of the views that have enough of them, by each view's index.
+    """
     scale = np.median(np.concatenate([samples.depths / samples.stored for samples in usable.values()]))
     power_of_ten_scale = unit * 10 ** np.round(np.log10(scale / unit))
     if abs(scale / power_of_ten_scale - 1) < UNIT_TOLERANCE:
@@ -130,7 +133,8 @@ def _median_error(fits: np.ndarray, usable: dict[int, _Samples]) -> float:
 def with_supplied_depth(depth: DepthMap, view: View) -> DepthMap:
     """The stereo map `depth`, with the view's supplied depth in its place wherever there is one.
 
-    `view.depth` must be in the camera's units already. The cells that it replaces are trusted, and have no slope.
+    `view.depth` must be in the camera's units already. A cell is one pixel of `depth`, and usually several of the
+    photo. The cells that are replaced count as trusted, and their planes face the camera.
     """
     if view.depth is None:
         return depth
@@ -144,6 +148,7 @@ def with_supplied_depth(depth: DepthMap, view: View) -> DepthMap:
     mean_of_known = average / np.maximum(known_fraction, 1e-6)
 
     # A mean across an edge would float between two surfaces, so there the cell takes the pixel at its centre.
+    # The unknown pixels shrink each average by `known_fraction`, which the product makes up for.
     one_surface = average_square * known_fraction < MAX_MEAN_SQUARE_RATIO * average**2
     size = depth.camera.width, depth.camera.height
     at_centre = cv2.resize(inverse_depth, size, interpolation=cv2.INTER_NEAREST_EXACT)
@@ -151,5 +156,6 @@ def with_supplied_depth(depth: DepthMap, view: View) -> DepthMap:
 
     is_supplied = supplied > 0
     no_slope = np.zeros_like(supplied)
+    # A plane is its inverse depth, and the change in that per cell along x and y.
     planes = np.where(is_supplied[..., None], np.dstack([supplied, no_slope, no_slope]), depth.planes)
     return DepthMap(depth.camera, planes, depth.trusted | is_supplied)

@@ -32,7 +32,7 @@ class Adam(Checkpointed):
         self.steps = 0
 
     def step(self, rates: np.ndarray, column_scales: Tensor | None = None, scaled_rows: int = 0) -> None:
-        """Use up the gradient, if there is one.
+        """Update `values` by their gradient, and clear it. Without a gradient, nothing happens.
 
         `rates` (rows,) are the learning rates. In the first `scaled_rows` rows they are multiplied by `column_scales`
         (columns,), which lets each Gaussian's position move at a speed that suits its size.
@@ -50,14 +50,15 @@ class Adam(Checkpointed):
         update(self.values.detach(), gradient.contiguous(), self.moments, rates, column_scales, scaled_rows)
 
     def rebuild(self, kept: Tensor, added: Tensor) -> None:
-        """Keep the columns with the indices `kept`, with their moments, and append `added` (rows, M) with none.
+        """Keep the columns with the indices `kept`, and their moments; append `added` (rows, M), with zero moments.
 
         An index may be repeated, which copies that column.
         """
         rows, added_columns = added.shape
         kept_values = self.values.detach().index_select(1, kept)
         self.values = torch.cat([kept_values, added], 1).requires_grad_()
-        self.moments = pad(self.moments.gather(2, kept.expand(2, rows, -1)), (0, added_columns))
+        kept_moments = self.moments.gather(2, kept.expand(2, rows, -1))  # (2, rows, kept columns)
+        self.moments = pad(kept_moments, (0, added_columns))
 
 
 def _with_torch(

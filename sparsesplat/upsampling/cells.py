@@ -1,7 +1,8 @@
 """Anchors: the places on a point's tangent plane from which its new points start.
 
 They fill the point's Voronoi cell, the part of the plane that is nearer to it than to its neighbours. So the anchors of
-all points together cover the surface evenly, gaps included. Lengths are in patch scales, and angles in revolutions.
+all points together cover the surface evenly, gaps included. Angles are in revolutions. Lengths are in patch scales: the
+mean distance from a point to its neighbours is 1.
 """
 
 import math
@@ -38,9 +39,10 @@ def scatter_anchors(edges: Tensor, max_radii: np.ndarray, phases: Tensor, count:
     sector_areas = radii * radii / (radii * radii).sum(1, keepdim=True)  # as fractions of the cell's
     cumulative_areas = sector_areas.cumsum(1)
 
-    # Step round the cell by the golden ratio of its area, so that a larger sector gets more anchors.
-    swept_areas = (angular_phases + torch.arange(count) * (math.sqrt(5) - 1) / 2) % 1
+    # Each anchor is 0.618 (the golden ratio) of the cell's area further round, so a larger sector gets more of them.
+    swept_areas = (angular_phases + torch.arange(count) * (math.sqrt(5) - 1) / 2) % 1  # (n, count)
     sectors = torch.searchsorted(cumulative_areas, swept_areas).clamp(max=_SECTORS - 1)
+    # The fraction of each anchor's sector that lies beyond it.
     rest_of_sector = (cumulative_areas.gather(1, sectors) - swept_areas) / sector_areas.gather(1, sectors)
     angles = (sectors + 1 - rest_of_sector) / _SECTORS
 

@@ -71,7 +71,7 @@ def _build_tree(positions: np.ndarray) -> _Tree:
     boxes[leaf_count:, _LOW] = np.minimum.reduceat(positions, leaf_starts[:-1])
     boxes[leaf_count:, _HIGH] = np.maximum.reduceat(positions, leaf_starts[:-1])
     for level in reversed(range(depth)):
-        first = 2**level
+        first = 2**level  # this level's first node, and its number of nodes
         parents = boxes[first : 2 * first]
         left_children = boxes[2 * first : 4 * first : 2]
         right_children = boxes[2 * first + 1 : 4 * first : 2]
@@ -131,7 +131,10 @@ def _list_affected_nodes(tree: _Tree, leaf_count: int, x: float, y: float, z: fl
 
 @inline
 def _update_leaf(points: _Points, tree: _Tree, node: int, leaf: int, x: float, y: float, z: float) -> None:
-    """Shrink the gaps in the `leaf`th leaf for a new point at x, y, z, and record its largest gap and best point."""
+    """Shrink a leaf's gaps for a new point at x, y, z, and record its largest gap and best point.
+
+    `node` is the leaf's number in the tree, and `leaf` its number among the leaves, from 0.
+    """
     positions = points.positions
     max_squared_gap = 0.0
     best_score = -np.inf

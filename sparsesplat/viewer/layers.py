@@ -25,13 +25,15 @@ FRUSTUM_COLOUR = 21, 101, 192
 
 
 class Layer(NamedTuple):
-    draw: Callable[[ViserServer, Scene, float], None]  # at a time from 0 to 1, under the layer's name in viser's tree
+    """What one checkbox shows. `draw` adds it to viser's scene, under the path "/NAME" for its key in `LAYERS`."""
+
+    draw: Callable[[ViserServer, Scene, float], None]  # the float is a clip's time, from 0 to 1
     is_on_at_first: bool
-    follows_model: bool  # it changes with each snapshot and with time, and not only with the capture
+    follows_model: bool  # it changes as training goes on and with a clip's time, and not only with the photos
 
 
 def _draw_splat(server: ViserServer, scene: Scene, time: float) -> None:
-    """Without view-dependent colour, which viser lacks."""
+    """The Gaussians, without view-dependent colour, which viser lacks."""
     table = scene.model.table(time).numpy()
     rotations = Rotation.from_quat(table[WXYZS].T, scalar_first=True).as_matrix()
     axes = rotations * np.exp(table[LOG_SCALES].T)[:, None]  # (N, 3, 3), with a column for each scaled axis
@@ -45,7 +47,7 @@ def _draw_splat(server: ViserServer, scene: Scene, time: float) -> None:
 
 
 def _draw_cameras(server: ViserServer, scene: Scene, time: float) -> None:
-    """Their frustums. The opening view is set here too, since it follows the same cameras."""
+    """The training cameras' frustums. The opening view is set here too, since it follows them."""
     to_local = scene.model.local_frame.camera_to_local
     _set_opening_view(server, [to_local(camera) for camera in scene.training.values()])
     for number, camera in enumerate(map(to_local, scene.viewpoints())):
@@ -63,9 +65,9 @@ def _draw_cameras(server: ViserServer, scene: Scene, time: float) -> None:
 
 
 def _set_opening_view(server: ViserServer, cameras: list[Camera]) -> None:
-    """Just behind the middle one of `cameras`, which are in the local frame, and with their mean up."""
+    """Just behind the middle one of `cameras`, which are in the local frame, with their mean up direction."""
     middle = cameras[len(cameras) // 2]
-    _, _, forward = middle.rotation
+    _, _, forward = middle.rotation  # its rows are the camera's right, down and forward
     _, down, _ = np.mean([camera.rotation for camera in cameras], axis=0)
     server.scene.set_up_direction(-down)
     server.initial_camera.position = ZOOM * (middle.centre - STEP_BACK * forward)

@@ -29,7 +29,7 @@ STAGES: dict[str, type[StageSettings]] = {
     "eval": EvalSettings,
 }
 CHAIN = "sfm", "densify", "upsample", "train"  # the stages that make a model
-_DEFAULTS = ("seed", 0), ("preset", "default"), ("lpips", False)
+_DEFAULTS = ("seed", 0), ("preset", "default"), ("lpips", False)  # the options and values that `as_options` omits
 
 
 @dataclass(frozen=True)
@@ -45,11 +45,12 @@ def recorded(workspace: Workspace, stage: str) -> Any:
 
 
 def input_from(before: Record | None) -> dict[str, str]:
-    """The input that ties a stage to the one `before` it: a digest of all that the earlier stages made."""
+    """The input "after", which ties a stage to the one `before` it: a digest of all that the earlier stages made."""
     return {"after": digest([before.inputs.get("after"), before.output])} if before else {}
 
 
 def is_current(workspace: Workspace, record: Record | None, inputs: dict[str, Any]) -> bool:
+    """Whether a stage finished with exactly these `inputs`, and still has all its files."""
     return bool(record and record.inputs == inputs and workspace.is_whole(record))
 
 
@@ -66,7 +67,10 @@ def has_finished_model(workspace: Workspace) -> bool:
 def why_stale(
     workspace: Workspace, record: Record, settings: StageSettings, found: Fingerprint, before: Record | None
 ) -> str:
-    """Why a stage's record does not stand for these settings and inputs; empty if it does."""
+    """Why a stage's `record` is out of date, in words; empty if it is not.
+
+    `found` is the fingerprint of `settings` and their files as they are now. `before` is the previous stage's record.
+    """
     if not record.output:
         return "it was interrupted"
     reasons = []
@@ -81,6 +85,7 @@ def why_stale(
 
 
 def _change_in(option: str, workspace: Workspace, record: Record, settings: StageSettings, found: Fingerprint) -> str:
+    """In words: that an option has changed since `record`, or, if it is a path, that its content has."""
     value = vars(settings).get(option)
     if not isinstance(value, Path) or option not in record.inputs:
         return f"{_flag(option)} has changed"
@@ -89,7 +94,7 @@ def _change_in(option: str, workspace: Workspace, record: Record, settings: Stag
 
 
 def result_of(workspace: Workspace, record: Record) -> dict[str, Any]:
-    """A stage's result for the user. The record holds the model's path from the workspace's root, so that can move."""
+    """A stage's result, with the model's full path. The record's is relative, so that the workspace can be moved."""
     result = dict(record.result)
     if "model" in result:
         result["model"] = str(workspace.root / result["model"])
@@ -118,7 +123,7 @@ def no_reconstruction(workspace: Workspace) -> SparsesplatError:
 
 
 def states_of(workspace: Workspace, stages: tuple[str, ...]) -> dict[str, State]:
-    """The state of each of the first few `stages`. What makes one stale makes those after it stale too."""
+    """The state of each of `stages`, which are the first few of `STAGES`. Those after a stale one are stale too."""
     states = {}
     before = None
     reason = ""

@@ -1,4 +1,4 @@
-"""Checking a dataset's cameras as they enter. `where` names the file and the picture, for the message."""
+"""Checking a dataset's cameras as they are read. `where` names the file and the picture, for the message."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager

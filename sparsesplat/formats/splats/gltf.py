@@ -27,6 +27,7 @@ from sparsesplat.formats.srgb import srgb_to_linear
 from sparsesplat.geometry.gaussians import LOG_SCALES, LOGIT, MEANS, SH, WXYZS
 
 MAGIC = b"glTF"
+GLB_VERSION = 2
 FILE_HEADER = struct.Struct("<4sII")  # the magic, the version and the file's length
 CHUNK_HEADER = struct.Struct("<I4s")  # the length of the chunk's content, and its type
 CHUNK_ALIGNMENT = 4  # bytes
@@ -72,8 +73,8 @@ def read(path: Path) -> Splat:
         return np.ndarray((components, count), "<f4", buffer=data, offset=start, strides=(FLOAT_BYTES, stride))
 
     harmonic_names = _harmonic_names()
-    present = sum(name in accessor_idx for name in harmonic_names)
-    whole_degrees = max(math.isqrt(present), 1)  # the first d degrees have d * d coefficients
+    coefficient_count = sum(name in accessor_idx for name in harmonic_names)
+    whole_degrees = max(math.isqrt(coefficient_count), 1)  # the first d degrees have d * d coefficients
     table = stack_table(
         means=attribute("POSITION", 3),
         log_scales=np.log(attribute(SCALE, 3).clip(min=SMALLEST_SCALE)),
@@ -106,7 +107,7 @@ def _only_primitive(document: JsonObject) -> JsonObject:
 
 
 def write(path: Path, splat: Splat) -> None:
-    """Write a table with unit quaternions, as float32."""
+    """Write the Gaussians as float32. Their quaternions must already be of unit length."""
     attributes = _attributes(splat.table)
     blocks = [values.T.astype("<f4").tobytes() for values in attributes.values()]
     binary_length = sum(map(len, blocks))
@@ -114,7 +115,7 @@ def write(path: Path, splat: Splat) -> None:
     text += b" " * (-len(text) % CHUNK_ALIGNMENT)
     file_length = FILE_HEADER.size + 2 * CHUNK_HEADER.size + len(text) + binary_length
     parts = [
-        FILE_HEADER.pack(MAGIC, 2, file_length),
+        FILE_HEADER.pack(MAGIC, GLB_VERSION, file_length),
         CHUNK_HEADER.pack(len(text), b"JSON"),
         text,
         CHUNK_HEADER.pack(binary_length, b"BIN\0"),
@@ -132,7 +133,7 @@ def _attributes(table: np.ndarray) -> dict[str, np.ndarray]:
         SCALE: np.exp(table[LOG_SCALES]),
         OPACITY: expit(table[LOGIT])[None],
     }
-    coefficients = table[SH:].reshape(-1, 3, table.shape[1])
+    coefficients = table[SH:].reshape(-1, 3, table.shape[1])  # (coefficients, RGB, N); the names may outnumber them
     return attributes | dict(zip(_harmonic_names(), coefficients, strict=False))
 
 

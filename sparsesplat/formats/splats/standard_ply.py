@@ -24,9 +24,9 @@ FLAT_LOG_RATIO = 7  # a 2-D Gaussian's third axis is e ** 7, about 1,100, times 
 
 
 def decode(path: Path, vertices: Columns) -> np.ndarray:
-    """A table from the vertices' fields, which may come in any order. `path` is for messages."""
+    """The Gaussians' table (rows, N) from the vertices' fields, which may come in any order. `path` is for messages."""
     columns = dict(vertices)
-    if "opacity_linear" in columns:
+    if "opacity_linear" in columns:  # some files hold the opacity itself, and not its logit
         columns["opacity"] = packing.logits_from_opacities(path, columns["opacity_linear"])
     if "opacity" not in columns or "rot_0" not in columns:
         raise ValueError("it is a plain point cloud or a mesh")
@@ -43,7 +43,7 @@ def decode(path: Path, vertices: Columns) -> np.ndarray:
 
 
 def encode(table: np.ndarray) -> Columns:
-    """The vertices' fields. Harmonics are padded with zeros to degree 3, since the original loader takes no other."""
+    """The fields for a table (rows, N). Harmonics are padded to degree 3, since the original loader takes no other."""
     missing_rows = row_count(MAX_SH_DEGREE) - len(table)
     table = np.pad(table, [(0, missing_rows), (0, 0)])
     columns = dict(zip(AXES, table[MEANS], strict=True))

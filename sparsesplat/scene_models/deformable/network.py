@@ -40,7 +40,7 @@ class NetworkTissue(PaperSplats):
     schedule = PaperSchedule(steps=40_000, density_steps=range(600, 15_001, 100), scale_rate=0.001)
     not_checkpointed: ClassVar[tuple[str, ...]] = ("_first_cloud", "_hidden_pixels", "_reset_steps", "_deformed")
 
-    _deformed: Tensor  # the table that this step drew
+    _deformed: Tensor  # (rows, N): the Gaussians as the MLP moved them for this step's frame
 
     def __init__(self, cloud: Cloud, plan: Plan) -> None:
         super().__init__(cloud, plan)
@@ -56,7 +56,7 @@ class NetworkTissue(PaperSplats):
         return 1.0
 
     def _tensors(self) -> dict[str, Tensor]:
-        """All the arrays that `network_at` takes."""
+        """The MLP's weights and biases, and the canonical Gaussians (rows, N) as "table", for `network_at`."""
         layers = {name: adam.values for name, adam in self._layers.items()}
         return layers | {"table": self._adam.values}
 
@@ -82,6 +82,7 @@ class NetworkTissue(PaperSplats):
             self._adam.values.detach()[LOGIT].clamp_(max=RESET_LOGIT)
 
     def arrays(self) -> dict[str, Any]:
+        """What the model's file holds. "seen" (N,) is false for tissue that no frame showed."""
         arrays = {name: values.detach().cpu().numpy() for name, values in self._tensors().items()}
         # A Gaussian counts as seen if the nearest of the starting points was.
         _, nearest = nearest_neighbours(self._first_cloud.points, 1, queries=arrays["table"][MEANS].T)
@@ -110,6 +111,7 @@ def _covariances(table: Tensor) -> Tensor:
     """(6, N): the upper triangle of each Gaussian's covariance, which is the sum of its axes' outer products."""
     wxyz = normalize(table[WXYZS], dim=0)
     unit_vectors = torch.eye(3, device=table.device)[..., None]
+    # (axis, xyz, N): each Gaussian's three axes, as long as its standard deviations.
     axes = torch.stack([rotate_vectors(wxyz, unit_vectors[axis] * table[LOG_SCALES][axis].exp()) for axis in range(3)])
     rows, columns = torch.triu_indices(3, 3, device=table.device)
     # With plain indexing, threads would add up the gradients in an order that changes from run to run.

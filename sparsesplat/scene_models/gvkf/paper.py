@@ -16,17 +16,17 @@ from sparsesplat.training.loss import as_floats
 from sparsesplat.training.plan import Plan
 
 PAPER_STEPS = 30_000
-PAPER_DENSITY_STEPS = range(1500, 15_001, 100)
-MIN_SCREEN_GRADIENT = 2e-4  # for a voxel to be a candidate parent
-GROWTH_PROBABILITY = 0.5  # that a candidate adds one to the number of children
+PAPER_DENSITY_STEPS = range(1500, 15_001, 100)  # at which voxels are added and pruned
+MIN_SCREEN_GRADIENT = 2e-4  # in normalised device coordinates, for a voxel to be a candidate for growth
+GROWTH_PROBABILITY = 0.5  # that a candidate is counted; the count is how many voxels get a child
 MAX_BUDGETS = 2  # growth stops at this many times the preset's budget of Gaussians
 
 VOLUME_WEIGHT = 0.01
-SURFACE_LOSSES_FROM = 0.5  # this fraction of the steps
+SURFACE_LOSSES_FROM = 0.5  # they start after this fraction of the steps
 
 
 class PaperVoxels(Voxels):
-    """Trains at full size throughout, and scores SSIM on every row."""
+    """Trains on the photos at full size throughout, and scores SSIM on every row of pixels."""
 
     options = Voxels.options._replace(half_size_fraction=0.0, ssim_stride=1)
 
@@ -44,7 +44,10 @@ class PaperVoxels(Voxels):
         return volume_loss + surface_losses(table, camera, as_floats(photo))
 
     def _choose_parents(self, screen_gradients: Tensor, step: int) -> Tensor:
-        """The paper's rule says how many voxels grow. They are those with the largest gradients."""
+        """The indices of the voxels that get a child, given the largest screen-space gradient (V,) in each.
+
+        The paper's random rule says only how many. Those with the largest gradients are taken.
+        """
         voxel_count = len(screen_gradients)
         random_numbers = self._plan.tensor(self._plan.rng.random(voxel_count))
         would_grow = (screen_gradients >= MIN_SCREEN_GRADIENT) & (random_numbers < GROWTH_PROBABILITY)
