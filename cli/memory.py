@@ -1,6 +1,6 @@
 """Limits on a process's memory, as `ulimit` and cluster schedulers set them.
 
-Native libraries that meet such a limit often abort without a word, so it has to be named before they load.
+Native libraries that meet such a limit often abort without a word, so the user is told of it before they load.
 """
 
 import sys
@@ -10,11 +10,11 @@ from sparsesplat.errors import SparsesplatError
 from sparsesplat.progress import log
 
 GIGABYTE = 10**9
-AMPLE = 3  # times the least: under this, a large scene or many threads may still meet the limit
+AMPLE_FACTOR = 3  # times the smallest run's memory; a large scene or many threads may meet a lower limit
 
 
 class Limit(NamedTuple):
-    command: str  # that sets it
+    command: str  # the shell command that sets it, such as "ulimit -v"
     gigabytes: float
     least_gigabytes: float  # what the smallest run takes, most of it for loading the libraries
 
@@ -36,17 +36,18 @@ def tight_limit() -> Limit | None:
         )
         if (allowed := resource.getrlimit(kind)[0]) != resource.RLIM_INFINITY
     ]
-    tight = [limit for limit in limits if limit.gigabytes < AMPLE * limit.least_gigabytes]
+    tight = [limit for limit in limits if limit.gigabytes < AMPLE_FACTOR * limit.least_gigabytes]
     return min(tight, key=lambda limit: limit.gigabytes / limit.least_gigabytes, default=None)
 
 
 def check_memory_limit() -> None:
+    """Raise an error if a limit is too low for any run, and warn if it may be too low for a large one."""
     limit = tight_limit()
     if limit is None:
         return
     if limit.gigabytes < limit.least_gigabytes:
         raise SparsesplatError(
             f"{limit}, and even the smallest run needs {limit.least_gigabytes} GB. "
-            f"Raise the limit to {AMPLE * limit.least_gigabytes:.1f} GB or more."
+            f"Raise the limit to {AMPLE_FACTOR * limit.least_gigabytes:.1f} GB or more."
         )
     log.warning("%s. If the command ends abruptly, raise the limit, or lower --threads.", limit)

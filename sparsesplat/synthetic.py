@@ -28,8 +28,8 @@ class Shape(IntEnum):
     BOX = 5
 
 
-FLOOR_Y = 0.6  # its y
-WALL_Z = 1.6  # its z
+FLOOR_Y = 0.6  # the floor is the plane y = FLOOR_Y
+WALL_Z = 1.6  # the wall is the plane z = WALL_Z
 BALLS = {  # each one's centre and radius
     Shape.RED_BALL: ((-0.75, 0.18, 0.1), 0.42),
     Shape.YELLOW_BALL: ((0.15, 0.38, -0.6), 0.22),
@@ -58,9 +58,9 @@ TILE_PHASE = 0.25  # in tiles
 TILE_CONTRAST = 0.18
 
 ORBIT_RADIUS = 3.2
-ORBIT_HEIGHT = 1.1
+ORBIT_HEIGHT = 1.1  # above the origin, so towards -y
 ORBIT_WOBBLE = 0.15  # in height, so that the cameras do not all lie in one plane
-WOBBLE_RADIANS_PER_CAMERA = 2.0
+WOBBLE_RADIANS_PER_CAMERA = 2.0  # the step in the wobble's phase from one camera to the next
 
 MIN_HIT = 1e-3  # in ray lengths, so that a shadow ray does not hit the surface that it leaves
 NO_HIT = 1e3  # the distance given to a ray that hits nothing
@@ -83,6 +83,7 @@ def trace(origins: np.ndarray, rays: np.ndarray) -> tuple[np.ndarray, np.ndarray
     """The first hits of rays (N, 3) that start at origins (N, 3), or at one origin (3,).
 
     Returns each one's distance t (N,), such that it is at origin + t * ray, and its `Shape` (N,).
+    A ray that hits nothing has t = NO_HIT, and its shape means nothing.
     """
     distances = np.empty((len(Shape), len(rays)))
     with np.errstate(divide="ignore", invalid="ignore"):
@@ -100,7 +101,8 @@ def _hit_ball(origins: np.ndarray, rays: np.ndarray, radius: float) -> np.ndarra
     """(N,): the t at which each ray enters a ball round (0, 0, 0); NaN if it misses."""
     squared_lengths = np.square(rays).sum(1)
     closest_approach = -np.sum(origins * rays, 1) / squared_lengths
-    half_chord = np.sqrt(closest_approach**2 - (np.square(origins).sum(-1) - radius**2) / squared_lengths)
+    product_of_roots = (np.square(origins).sum(-1) - radius**2) / squared_lengths  # of |origin + t ray|² = radius²
+    half_chord = np.sqrt(closest_approach**2 - product_of_roots)
     return closest_approach - half_chord
 
 

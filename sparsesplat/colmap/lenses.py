@@ -7,7 +7,7 @@ from sparsesplat.colmap.models import to_camera
 from sparsesplat.errors import SparsesplatError
 from sparsesplat.geometry.shots import Lens
 
-MAX_UNDISTORTED_SCALE = 1.5  # of the picture's sides; a fisheye's whole view would stretch without bound
+MAX_UNDISTORTED_SCALE = 1.5  # times the picture's sides; a fisheye's whole view would stretch without bound
 
 
 def undistortion_map(lens: Lens, width: int, height: int) -> tuple[np.ndarray, np.ndarray | None]:
@@ -42,7 +42,10 @@ def _resized_matrix(camera: "pycolmap.Camera", width: int, height: int) -> np.nd
 
 
 def distort(lens: Lens, matrix: np.ndarray, pixels: np.ndarray) -> np.ndarray:
-    """From the pixels (N, 2) of a pinhole camera with the intrinsic `matrix` (3, 3) to those of the lens."""
+    """From the pixels (N, 2) of a pinhole camera with the intrinsic `matrix` (3, 3) to those of the lens.
+
+    The lens's pixels are at its own size, `lens.width` x `lens.height`, here and in `undistort`.
+    """
     rays = np.c_[pixels, np.ones(len(pixels))] @ np.linalg.inv(matrix).T
     return to_camera(lens).img_from_cam(rays)
 

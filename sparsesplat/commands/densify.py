@@ -1,4 +1,4 @@
-"""`densify`: the split, and starting points from the training views only."""
+"""`densify`: choose the held-out photos, and make the cloud that training starts from without them."""
 
 from dataclasses import dataclass, replace
 from typing import Any
@@ -27,7 +27,8 @@ from sparsesplat.workspace.split import Split, choose_split
 from sparsesplat.workspace.start import Start, write_start
 from sparsesplat.workspace.views import Entry, holds_clip, read_entries, read_tracks, read_views
 
-# Points along each side of a cell of a clip's lattice: one for every second pixel, or about every third as published.
+# A clip's lattice is a grid of nodes that follows its tissue. These are the points along each side of one of its cells:
+# one for every second pixel, or about every third as SurgicalGaussian was published.
 POINTS_PER_CELL_SIDE = 4
 PUBLISHED_POINTS_PER_CELL_SIDE = 3
 
@@ -41,6 +42,7 @@ class _Features:
 
 
 def build(job: Job, settings: DensifySettings) -> dict[str, Any]:
+    """Write the `Start` into the job's draft folder, and return the result for the stage's record."""
     entries = read_entries(job.workspace)
     make_start = _clip_start if holds_clip(entries) else _still_start
     start, details = make_start(job, entries, settings)
@@ -49,6 +51,7 @@ def build(job: Job, settings: DensifySettings) -> dict[str, Any]:
 
 
 def _split(entries: dict[str, Entry], settings: DensifySettings, first_held_out: int) -> Split:
+    """Choose and log the split. Where every n-th photo is held out, the first has the index `first_held_out`."""
     roles = {name: entry["role"] for name, entry in entries.items()}
     files = {name: entry.get("file") for name, entry in entries.items()}
     split = choose_split(roles, settings.split, first_held_out, files)
@@ -68,13 +71,13 @@ def _clip_start(job: Job, entries: dict[str, Entry], settings: DensifySettings) 
     split = _split(entries, settings, first_held_out=1)
     views = read_views(job.workspace, split.train, with_depth=True)
     as_published = PRESETS[settings.preset].follows_paper_of("deformable")
-    paths = tissue.follow(views, moving=not as_published)
+    paths = tissue.follow(views, moving=not as_published)  # (frames, rows, columns, 3): pixel and log depth
     median_depth = float(np.exp(np.median(paths[..., tissue.PATH_LOG_DEPTH])))  # the local frame's unit
     paths[..., tissue.PATH_LOG_DEPTH] -= np.log(median_depth)
     cloud = tissue.composite(views, paths, PUBLISHED_POINTS_PER_CELL_SIDE if as_published else POINTS_PER_CELL_SIDE)
     if as_published:
         cloud = cloud[cloud.kinds == MEASURED]
-    only_scaling = [1 / median_depth, 0, 1]
+    only_scaling = [1 / median_depth, 0, 1]  # a, b and p: a supplied value x is the local depth (a x + b) ** p
     start = Start(
         cloud,
         LocalFrame(np.zeros(3), median_depth),
@@ -92,7 +95,7 @@ def _still_start(job: Job, entries: dict[str, Entry], settings: DensifySettings)
     method = "points" if settings.points else settings.method or preset.method
     split = _split(entries, settings, first_held_out=0)
     views = read_views(job.workspace, split.train, with_depth=method == "depth")
-    needs_coarse = method in ("apa", "none")
+    needs_coarse = method in ("apa", "none")  # EAP-GS's augmentation of the features, and the features alone
     features = _triangulate(job, views, settings, needs_coarse, trains_on_all=split.train == list(entries))
     if settings.points:
         original_frame = recorded_original_frame(job.workspace)
@@ -110,15 +113,15 @@ def _still_start(job: Job, entries: dict[str, Entry], settings: DensifySettings)
     gains = np.ones((len(views), 3))
     if preset.evens_exposure:
         gains = _gains(views, [entries[name].get("exposure") for name in split.train], features.all, settings.seed)
-    depth_fits = np.empty((0, 3))
+    depth_fits = np.empty((0, 3))  # a, b and p for each view, as in `Start`; no rows without supplied depth
     if method == "depth":
-        depth_fits = supplied.fit_depths(views, features.all, 1 / local_frame.scale)
+        depth_fits = supplied.fit_depths(views, features.all, unit=1 / local_frame.scale)
     views = list(map(apply_gains, views, gains))
 
     rng = np.random.default_rng(settings.seed)
-    pixels = int(np.median([view.alpha.size for view in views]))
-    cells = preset.cells_for(pixels)
-    budget = preset.gaussians_for(len(views), pixels)
+    pixels_per_photo = int(np.median([view.alpha.size for view in views]))
+    cells = preset.cells_for(pixels_per_photo)  # in each depth map
+    budget = preset.gaussians_for(len(views), pixels_per_photo)  # the most points
     if method == "points":
         cloud = _users_cloud(local_frame.to_local(points), colours, budget, rng)
     elif method == "apa":
@@ -136,7 +139,7 @@ def _still_start(job: Job, entries: dict[str, Entry], settings: DensifySettings)
 def _triangulate(
     job: Job, views: list[View], settings: DensifySettings, needs_coarse: bool, trains_on_all: bool
 ) -> _Features:
-    """In the world's frame. The features of `sfm` serve only if no photo that shaped them is held out."""
+    """The views' features, in the world. Those of `sfm` are reused only if no photo that shaped them is held out."""
     from_sfm = read_tracks(job.workspace)
     if trains_on_all and len(from_sfm.points) and not needs_coarse:
         return _Features(from_sfm, Tracks())
@@ -146,6 +149,7 @@ def _triangulate(
 
 
 def _check_enough(features: np.ndarray, split: Split) -> None:
+    """Raise an error if the triangulated `features` (N, 3) are too few to start from."""
     if len(features) < FEWEST_POINTS:
         raise SparsesplatError(
             f"The training photos ({list_names(split.train)}) share only {len(features)} features. Train on more "
@@ -154,7 +158,10 @@ def _check_enough(features: np.ndarray, split: Split) -> None:
 
 
 def _gains(views: list[View], exposures: list[float | None], tracks: Tracks, seed: int) -> np.ndarray:
-    """(views, 3): the factors that even out exposure and white balance. The views are in the local frame."""
+    """(views, 3): the factors that even out exposure and white balance. The views are in the local frame.
+
+    `exposures` come from the photos' EXIF tags, as seconds x ISO / f-number squared, and are None where unknown.
+    """
     overlaps = measure_overlaps(views, tracks, np.random.default_rng(seed)) if len(tracks.points) else []
     gains = exposure_gains(overlaps, exposures)
     if (gains != 1).any():
@@ -163,7 +170,7 @@ def _gains(views: list[View], exposures: list[float | None], tracks: Tracks, see
 
 
 def _users_cloud(points: np.ndarray, colours: np.ndarray, budget: int, rng: np.random.Generator) -> Cloud:
-    """At most `budget` of the user's points (N, 3). Their spacings are measured after the others have gone."""
+    """At most `budget` of the user's local points (N, 3) and colours (N, 3) uint8. Spacings are among those kept."""
     if len(points) > budget:
         log.info("Using %d of the %d points, chosen at random.", budget, len(points))
     chosen = random_subset(len(points), budget, rng)
@@ -171,6 +178,7 @@ def _users_cloud(points: np.ndarray, colours: np.ndarray, budget: int, rng: np.r
 
 
 def _features_cloud(views: list[View], features: _Features) -> Cloud:
+    """The triangulated features alone: those that three photos or more see, if there are enough, or else all."""
     has_coarse = len(features.coarse.points) >= FEWEST_POINTS  # two photos have none
     tracks = features.coarse if has_coarse else features.all
     return Cloud.from_points(tracks.points, track_colours(tracks, views))
@@ -187,13 +195,16 @@ def _stereo_cloud(
 ) -> Cloud:
     """The fused depth maps of each of the preset's runs of stereo, with supplied depth in their place where it is used.
 
-    `cells` is the size of a depth map, and `budget` the most points, for a run of the usual fineness.
+    `cells` is the number of depths in each map, and `budget` the most points, for a run whose cell factor is 1. Each
+    point's `copies` is the number of its run, so that the runs can train as an ensemble.
     """
     clouds = []
-    for run, fineness in enumerate(preset.stereo_cell_factors):
-        maps, searches = dense.measure_depths(views, tracks, cells * fineness, rng)
+    for run, cell_factor in enumerate(preset.stereo_cell_factors):
+        maps, searches = dense.measure_depths(views, tracks, cells * cell_factor, rng)
         if len(depth_fits):
-            maps = list(map(supplied.with_supplied_depth, maps, map(with_fitted_depth, views, depth_fits)))
-        cloud = dense.fused_cloud(views, maps, searches, round(budget * fineness**0.5), rng)
+            fitted_views = map(with_fitted_depth, views, depth_fits)
+            maps = list(map(supplied.with_supplied_depth, maps, fitted_views))
+        run_budget = round(budget * cell_factor**0.5)
+        cloud = dense.fused_cloud(views, maps, searches, run_budget, rng)
         clouds.append(replace(cloud, copies=np.full_like(cloud.copies, run)))
     return Cloud.concatenate(clouds)

@@ -22,14 +22,14 @@ if TYPE_CHECKING:
 
 
 def _trained(workspace: Workspace) -> Trained:
-    """The last finished model. If it is stale, it is used all the same, with a warning that says why."""
+    """The last finished model. If it is stale (its inputs have changed since), it is used with a warning."""
     states = states_of(workspace, CHAIN)
     if states["sfm"].state == "missing":
         raise no_reconstruction(workspace)
     last = workspace.record("train")
     options = as_options(last.settings if last else {})
     command = " ".join(filter(None, ["sparsesplat train", options, "-w", shlex.quote(str(workspace.root))]))
-    reason = states["train"].reason
+    reason = states["train"].reason  # why it is stale, if it is
     trained = finished(workspace)
     if trained is None:
         problem = f"is stale: {reason}" if reason else "has not been trained yet"
@@ -40,12 +40,16 @@ def _trained(workspace: Workspace) -> Trained:
 
 
 def opened(source: Workspace | Path, compute: Compute, spz_axes: SpzAxes = "ply") -> AbstractContextManager["Scene"]:
-    """A workspace's last finished model, or a splat file."""
+    """Open a workspace's last finished model, or a splat file, for the length of a `with` block.
+
+    `spz_axes` says how to read an SPZ file that does not state its axes.
+    """
     return _loaded(source if isinstance(source, Path) else _trained(source), compute, spz_axes)
 
 
 @contextmanager
 def _loaded(source: Trained | Path, compute: Compute, spz_axes: SpzAxes = "ply") -> Iterator["Scene"]:
+    """The scene on the device that `compute` asks for. Its limit on threads holds until the block ends."""
     from sparsesplat import device
     from sparsesplat.commands.scene import file_scene, workspace_scene
     from sparsesplat.compute import threads
@@ -61,13 +65,13 @@ def _loaded(source: Trained | Path, compute: Compute, spz_axes: SpzAxes = "ply")
 def scored(workspace: Workspace, settings: EvalSettings, compute: Compute) -> EvalResult:
     """Score the model and write its report, unless both are up to date. Like a stage, `eval` keeps a record."""
     trained = _trained(workspace)
-    found = fingerprint(workspace, "eval", settings, is_asked=True)
-    inputs = input_from(trained.record) | found.inputs
+    eval_fingerprint = fingerprint(workspace, "eval", settings, is_asked=True)
+    inputs = input_from(trained.record) | eval_fingerprint.inputs  # a record is current while these match its own
     record = workspace.record("eval")
     has_report = is_current(workspace, workspace.record("report"), inputs)
     if record and is_current(workspace, record, inputs) and has_report and not compute.force:
         log.info("Up to date: %s.", f"eval {as_options(record.settings)}".strip())
-        workspace.touch("eval")
+        workspace.touch("eval")  # renews the modification time of eval.json
         return cast(EvalResult, record.result)
     with _loaded(trained, compute) as scene:
         from sparsesplat.commands.evaluate import evaluate
@@ -75,8 +79,10 @@ def scored(workspace: Workspace, settings: EvalSettings, compute: Compute) -> Ev
 
         views, result = evaluate(scene, settings)
         write_report(workspace.root / REPORT, scene, views, dict(result))
-    Ledger(workspace).add(found.contents())
-    workspace.write_record("report", Record({}, inputs, {}, [REPORT], digest(result)))
+    Ledger(workspace).add(eval_fingerprint.contents())  # lists the files that were read, to protect them
+    workspace.write_record(
+        "report", Record(settings={}, inputs=inputs, result={}, files=[REPORT], output=digest(result))
+    )
     workspace.write_record("eval", Record(settings.to_json(), inputs, dict(result), output=digest(result)))
     return result
 
@@ -90,4 +96,6 @@ def reported(workspace: Workspace, compute: Compute) -> None:
             from sparsesplat.commands.report import write_report
 
             write_report(workspace.root / REPORT, scene)
-        workspace.write_record("report", Record({}, inputs, {}, [REPORT], digest(inputs)))
+        workspace.write_record(
+            "report", Record(settings={}, inputs=inputs, result={}, files=[REPORT], output=digest(inputs))
+        )

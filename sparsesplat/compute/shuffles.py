@@ -1,7 +1,8 @@
 """Functions for kernels that move values between the lanes of SIMD vectors.
 
 Each is a Numba intrinsic: it is given its arguments' types, and returns a signature and a function that emits LLVM
-instructions. `compute/vector_type.py` explains this. WIDE is the number of floats in a register, 8 or 16.
+instructions. It returns None for types that it does not take. `compute/vector_type.py` explains this.
+A lane is one float of a vector, and WIDE is the number of lanes in a register, 8 or 16.
 """
 
 from llvmlite import ir
@@ -51,7 +52,7 @@ def repeat_to_16(_: Context, vector_type: VectorType) -> Intrinsic:
 
     def emit(context: BaseContext, builder: ir.IRBuilder, signature: Signature, args: Values) -> ir.Value:
         (vector,) = args
-        return pick_lanes(builder, vector, vector, range(16))
+        return pick_lanes(builder, vector, vector, range(16))  # lanes are numbered through both operands
 
     return VectorType(16)(vector_type), emit
 

@@ -35,7 +35,7 @@ REFERENCE_WHITE_NITS = 203  # of a white sheet of paper in HDR (ITU-R BT.2408)
 PQ_PEAK_NITS = 10_000
 HLG_PEAK_NITS = 1000
 HLG_SYSTEM_GAMMA = 1.2  # at that peak
-KNEE = 0.6  # of reference white: HDR is kept as it is up to here, and compressed above
+KNEE = 0.6  # as a fraction of reference white: HDR is kept as it is up to here, and compressed above
 LINEAR_LEVELS = 1 << 16  # in the table that encodes linear light
 
 
@@ -91,7 +91,8 @@ def _xyz_from_rgb(primaries: int) -> np.ndarray:
     columns = np.array([[x, y, 1 - x - y] for x, y in CHROMATICITIES[primaries]]).T
     x, y = D65
     white = np.array([x, y, 1 - x - y]) / y
-    return columns * np.linalg.solve(columns, white)
+    primary_strengths = np.linalg.solve(columns, white)  # how much of each primary makes white, whose Y is 1
+    return columns * primary_strengths
 
 
 @cache
@@ -133,7 +134,7 @@ def _decode_hlg(signal: np.ndarray) -> np.ndarray:
 def _highlight_gain(linear: np.ndarray) -> np.ndarray:
     """(height, width): the factor that brings a pixel's largest channel under 1, by Reinhard's curve above the knee.
 
-    One factor for all three channels keeps the hue.
+    `linear` is (height, width, 3), with reference white at 1. One factor for all three channels keeps the hue.
     """
     red, green, blue = np.moveaxis(linear, 2, 0)
     largest = np.maximum(np.maximum(red, green), np.maximum(blue, KNEE))

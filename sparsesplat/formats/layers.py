@@ -11,7 +11,7 @@ from sparsesplat.errors import SparsesplatError
 
 Size = tuple[int, int]  # width, height
 
-ROUNDING_PX = 1.5  # by which the side of a reduced copy may be off
+ROUNDING_PX = 1.5  # how far rounding may have moved the width or height of a reduced copy
 ASPECT_TOLERANCE = 0.02  # networks stretch their output to a multiple of their patch size, such as 518x392 for 4:3
 
 UPRIGHT = 1  # the EXIF orientation of pixels that are stored as they are to be shown
@@ -75,7 +75,7 @@ class Layer:
         return same_shape(self.size, size, ASPECT_TOLERANCE)
 
     def misfit_error(self, size: Size) -> SparsesplatError:
-        """The error to raise if it does not."""
+        """The error to raise if its aspect ratio is not that of a photo of this size."""
         width, height = self.size
         photo_width, photo_height = size
         return SparsesplatError(
@@ -84,7 +84,7 @@ class Layer:
         )
 
     def resized(self, size: Size) -> np.ndarray:
-        """The values at another size of the same shape. Each is its nearest neighbour's, so edges are not blended."""
+        """The values at another size of the same aspect ratio, by nearest neighbour so that edges are not blended."""
         if not self.fits(size):
             raise self.misfit_error(size)
         is_mask = self.values.dtype == bool

@@ -24,7 +24,7 @@ from numpy.typing import ArrayLike
 from sparsesplat.progress import log
 
 MIN_SIDE_PIXELS = 2  # bilinear interpolation needs two pixels along each side
-CUT_OUT_BORDER_ALPHA = 128  # of 255: the border of a cut-out photo has a lower mean alpha
+CUT_OUT_BORDER_ALPHA = 128  # of 255: a photo whose border has a lower mean alpha is of a cut-out object
 LOCAL_FRAME_SAMPLES = 2000  # about this many points are enough for the medians that fix a local frame
 MAX_FLOAT32_ORIGIN = 1000  # in local units: further out, float32 resolves only about 1e-4 of the scene
 
@@ -50,7 +50,7 @@ class Camera:
     cx: float  # the principal point, in pixel coordinates
     cy: float
     cam_from_world: np.ndarray  # (4, 4) float64: a rotation and a translation, with no scale
-    time: float | None = None  # in a clip, from 0 at the first frame to 1 at the last; None for a still photo
+    time: float | None = None  # from 0 to 1 over a clip (a fixed camera's video); None for a still photo
 
     @property
     def size(self) -> tuple[int, int]:

@@ -1,7 +1,8 @@
 """The CPU rasteriser's last stage: sorting each tile's splats by depth, and alpha-blending them from front to back.
 
-A GPU goes pixel by pixel. This goes splat by splat, and visits only the blocks of 4 x 4 pixels under each one, while
-the tile's `state` stays in the first-level cache. `raster/blocks.py` describes that state and sets of blocks.
+A splat is a projected Gaussian, and a tile is 32 x 32 pixels. A GPU goes pixel by pixel. This goes splat by splat, and
+visits only the blocks of 4 x 4 pixels under each one. The `state` is a flat buffer of the tile's pixels, block after
+block, which stays in the first-level cache. A set of blocks is a uint64 with a bit for each. See `raster/blocks.py`.
 """
 
 import numpy as np
@@ -50,7 +51,8 @@ INDEX_BITS = 32  # a sort key has the depth's bits above this many bits of the s
 def blend(queue: np.ndarray, lists: TileLists, with_depth: bool, background: np.ndarray, picture: np.ndarray) -> None:
     """Draw the splats over an RGB `background` (3,), into `picture` (PICTURE_PLANES, height, width).
 
-    Each task is one tile. It also fills its part of `lists.depth_order` and `lists.drawn_blocks`.
+    The planes are red, green, blue, depth (blended only if `with_depth`) and alpha. Every thread runs this, and takes
+    tiles from `queue`. It also fills its part of `lists.depth_order` and `lists.drawn_blocks`.
     """
     splats, pair_splats, tile_starts, depth_order, drawn_blocks = lists
     max_splats = np.diff(tile_starts).max()
@@ -68,7 +70,8 @@ def blend(queue: np.ndarray, lists: TileLists, with_depth: bool, background: np.
         drawn = drawn_blocks[start:end]
         gather_splats(splats, pair_splats[start:end], tile_splats)
 
-        # A splat's box may overlap the tile although its ellipse does not. List the others, without a branch.
+        # A splat's box may overlap the tile although its ellipse does not.
+        # List only those that cover a block: always write, and advance only past those, to avoid a branch.
         count = np.uint64(0)
         for row in range(end - start):
             covered[row] = _covered_blocks(tile_splats, row, tile)
@@ -91,7 +94,7 @@ def _covered_blocks(splats: np.ndarray, row: int, tile: Tile) -> np.uint64:
     centre_x = splats[row, layout.CENTRE_X] - np.float32(tile.left)
     centre_y = splats[row, layout.CENTRE_Y] - np.float32(tile.top)
     blocks = np.uint64(0)
-    for first_block in range(0, BLOCKS_PER_TILE, BLOCK_PIXELS):  # here each lane is a block
+    for first_block in range(0, BLOCKS_PER_TILE, BLOCK_PIXELS):  # 16 blocks at once, one in each SIMD lane
         dx = load_block(BLOCK_CENTRES_X, first_block) - centre_x
         dy = load_block(BLOCK_CENTRES_Y, first_block) - centre_y
         terms_with_dx = (splats[row, layout.BOUND_XX] * dx + splats[row, layout.BOUND_XY] * dy) * dx
@@ -153,8 +156,8 @@ def _draw_splats(
             drawn[position] = blocks
             splat = read_splat(splats, order[position])
             while blocks:
-                block, blocks = pop_block(blocks)
-                weight = composite(state, block, splat).weight
+                block, blocks = pop_block(blocks)  # `block` is where it starts in the state
+                weight = composite(state, block, splat).weight  # alpha times transmittance, at each of its pixels
                 add_to_block(state, block + RED, weight * splat.red)
                 add_to_block(state, block + GREEN, weight * splat.green)
                 add_to_block(state, block + BLUE, weight * splat.blue)
@@ -166,7 +169,7 @@ def _draw_splats(
 def _finish_tile(state: np.ndarray, background: np.ndarray) -> None:
     """Add the background, and replace the transmittance by alpha. The state's first planes are then the picture's."""
     for block in range(0, len(state), BLOCK_STRIDE):
-        transmittance = absolute(load_block(state, block + TRANSMITTANCE))
+        transmittance = absolute(load_block(state, block + TRANSMITTANCE))  # finished pixels hold it negated
         store(state, block + TRANSMITTANCE, 1 - transmittance)
         for channel in range(COLOUR_PLANES):
             add_to_block(state, block + channel * BLOCK_PIXELS, transmittance * background[channel])

@@ -1,5 +1,6 @@
 """The CPU rasteriser's second stage: listing the splats whose bounding boxes overlap each tile of the screen.
 
+A *splat* is a projected Gaussian, and a *chunk* is a run of CHUNK splats that one thread takes as one task.
 A *pair* is one splat in one tile. Pairs are stored tile by tile, with the tiles in reading order, and within a tile
 chunk by chunk. The pairs of one chunk of splats in one tile are a *cell*, numbered `tile * chunk_count + chunk`.
 
@@ -29,7 +30,8 @@ class Pairs(NamedTuple):
 def sort_into_tiles(boxes: np.ndarray, width: int, height: int, tile_side: int) -> Pairs:
     """Sort splats into tiles by their `boxes` (BOX_FIELDS, N). Within a tile the splats keep their order.
 
-    The picture's size and `tile_side` are in pixels, and `tile_side` must be a power of two.
+    The boxes, the picture's size and `tile_side` are in pixels, and `tile_side` must be a power of two. A box's RIGHT
+    and BOTTOM are exclusive, and RIGHT is 0 for a splat that is not drawn.
     """
     rows = math.ceil(height / tile_side)
     columns = math.ceil(width / tile_side)
@@ -65,7 +67,7 @@ def _list_drawn(boxes: np.ndarray, chunk: int, drawn: np.ndarray) -> np.uint64:
     end = min(start + CHUNK, boxes.shape[1])
     count = np.uint64(0)
     for splat in range(np.uint64(start), np.uint64(end)):
-        # Always write, and advance only past those to keep. Under dropout, a branch would be unpredictable.
+        # Always write, and advance only past those to keep. Random dropout would make a branch unpredictable.
         drawn[count] = splat
         count += np.uint64(boxes[RIGHT, splat] > 0)
     return count

@@ -7,11 +7,11 @@ import cv2
 import numpy as np
 
 HIGH_PASS_SIGMA_PX = 6
-HIGH_PASS_GAIN = 1.5
+HIGH_PASS_GAIN = 1.5  # multiplies the detail, before it is rounded to bytes about MID_GREY
 MID_GREY = 128
 
 CORNER_COUNT = 2500  # unless another is asked for
-CORNER_SPACING = 0.6  # the least distance between corners, as a fraction of the pitch of an even grid of as many
+CORNER_SPACING = 0.6  # the least distance between corners, as a fraction of their spacing if they formed an even grid
 CORNER_QUALITY = 0.002  # the weakest corner's response, as a fraction of the strongest's
 CORNER_WINDOW_PX = 5
 

@@ -24,7 +24,10 @@ GREEN = 1  # the colour channel that stands in for brightness
 def with_stereo_depth(
     views: list[View], framings: list[Framing], right_paths: list[Path], baseline: float, seed: int
 ) -> list[View]:
-    """The left eye's `views`, whose camera is at the origin, with depth maps in the unit of `baseline`."""
+    """The left eye's `views`, whose camera is at the origin, with depth maps in the unit of `baseline`.
+
+    `baseline` is the distance between the eyes. `framings` say at what size and which way up each left frame was read.
+    """
     rng = np.random.default_rng(seed)
     with_depth = []
     for left, framing, path in zip(views, framings, right_paths, strict=True):
@@ -35,7 +38,7 @@ def with_stereo_depth(
 
 
 def _read_right_eye(path: Path, left: Framing, size: Size) -> np.ndarray:
-    """(height, width, 3) uint8 at the working `size`, set upright if the left eye's picture is."""
+    """(height, width, 3) uint8 resized to `size`. Its EXIF orientation is applied if the left frame's was."""
     header = read_header(path)
     width, height = header.upright_size if left.upright else header.size
     if not same_shape((width, height), left.size):
@@ -56,7 +59,7 @@ def _right_view(left: View, picture: np.ndarray, baseline: float) -> View:
     right_green = np.ascontiguousarray(picture[..., GREEN])
     flow = cv2.DISOpticalFlow.create(cv2.DISOPTICAL_FLOW_PRESET_FAST).calc(left_green, right_green, None)
     _, vertical_flow = np.moveaxis(flow, 2, 0)
-    on_tissue = vertical_flow[left.opaque]
+    on_tissue = vertical_flow[left.opaque]  # the mask hides surgical tools
     offset_px = np.median(on_tissue) if len(on_tissue) else 0
     camera = replace(left.camera, cy=left.camera.cy + offset_px)
     return View("", camera.with_pose(np.eye(3), np.array([baseline, 0, 0])), picture)
@@ -70,11 +73,13 @@ def _left_depth(left: View, right: View, baseline: float, rng: np.random.Generat
         MIN_DISPARITY_PX / disparity_at_unit_depth,
         MAX_DISPARITY_FRACTION * camera.width / disparity_at_unit_depth,
     )
-    no_points = np.empty((0, 3))
-    # Each eye has the other as its only source view and its only neighbour.
-    searches = [Search(no_points, inverse_depth_limits, [other_eye], [other_eye]) for other_eye in (1, 0)]
+    no_points = np.empty((0, 3))  # no sparse points seed the search
+    # Each eye is matched against the other, and compared with it. The left is view 0, and the right view 1.
+    searches = [
+        Search(no_points, inverse_depth_limits, sources=[other_eye], neighbours=[other_eye]) for other_eye in (1, 0)
+    ]
     cell_side_px = max(1, np.sqrt(camera.width * camera.height / DEPTH_MAP_CELLS))
-    depth_map, _ = estimate_depths([left, right], searches, cell_side_px, rng)
-    coarse_depth = depth_map.trusted / depth_map.inverse_depth  # 0 where it is not trusted
+    left_map, _right_map = estimate_depths([left, right], searches, cell_side_px, rng)
+    coarse_depth = left_map.trusted / left_map.inverse_depth  # `trusted` is bool, so 0 where the eyes disagree
     depth = cv2.resize(coarse_depth, (camera.width, camera.height), interpolation=cv2.INTER_NEAREST_EXACT)
     return without_outliers(depth * left.opaque)

@@ -2,6 +2,9 @@
 
 This module cuts the photo into SLIC superpixels (Achanta et al., TPAMI 2012) and gathers what is known about each.
 `plane_fitting` then chooses planes that fit the trusted depths nearby and that the other views do not contradict.
+
+A *cell* is a pixel of the depth map, and is *trusted* if a second view confirms its depth. A superpixel's *anchor* is
+one trusted cell that stands for all its others, and its *probes* are cells in its holes, to be checked in other views.
 """
 
 import cv2
@@ -33,7 +36,8 @@ def fill(
 ) -> DepthMap:
     """The map with a guessed plane in every cell that is not trusted. Which cells are trusted does not change.
 
-    `colours` is the photo at the map's size, (height, width, 3) uint8. `sources` has the same two for other views.
+    `colours` is the photo at the map's size, (height, width, 3) uint8. `sources` has each other view's map and colours.
+    Guesses are clipped to `inverse_depth_range`, which is the smallest (farthest) and the largest (nearest).
     """
     lab = cv2.cvtColor(colours.astype(np.float32) / 255, cv2.COLOR_RGB2Lab)
     labels = _segment(lab)
@@ -45,8 +49,9 @@ def fill(
         fallback = np.median(depth.inverse_depth[depth.trusted])
     else:
         fallback = max_inverse_depth / FALLBACK_DEPTH_FACTOR
-    planes = np.tile([float(fallback), 0.0, 0.0], (len(superpixels.anchors), 1))
-    random_numbers = np.random.default_rng(seed).random((RANDOM_TABLE_SIZE, TRIALS, 3))
+    fallback_plane = [float(fallback), 0.0, 0.0]  # inverse depth, and its slopes along x and y
+    planes = np.tile(fallback_plane, (len(superpixels.anchors), 1))
+    random_numbers = np.random.default_rng(seed).random((RANDOM_TABLE_SIZE, TRIALS, 3))  # up to 3 anchors a trial
     graph = _adjacency_graph(labels, lab)
     run_on_threads(choose_planes, graph, superpixels, _pack_sources(sources, depth.camera), random_numbers, planes)
 
@@ -84,11 +89,12 @@ def _describe_superpixels(
     trusted_counts = np.bincount(labels, weights=trusted).astype(int)
     hole_counts = sizes - trusted_counts
 
-    # In this order, each superpixel is a run of its trusted cells and then a run of its holes, both sorted by depth.
+    # In this order, each superpixel is a run of its trusted cells and then a run of its holes, both from far to near.
     order = np.lexsort((inverse_depths, ~trusted, labels))
     first_trusted = np.cumsum(sizes) - sizes
     first_hole = first_trusted + trusted_counts
 
+    # An empty run gives an index past its end. It is clipped, and `has_anchor` or `has_holes` rules out its use.
     anchor_cells = order.take(first_trusted + trusted_counts // 2, mode="clip")
     has_anchor = trusted_counts >= np.maximum(MIN_ANCHOR_CELLS, MIN_ANCHOR_FRACTION * sizes)
     anchor_weights = np.where(has_anchor, trusted_counts / sizes, 0)
@@ -131,6 +137,7 @@ def _pack_sources(sources: list[tuple[DepthMap, np.ndarray]], reference: Camera)
     images = np.zeros((len(sources), heights.max(initial=1), widths.max(initial=1), 4), np.float32)
     source_from_cell = np.empty((len(sources), 3, 4))
     for number, (depth, colours) in enumerate(sources):
-        images[number, : heights[number], : widths[number]] = np.dstack([colours, depth.inverse_depth * depth.trusted])
+        trusted_inverse_depth = depth.inverse_depth * depth.trusted  # 0 in the holes
+        images[number, : heights[number], : widths[number]] = np.dstack([colours, trusted_inverse_depth])
         source_from_cell[number] = source_from_reference(depth.camera, reference)
     return Sources(images, widths, heights, source_from_cell)

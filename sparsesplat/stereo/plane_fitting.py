@@ -2,7 +2,10 @@
 
 A plane is scored against the trusted depths nearby and against the other views. "Nearby" is measured along paths
 between superpixels that are long where they cross an edge in colour, as in the interpolation of optical flow by Hu, Li
-and Song (CVPR 2017). Positions are in the depth map's cells, and colours are RGB from 0 to 255.
+and Song (CVPR 2017). Positions are in the depth map's cells (its pixels), and colours are RGB from 0 to 255.
+
+The *reference* is the view being filled, and the *sources* are the others. A depth is *trusted* if a second view
+confirms it. A superpixel's *anchor* is one of its trusted cells, and its *support* is the anchors nearest to it.
 """
 
 import heapq
@@ -14,22 +17,23 @@ from sparsesplat.compute.jit import inline, kernel, tasks
 
 SUPPORT_SIZE = 48  # the number of nearest anchors that a plane is fitted to
 TRIALS = 48  # planes tried for each superpixel
-LEVEL_TRIAL_PERIOD = 3  # one trial in this many starts from a single anchor, and so faces the camera
+FRONTAL_TRIAL_PERIOD = 3  # one trial in this many starts from a single anchor, and so faces the camera
 PROBES = 8  # cells of each superpixel that are checked in the other views
 
 FALLOFF_LENGTH = 60.0  # the path length, in Lab units, over which an anchor's weight falls by a factor of e
 FALLOFF_GROWTH = 0.25  # this fraction of the distance to the nearest anchor is added, so wide holes average more
 DEPTH_TOLERANCE = 0.05  # inverse depths within this fraction of each other are on one surface
 TRIAL_RIDGE = 1.0  # cells squared; see `_fit_plane`
-REFIT_RIDGE = 3.0
+REFIT_RIDGE = 3.0  # the same, for the second fit to all the anchors that agree
 MIN_WEIGHT = 1e-12  # keeps a fit defined when no anchor agrees with the trial
 
+SOURCES_WEIGHT = 1.5  # a plane's cost is its anchors' mean misfit, plus this times its probes' mean cost
+
 # The cost of one probe in one source view.
-SOURCES_WEIGHT = 1.5  # of the probes' mean cost, where the anchors' mean misfit weighs 1
 FULL_COLOUR_DIFFERENCE = 45.0  # summed over the channels; this difference or more costs 1
 UNSEEN_COST = 0.5  # out of the source's view, or hidden behind a trusted surface
 SEEN_THROUGH_COST = 1.3  # in front of a trusted surface, which the source then could not have seen
-BEHIND_CAMERA_COST = 2
+BEHIND_CAMERA_COST = 2  # the plane puts the probe behind the reference camera
 
 # Columns of an array of anchors.
 X, Y, INVERSE_DEPTH, WEIGHT = range(4)
@@ -46,7 +50,7 @@ class Graph(NamedTuple):
 
 
 class Superpixels(NamedTuple):
-    """What is known in each superpixel. An anchor is one trusted cell that stands for all of them."""
+    """What is known in each superpixel. An anchor is one trusted cell that stands for all its trusted cells."""
 
     anchors: np.ndarray  # (superpixels, 4) float64: X, Y, INVERSE_DEPTH and WEIGHT, which is 0 if there is no anchor
     has_holes: np.ndarray  # (superpixels,) bool
@@ -98,7 +102,7 @@ def choose_planes(
         best_cost = np.inf
         for trial in range(TRIALS):
             # Fit a plane to one anchor or three. The square favours the nearest, which come first.
-            picks = 1 if trial % LEVEL_TRIAL_PERIOD == 0 else 3
+            picks = 1 if trial % FRONTAL_TRIAL_PERIOD == 0 else 3
             weights.fill(0)
             for pick in range(picks):
                 uniform = random_numbers[superpixel % len(random_numbers), trial, pick]
@@ -159,8 +163,8 @@ def _find_support(start: int, graph: Graph, anchors: np.ndarray, visited_from: n
 def _fit_plane(support: np.ndarray, weights: np.ndarray, count: int, ridge: float) -> Plane:
     """The weighted least-squares plane through the first `count` anchors of `support`. Here z is inverse depth.
 
-    `ridge` is added to the variances of x and y, which keeps the plane level along any direction that the anchors do
-    not span.
+    `ridge` is added to the variances of x and y, which keeps the plane's slope near 0 along any direction that the
+    anchors do not span.
     """
     weight_sum = 0.0
     sum_x = sum_y = sum_z = 0.0
@@ -232,6 +236,7 @@ def _probe_cost(sources: Sources, source: int, x: float, y: float, inverse_depth
         return UNSEEN_COST
 
     row, column = int(source_y), int(source_x)
+    # In the source: the point's depth over that of the trusted surface there, or 0 if there is none.
     depth_over_surface = sources.images[source, row, column, TRUSTED_INVERSE_DEPTH] * depth_ratio / inverse_depth
     if depth_over_surface > 1 + DEPTH_TOLERANCE:
         return UNSEEN_COST

@@ -31,11 +31,12 @@ class Trainer(Checkpointed):
         self._rng = plan.rng
         self._background = background
         self._is_cut_out = are_cut_out(plan.views)
-        self._targets = Targets(plan.device)
+        self._targets = Targets(plan.device)  # a cache of the photos and depth maps on the device
         self._views = plan.views
-        self._full_size_from = math.ceil(scene.options.half_size_fraction * plan.steps)
+        self._full_size_from = math.ceil(scene.options.half_size_fraction * plan.steps)  # a step number
         self._half_size_views = [halved(view) for view in plan.views] if self._full_size_from else []
         epochs = plan.steps // len(plan.views) + 1
+        # The index of each step's view.
         self._order = np.concatenate([self._rng.permutation(len(plan.views)) for _ in range(epochs)])
         self.check_saveable()
 
@@ -54,12 +55,14 @@ class Trainer(Checkpointed):
         photo = self._without_alpha(photo, picture, background)
 
         epoch = step // len(views)
-        ssim_rows = slice(epoch % options.ssim_stride, None, options.ssim_stride)  # other rows in each epoch
+        # SSIM is measured on every `ssim_stride`-th row of pixels, starting one row lower in each epoch.
+        ssim_rows = slice(epoch % options.ssim_stride, None, options.ssim_stride)
+        # The losses work out their own gradients. `term_with_gradient` makes a scalar that hands one to autograd.
         loss, colour_gradient = photometric_loss(picture.colour, photo, SSIM_WEIGHT, ssim_rows)
         terms = [term_with_gradient(picture.colour, colour_gradient)]
         if depth is not None:
-            extras_gradient = depth_gradient(picture.depth_and_alpha, depth, options.depth_weight)
-            terms.append(term_with_gradient(picture.depth_and_alpha, extras_gradient))
+            depth_and_alpha_gradient = depth_gradient(picture.depth_and_alpha, depth, options.depth_weight)
+            terms.append(term_with_gradient(picture.depth_and_alpha, depth_and_alpha_gradient))
         penalty = self.scene.penalty(picture, photo, view.camera, step)
         if penalty is not None:
             terms.append(penalty)
@@ -82,7 +85,8 @@ class Trainer(Checkpointed):
     def _without_alpha(self, photo: Tensor, picture: Picture, background: Colour) -> Tensor:
         """The colours (3, height, width) that `picture` should have, from a photo that may have a fourth channel.
 
-        Round a cut-out object, that is the background. Under a mask it is the picture itself, so there is no error.
+        Where the photo is transparent, that is the background if it shows a cut-out object. Otherwise it is the picture
+        itself, so that masked pixels have no error. A photo with no alpha is returned as it is, perhaps as bytes.
         """
         if len(photo) == 3:
             return photo

@@ -1,4 +1,8 @@
-"""From a network's many candidates to the wanted number of evenly spread points, in the cloud's coordinates."""
+"""From a network's many candidates to the wanted number of evenly spread points, in the cloud's coordinates.
+
+Each of the N input points has a *patch* of its nearest neighbours, whose *scale* is their mean distance from it. The
+network proposes R *candidates* for new points in each patch.
+"""
 
 import numpy as np
 
@@ -13,7 +17,7 @@ _TOLERATED_TIMES_USUAL = 2.0  # uncertainty is tolerated up to this many times t
 _TOLERATED_PATCH_SCALES = 0.05  # and always up to this fraction of the patch scale
 
 _SPACING_SMOOTHING_ROUNDS = 3  # of averaging over each patch
-_IGNORED_LOG_SPACING = 0.35  # chance and thin parts move the log of the spacing this far from its median
+_IGNORED_LOG_SPACING = 0.35  # log spacings this near the median count as even: chance or thin parts explain them
 _TINY_WEIGHT = 1e-30  # avoids 0 / 0 for a point that no candidate is nearest to
 
 
@@ -36,9 +40,10 @@ def move_to_centroids(selected: np.ndarray, candidates: Candidates, patches: Pat
     """
     points = candidates.points.reshape(-1, 3)
     uncertainties = candidates.uncertainties.ravel()
-    nearest = nearest_neighbours(selected, 1, queries=points)[1][:, 0]
+    _, neighbours = nearest_neighbours(selected, 1, queries=points)
+    nearest = neighbours[:, 0]  # for each candidate, the index of the nearest selected point
     median = np.median(uncertainties)
-    weights = median / (uncertainties + median)
+    weights = median / (uncertainties + median)  # 1 for a certain candidate, and 1/2 for a typical one
     total_weights = np.bincount(nearest, weights, len(selected)) + _TINY_WEIGHT
 
     moved = selected.copy()
@@ -53,7 +58,8 @@ def _uncertainty_penalties(candidates: Candidates, patches: Patches) -> np.ndarr
 
     Only uncertainty beyond what is usual nearby counts, or else difficult regions would get too few points.
     """
-    usual = candidates.uncertainties.mean(1)[patches.members].mean(1)
+    patch_means = candidates.uncertainties.mean(axis=1)
+    usual = patch_means[patches.members].mean(axis=1)  # (N,): the mean over each point's neighbours
     tolerated = np.maximum(_TOLERATED_TIMES_USUAL * usual, _TOLERATED_PATCH_SCALES * patches.scales)
     return _UNCERTAINTY_PENALTY * np.maximum(candidates.uncertainties - tolerated[:, None], 0)
 

@@ -8,7 +8,7 @@ from sparsesplat.formats.photo_lists import read_photo_list
 from sparsesplat.progress import list_names
 from sparsesplat.settings import SplitOptions
 
-PAPERS_HOLDOUT = 8
+PAPERS_HOLDOUT = 8  # papers on few-view synthesis hold out every eighth photo
 MIN_TRAINING_PHOTOS = 2
 
 
@@ -23,13 +23,16 @@ def choose_split(
     first_held_out: int = 0,
     files: Mapping[str, str | None] | None = None,
 ) -> Split:
-    """`roles` gives each photo's part in the dataset's own split, or None. Holding out starts at `first_held_out`.
+    """The names of the photos to train on and to hold out. The user's options come before the dataset's own split.
+
+    `roles` gives each photo's part in that split: "train", "test", "unused" or None. Where every n-th photo is held
+    out, the first has the index `first_held_out`.
 
     The photos keep the order of `roles`, which is the workspace's: a clip's by time, and others' by name as text, as
     in the papers. `files` gives each photo's path in the input, by which a list can tell equal stems apart.
     """
     names = list(roles)
-    count = None if options.views == "all" else options.views
+    count = None if options.views == "all" else options.views  # of training photos; None for as many as there are
     photos = {name: (files or {}).get(name) for name in names}
     candidates = names
     if options.test_list:
@@ -66,5 +69,5 @@ def _papers_test_photos(names: list[str], count: int | None, first: int) -> list
 
 
 def _evenly_spaced(names: list[str], count: int) -> list[str]:
-    """From the first to the last. `round` sends ties to even, as the papers' code does."""
+    """`count` of the names, including the first and last. `round` sends ties to even, as the papers' code does."""
     return [names[round(number * (len(names) - 1) / (count - 1))] for number in range(count)]

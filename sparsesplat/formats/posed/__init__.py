@@ -15,13 +15,16 @@ from sparsesplat.progress import list_names, log
 
 
 def read_dataset(source: Source, colmap: Colmap) -> list[Shot]:
-    """The dataset's shots whose pictures exist, sorted by name. The poses keep the dataset's world and units."""
+    """The dataset's shots (a photo's path, lens and pose) whose pictures exist, sorted by name.
+
+    The poses keep the dataset's world and units.
+    """
     shots = _read_shots(source, colmap)
     present = [shot for shot in shots if shot.path.is_file()]
     missing = [shot.path.name for shot in shots if not shot.path.is_file()]
     if missing and not present:
         raise SparsesplatError(
-            f"None of the pictures that {source.poses[0]} names ({list_names(missing, 3)}) is in "
+            f"None of the pictures that {source.poses[0]} names ({list_names(missing, most=3)}) is in "
             f"{source.photo_folder}. Give the folder that holds both the poses and the pictures, and name the "
             "pictures' folder with --images."
         )

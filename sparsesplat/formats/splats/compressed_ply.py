@@ -31,7 +31,7 @@ SH_STEPS = 32
 
 
 def decode(elements: dict[str, Columns]) -> np.ndarray:
-    """A table from the file's elements."""
+    """A table (a float32 column for each Gaussian) from the file's elements, each a dict of its fields' arrays."""
     words = elements["vertex"]
     count = len(words["packed_position"])
     chunk_idx = np.arange(count) // GAUSSIANS_PER_CHUNK
@@ -43,16 +43,18 @@ def decode(elements: dict[str, Columns]) -> np.ndarray:
         high = np.array([chunks[f"max_{name}"][chunk_idx] for name in names])
         return low + fractions * (high - low)
 
+    # A quaternion is stored as the index of its largest component, and the other three.
     largest_idx, *others = packing.unpack_bits(words["packed_rotation"], packing.QUATERNION_BITS)
     *colour_bytes, opacity_bytes = packing.unpack_bits(words["packed_color"], COLOUR_BITS)
     means = within_bounds(_unpack_vectors(words["packed_position"]), MEAN_NAMES)
     log_scales = within_bounds(_unpack_vectors(words["packed_scale"]), SCALE_NAMES)
     rgb = within_bounds(np.array(colour_bytes) / 255, COLOUR_NAMES)
-    step_centres = from_f_rest(elements.get("sh", {}), count) + 0.5
+    step_centres = from_f_rest(elements.get("sh", {}), count) + 0.5  # the bytes were rounded down
+    smallest_three = np.array(others) / (QUATERNION_HIGHEST / 2) - 1  # (3, N) in -1..1
     return stack_table(
         means=means,
         log_scales=log_scales,
-        wxyz=packing.from_smallest_three(largest_idx, np.array(others) / (QUATERNION_HIGHEST / 2) - 1),
+        wxyz=packing.from_smallest_three(largest_idx, smallest_three),
         logits=packing.logits_from_bytes(opacity_bytes),
         harmonics=[base_harmonics(rgb), step_centres / SH_STEPS - SH_LIMIT],
     )

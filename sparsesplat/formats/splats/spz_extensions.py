@@ -13,11 +13,13 @@ from sparsesplat.geometry.rotations import rotate_table
 from sparsesplat.progress import log
 
 RECORD_HEADER = struct.Struct("<II")  # the type, and the payload's length in bytes
+# Types of record.
 SAFE_ORBIT_CAMERA = 0xADBE0002  # only a hint to viewers
 COORDINATE_SYSTEM = 0xADBE0003
 
-# Where +x, +y and +z point, by the extension's number. 0 stands for the default, RUB. For 9, 10, 15 and 16, Niantic's
-# library stores y and z opposite to the names that it gives them (LFD, RFD, LBU and RBU), and this follows its files.
+# Where +x, +y and +z point, by the number in a COORDINATE_SYSTEM record.
+# 0 stands for the default, RUB. For 9, 10, 15 and 16, Niantic's library stores y and z opposite to the names that it
+# gives them (LFD, RFD, LBU and RBU), and this follows its files.
 COORDINATE_SYSTEMS = (
     *("RUB", "LDB", "RDB", "LUB", "RUB", "LDF", "RDF", "LUF", "RUF"),
     *("LBU", "RBU", "LFU", "RFU", "LBD", "RBD", "LFD", "RFD"),
@@ -47,7 +49,7 @@ def stated_axes(path: Path, records: bytes) -> str | None:
 
 
 def in_ply_axes(table: np.ndarray, axes: str) -> np.ndarray:
-    """Gaussians with harmonics up to degree 3, from these axes to PLY's right, down and forward."""
+    """A table (a column for each Gaussian, with harmonics up to degree 3), from `axes` such as "RUB" to PLY's."""
     ply_from_file = np.array([PLY_DIRECTIONS[letter] for letter in axes], float).T
     if np.linalg.det(ply_from_file) > 0:
         return rotate_table(table, ply_from_file)
@@ -55,5 +57,5 @@ def in_ply_axes(table: np.ndarray, axes: str) -> np.ndarray:
     table = rotate_table(table, -ply_from_file).copy()
     table[MEANS] *= -1
     for degree in range(1, sh_degree(table) + 1, 2):
-        table[row_count(degree - 1) : row_count(degree)] *= -1
+        table[row_count(degree - 1) : row_count(degree)] *= -1  # the rows of this degree's harmonics
     return table

@@ -17,7 +17,7 @@ def always_hidden_pixels(views: list[View]) -> np.ndarray:
 
     The last row and column are left out, so that each of these pixels has a neighbour to its right and below it.
     """
-    largest_alpha = np.zeros_like(views[0].alpha)
+    largest_alpha = np.zeros_like(views[0].alpha)  # a frame is transparent where a tool hides the tissue
     for view in views:
         largest_alpha = np.maximum(largest_alpha, view.alpha)
     window = np.ones((DILATION_WINDOW, DILATION_WINDOW), np.uint8)
@@ -42,7 +42,8 @@ def occlusion_loss(colour: Tensor, pixels: Tensor) -> Tensor:
 def rigidity_loss(before: Tensor, after: Tensor, pairs: Tensor) -> Tensor:
     """The mean absolute change in the distance between neighbours.
 
-    `before` and `after` are (D, N), and may be positions, sizes or covariances. `pairs` (2, M) index their columns.
+    `before` and `after` (D, N) are N points' positions, sizes or covariances, as expected and as deformed.
+    `pairs` (2, M) are the indices of neighbours.
     """
     return (_distances(before, pairs) - _distances(after, pairs)).abs().mean()
 

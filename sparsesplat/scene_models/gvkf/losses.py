@@ -1,7 +1,8 @@
-"""GVKF's losses that draw Gaussians onto a surface: depth distortion and normal consistency.
+"""The surface losses of Gaussian voxel kernel functions (GVKF): depth distortion and normal consistency.
 
 Both come from 2D Gaussian splatting (Huang et al., SIGGRAPH 2024). Here they are made of ordinary renders, so they run
-on either back end of the rasteriser. Tables and cameras are in the local frame.
+on either back end of the rasteriser. A table has a column for each of N Gaussians. Tables and cameras are in the local
+frame, where the scene lies about 1 from the cameras.
 """
 
 import numpy as np
@@ -19,7 +20,7 @@ NORMAL_WEIGHT = 0.05
 # The depths that are normalised to 0 and 1. The paper's are 0.2 and 100, for scenes about 5 away; ours are 1 away.
 NEAR = 0.04
 FAR = 20.0
-MIN_ALPHA = 1e-3  # to divide by
+MIN_ALPHA = 1e-3  # a pixel's alpha is raised to this before dividing by it
 LENGTH_EPSILON = 1e-24  # under a square root, whose gradient at 0 is infinite
 
 
@@ -32,7 +33,7 @@ def surface_losses(table: Tensor, camera: Camera, photo: Tensor) -> Tensor:
 
 
 def _edge_strengths(photo: Tensor) -> Tensor:
-    """(height, width): each pixel's largest difference in brightness from its four neighbours."""
+    """(height, width): each pixel's largest difference in brightness from its four neighbours, in a photo in 0..1."""
     to_above = pad(photo.diff(dim=1).mean(0).abs(), (0, 0, 1, 0))  # with a first row of zeros
     to_left = pad(photo.diff(dim=2).mean(0).abs(), (1, 0))  # with a first column of zeros
     to_below = to_above.roll(-1, 0)
@@ -50,17 +51,17 @@ def distortion(table: Tensor, camera: Camera) -> Tensor:
     depths = (forward @ table[MEANS] + depth_of_origin).clamp(min=NEAR)
     # This is 1 minus the normalised depth. It has the same variance, and being small it loses less to rounding.
     nearness = NEAR * (FAR - depths.clamp(max=FAR)) / ((FAR - NEAR) * depths)
-    channels = torch.stack([nearness, nearness**2, nearness.detach()])  # the third only fills the colour
+    channels = torch.stack([nearness, nearness**2, nearness.detach()])  # a render needs three; the last is unused
     picture = render_values(table.detach(), camera, channels)
     mean, mean_square = picture.colour[:2] / picture.alpha.detach().clamp(min=MIN_ALPHA)
     return mean_square - mean**2
 
 
 def normals(table: Tensor, camera: Camera) -> Tensor:
-    """Unit normals (3, N) that face the camera: each Gaussian's inverse covariance times its ray, negated."""
+    """Unit normals (3, N), along the world's axes: minus each Gaussian's inverse covariance times its viewing ray."""
     wxyz = normalize(table[WXYZS], dim=0)
     log_scales = table[LOG_SCALES]
-    inverse_wxyz = torch.cat([-wxyz[:1], wxyz[1:]])
+    inverse_wxyz = torch.cat([-wxyz[:1], wxyz[1:]])  # minus the conjugate, which rotates as the conjugate does
     rays = table[MEANS] - upload_like(camera.centre, table)[:, None]
     rays_along_axes = rotate_vectors(inverse_wxyz, rays)
     inverse_variances = (2 * (log_scales.amin(0) - log_scales)).exp()  # over the largest, so that none overflows
@@ -72,11 +73,13 @@ def normal_error(table: Tensor, camera: Camera) -> Tensor:
 
     The result is (height - 2, width - 2), since central differences leave out the outermost pixels.
     """
-    picture = render_values(table, camera, (normals(table, camera) + 1) / 2, with_depth=True)  # none may be negative
+    normals_as_colours = (normals(table, camera) + 1) / 2  # in 0..1, since rendered values may not be negative
+    picture = render_values(table, camera, normals_as_colours, with_depth=True)
+    # (3, height, width): each pixel's surface point, from the camera's centre along the world's axes.
     points = _pixel_rays(camera, table.device) * picture.depth / picture.alpha.clamp(min=MIN_ALPHA)
     down = points[:, 2:, 1:-1] - points[:, :-2, 1:-1]
     right = points[:, 1:-1, 2:] - points[:, 1:-1, :-2]
-    blended_normals = (2 * picture.colour - picture.alpha)[:, 1:-1, 1:-1]
+    blended_normals = (2 * picture.colour - picture.alpha)[:, 1:-1, 1:-1]  # undoes (n + 1) / 2; weights sum to alpha
     depth_normals = torch.linalg.cross(down, right, dim=0)
     lengths = (blended_normals.square().sum(0) * depth_normals.square().sum(0) + LENGTH_EPSILON).sqrt()
     cosines = (blended_normals * depth_normals).sum(0) / lengths

@@ -30,10 +30,10 @@ _CAVITY_LIFT = 0.15  # opens the shell at the top
 _PRIMITIVE_KINDS = ("box", "rounded box", "extrusion", "ellipsoid or torus", "cylinder", "cylinder")
 _EXTENT = (0.4, 1.3)  # along each axis, over the primitive's size
 _PLATE_PROBABILITY = 0.35
-_PLATE_THICKNESS = (0.02, 0.2)
+_PLATE_THICKNESS = (0.02, 0.2)  # replaces one extent; in units, whatever the primitive's size
 _FILLET_RADIUS = (0.02, 0.15)
 _EXTRUSION_VERTICES = 60
-_ELLIPSOID_PROBABILITY = 0.5
+_ELLIPSOID_PROBABILITY = 0.5  # within the kind "ellipsoid or torus"
 _TORUS_TUBE_RADIUS = (0.04, 0.2)  # over the primitive's size
 _TORUS_SEGMENTS = 40
 _CYLINDER_RADIUS = (0.15, 0.6)  # over the extent in x
@@ -92,7 +92,8 @@ def _random_primitive(rng: Generator, size: float) -> Manifold:
 
     if rng.random() < _OBLIQUE_PROBABILITY:
         return solid.rotate(rng.uniform(*_ANY_DEGREES, 3))
-    return solid.rotate(90.0 * rng.integers(4, size=3))
+    quarter_turns = rng.integers(4, size=3)  # about x, y and z
+    return solid.rotate(90.0 * quarter_turns)
 
 
 def _rounded_box(rng: Generator, extents: np.ndarray) -> Manifold:
