@@ -22,6 +22,7 @@ SCORES = {"psnr": ("PSNR", 2), "ssim": ("SSIM", 3), "lpips": ("LPIPS (VGG-16)", 
 
 
 def as_text(command: str, result: Result) -> str:
+    """What a command prints. The result of `run` or `demo` holds one result for each stage, by its name."""
     if command in ("run", "demo"):
         return "\n".join(as_text(stage, stage_result) for stage, stage_result in result.items())
     if command == "eval":
@@ -38,7 +39,7 @@ def _table(rows: list[list[str]]) -> str:
 
 
 def _scores(result: Result) -> str:
-    """A row for each view and one for the mean, and how they were scored."""
+    """`eval`'s table, with a row for each view and one for the mean, and a line on how they were scored."""
     shown = {score: style for score, style in SCORES.items() if score in result}
 
     def row(name: str, scores: Result) -> list[str]:
@@ -51,10 +52,12 @@ def _scores(result: Result) -> str:
 
 
 def _status(result: Result) -> str:
+    """Paragraphs on the stages, on why one is out of date, on the kept models and on earlier captures."""
     stages = result["stages"]
     paragraphs = [_table([[stage, entry["state"], entry["options"]] for stage, entry in stages.items()])]
     if first_stale := next((stage for stage, entry in stages.items() if entry["reason"]), None):
-        paragraphs.append(f"{first_stale} is stale: {stages[first_stale]['reason']}.")  # and so the later ones are
+        # Only a stale stage has a reason. The first makes the later ones stale too, so theirs are left out.
+        paragraphs.append(f"{first_stale} is stale: {stages[first_stale]['reason']}.")
     if models := [_model_row(model) for model in result["models"]]:
         paragraphs.append(f"Models (* is current):\n{_table(models)}")
     if earlier := [[capture["workspace"], f"from {capture['source']}"] for capture in result["earlier"]]:

@@ -89,7 +89,10 @@ def to_reconstruction(shots: list[Shot], tracks: Tracks, colours: np.ndarray | N
 
 
 def from_reconstruction(model: pycolmap.Reconstruction, shots: list[Shot]) -> tuple[list[Shot], Tracks]:
-    """Those of `shots` that the model placed, with its poses and lenses, and its tracks, which index the placed."""
+    """The shots that the model placed, with its poses and lenses, and the model's tracks.
+
+    The model's image ids count through `shots` from FIRST_ID. The tracks' `view_idx` indexes the returned shots.
+    """
     placed = []
     point_ids = []
     view_idx = []
@@ -118,21 +121,21 @@ def write(folder: Path, shots: list[Shot], tracks: Tracks, colours: np.ndarray) 
 def read(folder: Path, scratch: Path) -> list[PosedImage]:
     """The placed images of the model in `folder`. Binary files win over text, as in COLMAP.
 
-    COLMAP is given a checked copy without the points, which is made under `scratch`.
+    pycolmap reads a copy, made under the folder `scratch`, that has been checked for damage and has no 3-D points.
     """
-    copy = Path(tempfile.mkdtemp(dir=scratch))
+    copy_folder = Path(tempfile.mkdtemp(dir=scratch))
     if (folder / "images.bin").is_file() and (folder / "cameras.bin").is_file():
-        names = binary_model.copy_cameras(folder, copy)
+        name_of_id = binary_model.copy_cameras(folder, copy_folder)
     elif (folder / "images.txt").is_file() and (folder / "cameras.txt").is_file():
-        names = text_model.copy_cameras(folder, copy)
+        name_of_id = text_model.copy_cameras(folder, copy_folder)
     else:
         missing = "cameras.bin" if (folder / "images.bin").is_file() else "cameras.txt"
         raise SparsesplatError(f"{folder} is not a whole COLMAP model: it has no {missing}. Export it again.")
     try:
-        model = pycolmap.Reconstruction(copy)
+        model = pycolmap.Reconstruction(copy_folder)
         images = [model.image(image_id) for image_id in model.reg_image_ids()]
         return [
-            PosedImage(names[image.image_id], to_lens(image.camera), to_matrix(image.cam_from_world()))
+            PosedImage(name_of_id[image.image_id], to_lens(image.camera), to_matrix(image.cam_from_world()))
             for image in images
         ]
     except (ValueError, RuntimeError, LookupError) as error:

@@ -21,20 +21,24 @@ from sparsesplat.results import ExportResult
 from sparsesplat.settings import Box, ExportSettings
 from sparsesplat.workspace.guard import Guard
 
-CROP_HINT_PERCENTILES = 1, 99
+CROP_HINT_PERCENTILES = 1, 99  # of the centres, for the box that is suggested when --crop leaves nothing
 
-# For --gaussians, a Gaussian's importance is judged in training views that are widened and reduced.
+# For --gaussians, a Gaussian's importance is judged in training views with a wider field and fewer pixels.
 MAX_IMPORTANCE_VIEWS = 24
 IMPORTANCE_MARGIN_DIVISOR = 5  # each side gains a fifth of the picture
 IMPORTANCE_SIDE_PIXELS = 600
-UNSEEN_IMPORTANCE = 1e-6  # of log volume and opacity logit, which rank the Gaussians that no view shows
+TIE_BREAK_WEIGHT = 1e-6  # on log volume plus opacity logit, which rank the Gaussians that no view shows
 
-PATH_STRIDE = 4  # frames between the directions of the camera path that a page is told of
+# A page's camera stays near the directions of the training cameras, and of a fly-through between them.
+FLY_THROUGH_STRIDE = 4  # frames between those that are used
 DIRECTION_DECIMALS = 4
 
 
 def export(scene: Scene, output: Path, settings: ExportSettings, guard: Guard) -> ExportResult:
-    """Write one file, or one for each frame of a clip. The suffix of `output` sets the format."""
+    """Write one file, or one for each frame of a clip. The suffix of `output` sets the format.
+
+    `guard` refuses paths that would overwrite an input.
+    """
     times = scene.times(settings.time, settings.sequence)
     paths = numbered_paths(output, len(times))
     guard.check(paths)
@@ -59,7 +63,7 @@ def export(scene: Scene, output: Path, settings: ExportSettings, guard: Guard) -
 
 
 def _chosen_gaussians(scene: Scene, time: float | None, placement: Placement, settings: ExportSettings) -> np.ndarray:
-    """The table (rows, N), in the local frame, of those that --crop and --gaussians leave."""
+    """The table (rows, N), in the local frame, of the drawable Gaussians that --crop and --gaussians leave."""
     table = scene.model.table(time).cpu().numpy()
     table = table[:, is_drawable(table)]
     if box := settings.box():
@@ -71,7 +75,7 @@ def _chosen_gaussians(scene: Scene, time: float | None, placement: Placement, se
 
 
 def _cropped(table: np.ndarray, box: Box, placement: Placement) -> np.ndarray:
-    """The Gaussians whose centres lie in a box of the written frame."""
+    """The Gaussians whose centres lie in `box`, which is in exported coordinates before any format's flip of axes."""
     centres = placement.local_frame.to_world(table[MEANS].T) @ placement.rotation.T
     is_inside = ((centres >= box.lowest) & (centres <= box.highest)).all(1)
     if not is_inside.any():
@@ -84,32 +88,33 @@ def _cropped(table: np.ndarray, box: Box, placement: Placement) -> np.ndarray:
 def _importance(scene: Scene, table: np.ndarray) -> np.ndarray:
     """(N,): each Gaussian's blending weight, summed over the pixels of some training views.
 
-    That sum is the gradient of a picture's total to the value that the Gaussian is drawn with.
+    A pixel is the sum of weight times colour, so that is the gradient of a channel's total to the Gaussian's colour.
     """
-    values = torch.ones(3, table.shape[1], requires_grad=True)
+    colours = torch.ones(3, table.shape[1], requires_grad=True)
     cameras = list(scene.training.values())
     for camera in cameras[:: math.ceil(len(cameras) / MAX_IMPORTANCE_VIEWS)]:
         wider = camera.padded(camera.width // IMPORTANCE_MARGIN_DIVISOR, camera.height // IMPORTANCE_MARGIN_DIVISOR)
-        local = scene.model.local_frame.camera_to_local(wider.reduced_to(IMPORTANCE_SIDE_PIXELS))
-        one_channel, *_ = render_values(torch.from_numpy(table), local, values).colour
+        local_camera = scene.model.local_frame.camera_to_local(wider.reduced_to(IMPORTANCE_SIDE_PIXELS))
+        one_channel, *_ = render_values(torch.from_numpy(table), local_camera, colours).colour
         one_channel.sum().backward()
-    assert values.grad is not None
-    weights = values.grad[0].numpy()
-    return weights + UNSEEN_IMPORTANCE * (table[LOG_SCALES].sum(0) + table[LOGIT])
+    assert colours.grad is not None
+    weights = colours.grad[0].numpy()
+    log_volumes = table[LOG_SCALES].sum(0)
+    return weights + TIE_BREAK_WEIGHT * (log_volumes + table[LOGIT])
 
 
 def _page_guide(scene: Scene, time: float | None) -> dict[str, Any]:
-    """What the page's script needs, in the local frame: the camera that it opens at, and where it may turn.
+    """The first camera and the limits of its orbit, in the local frame. `pages/viewer.js` describes each key.
 
-    It opens at the training camera that is nearest to the mean heading, and orbits the point that this looks at.
+    The page opens at the training camera nearest to the mean heading, and orbits the point that this looks at.
     """
     cameras = list(scene.training.values())
-    _, downs, forwards = np.array([camera.rotation for camera in cameras]).transpose(1, 0, 2)
+    _, downs, forwards = np.array([camera.rotation for camera in cameras]).transpose(1, 0, 2)  # each (N, 3)
     central = int(np.argmax(forwards @ forwards.mean(0)))
     first = replace(cameras[central], time=time)
     distance = scene.distance(first)
     pivot = first.centre + distance * forwards[central]
-    covering = [*cameras, *scene.camera_path(time)[::PATH_STRIDE]]
+    covering = [*cameras, *scene.camera_path(time)[::FLY_THROUGH_STRIDE]]
     rays = pivot - np.array([camera.centre for camera in covering])
     directions = rays / np.linalg.norm(rays, axis=1, keepdims=True)
     return {

@@ -25,7 +25,7 @@ T = TypeVar("T")
 
 MAX_CHECKED_PHOTOS = 24  # training photos whose depth is checked
 MAX_EXAMPLES = 3  # of those, the ones that are shown and that the fit is judged by
-MAX_SCORED_VIEWS = 6  # that are shown
+MAX_SCORED_VIEWS = 6  # of the views that `eval` scored, the ones that are shown
 TIMED_STAGES = "sfm", "densify", "upsample", "train"
 
 MIN_STEPS_PER_LOSS_POINT = 6  # single steps are too noisy to plot
@@ -33,8 +33,8 @@ MAX_LOSS_POINTS = 100
 
 # The plan shows the scene from above, in coordinates from -1 to 1.
 MAX_PLAN_POINTS = 2000
-PLAN_MARGIN = 1.3  # its half width, as a multiple of the furthest camera's coordinate
-MIN_PLAN_EXTENT = 0.5  # in local units, in place of that coordinate if it is less
+PLAN_MARGIN = 1.3  # the plan's half width, as a multiple of the cameras' extent: their largest |x| or |y|
+MIN_PLAN_EXTENT = 0.5  # the least value for that extent, in local units
 POINTER_LENGTH = 0.12  # of the line along a camera's optical axis
 SVG_DECIMALS = 3
 
@@ -43,9 +43,9 @@ class CameraMark(NamedTuple):
     """A camera on the plan."""
 
     name: str
-    trains: bool
-    centre: np.ndarray  # (2,)
-    pointer_end: np.ndarray  # (2,)
+    trains: bool  # whether its photo was trained on
+    centre: np.ndarray  # (2,), in the plan's coordinates
+    pointer_end: np.ndarray  # (2,): the end of the line that shows where it looks
 
 
 class Plan(NamedTuple):
@@ -66,20 +66,20 @@ def write_report(
     check, examples = _check_photos(scene, checked_names, example_names)
     is_cut_out = are_cut_out(examples)
 
-    detail, comparisons = _judge_examples(model, examples, is_cut_out, with_comparisons=not views)
+    detail_fraction, comparisons = _judge_examples(model, examples, is_cut_out, with_comparisons=not views)
     if views:
         comparisons = _compare_scored(model, _evenly_spaced(views, MAX_SCORED_VIEWS), scores, is_cut_out)
-    misfit = advice.about_fit(scene, detail, is_clip)
+    fit_warning = advice.about_fit(scene, detail_fraction, is_clip)
 
-    confirmed = None
+    confirmed_fraction = None
     depth_advice = []
     if is_clip:
         coverage = parallel_map(lambda view: clip_coverage(model, view, check), examples)
     else:
-        assert check  # only a clip's model can move
+        assert check  # only a moving model has none, and only a clip's model can move
         coverage = parallel_map(lambda view: photo_coverage(model, view, check, is_cut_out), examples)
-        confirmed = check.fractions()[Evidence.CONFIRMED]
-        if not misfit:  # the depth of a model that does not fit says nothing about the photos
+        confirmed_fraction = check.fractions()[Evidence.CONFIRMED]
+        if not fit_warning:  # the depth of a model that does not fit says nothing about the photos
             depth_advice = advice.about_depth(scene, check)
 
     losses = _mean_losses(scene)
@@ -96,8 +96,8 @@ def write_report(
         is_clip=is_clip,
         tints={evidence.name: tint for evidence, tint in TINTS.items()},
         coverage=list(zip(example_names, coverage, strict=True)),
-        confirmed=confirmed,
-        misfit=misfit,
+        confirmed=confirmed_fraction,
+        misfit=fit_warning,
         advice=depth_advice,
         views=comparisons,
         plan=_plan(scene, views or []),
@@ -115,9 +115,9 @@ def _evenly_spaced(items: list[T], count: int) -> list[T]:
 
 
 def _check_photos(scene: Scene, names: list[str], example_names: list[str]) -> tuple[DepthCheck | None, list[View]]:
-    """The check of these training photos' depth, and the examples among them, exposed as they were for training.
+    """A check of the model's depth against the training photos `names`, and the views of `example_names`.
 
-    A moving model gets no check, since its frames show different moments.
+    The views have their training exposure. A moving model gets no check, since its frames show different moments.
     """
     model = scene.model
 
@@ -138,7 +138,10 @@ def _check_photos(scene: Scene, names: list[str], example_names: list[str]) -> t
 def _judge_examples(
     model: Model, examples: list[View], is_cut_out: bool, with_comparisons: bool
 ) -> tuple[float, list[Comparison]]:
-    """The mean fraction of the examples' detail that the model reproduces; and their comparisons, if asked for."""
+    """The mean fraction of the examples' fine detail that the model reproduces, and their comparisons if asked for.
+
+    A comparison shows a photo beside the model's picture of it. `is_cut_out` says that transparency is empty space.
+    """
 
     def judge(view: View) -> tuple[float, Comparison | None]:
         picture = model.render(view.camera, with_depth=with_comparisons)

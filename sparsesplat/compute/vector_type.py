@@ -151,6 +151,7 @@ def vector_function(result_type: types.Type | None = None, default_width: int = 
             raise NotImplementedError(f"{emit.__name__} exists only in compiled code")
 
         argument_count = len(inspect.signature(emit).parameters) - 1  # without the builder
+        # Both of these are Numba's decorators, applied by hand: one registers the typing, the other the lowering.
         type_callable(placeholder)(lambda context: typing_rules[argument_count])
         lower_builtin(placeholder, *[types.Any] * argument_count)(_lowering(emit))
         return placeholder
@@ -173,9 +174,11 @@ def _define_operator(functions: Iterable[Callable[..., object]], emit: Emitter, 
             result_type = VectorType(_width_among(operand_types), gives_mask)
             return result_type(*operand_types)
 
+    # The first is for a unary operator, and the others are for a binary one.
+    operand_lists = [VectorType], [VectorType, VectorType], [VectorType, types.Number], [types.Number, VectorType]
     for function in functions:
         infer_global(function)(TypingRule)
-        for operands in ([VectorType], [VectorType] * 2, [VectorType, types.Number], [types.Number, VectorType]):
+        for operands in operand_lists:
             lower_builtin(function, *operands)(_lowering(emit))
 
 

@@ -39,7 +39,7 @@ class Source:
     kind: Literal["photos", "video", "transforms", "colmap", "llff", "polycam"]
     root: Path  # the folder that was given, or that holds the file that was given
     poses: tuple[Path, ...]  # JSON files, COLMAP model folders, poses_bounds.npy or Polycam's folder of cameras
-    photo_folder: Path  # or the video
+    photo_folder: Path  # for a video, the video's file
 
     def files(self) -> list[Path]:
         """Every file whose content shapes the result. Workspaces hold a digest of this list, so its order is fixed."""
@@ -67,7 +67,7 @@ class Source:
         files = []
         for folder in self.poses:
             found = sorted(filter(Path.is_file, folder.iterdir()))
-            if folder in (self.root, self.photo_folder):  # which hold other things too
+            if folder in (self.root, self.photo_folder):  # these hold other files too, so pick out the model's
                 found = [file for file in found if file.stem in _MODEL_PARTS and file.suffix in _MODEL_SUFFIXES]
             files += found
         return files + pictures_under(self.photo_folder)
@@ -86,16 +86,18 @@ class Source:
         is_clip = present.intersection(_CLIP_MASK_FOLDERS) and present.intersection(_CLIP_DEPTH_FOLDERS)
         files = list(self.poses)
         for folder in folders:
-            extra_suffix = "" if folder == self.photo_folder else ".npy"
-            files += (
-                list_photos(folder, extra_suffix=extra_suffix)
-                if is_clip
-                else classify_pictures(folder, extra_suffix).photos
-            )
+            extra_suffix = "" if folder == self.photo_folder else ".npy"  # masks and depth maps may be arrays
+            if is_clip:
+                files += list_photos(folder, extra_suffix=extra_suffix)
+            else:
+                files += classify_pictures(folder, extra_suffix).photos
         return files
 
     def frame_files(self, json_path: Path, content: JsonObject, frame: JsonObject) -> FrameFiles:
-        """The files of one frame of a transforms.json: under nerfstudio's keys, or else by instant-ngp's rules."""
+        """The files of one frame of a transforms.json: under nerfstudio's keys, or else by instant-ngp's rules.
+
+        `content` is the whole of the file at `json_path`, and `frame` is one entry of its "frames".
+        """
 
         def named_by(key: str, is_photo: bool = False) -> Path | None:
             return self.resolve(json_path.parent, frame[key], is_photo) if frame.get(key) else None
@@ -115,10 +117,10 @@ class Source:
         return FrameFiles(photo, alpha, depth, dynamic_mask)
 
     def resolve(self, folder: Path, written: str, is_photo: bool = True) -> Path | None:
-        """The file that a dataset means by a path relative to `folder`, if there is one.
+        """The file that a dataset means by `written`, a path from its JSON that is relative to `folder`, or None.
 
-        That is the file as written, or else the only one that differs from it in spelling or suffix. A photo is also
-        looked for in `photo_folder`.
+        That is the file as written, or else the only one that differs from it in case, accents' encoding or
+        suffix. A photo is also looked for in `photo_folder`.
         """
         relative = PurePosixPath(with_forward_slashes(written))
         places = [folder / relative]
@@ -188,7 +190,7 @@ def _discover_folder(root: Path, images: str | None) -> Source:
     if models:
         return Source("colmap", root, models, photo_folder)
 
-    if images is None and len(pictures_in(root)) > 1:  # a lone picture is only a thumbnail of the subfolders'
+    if images is None and len(pictures_in(root)) > 1:  # a lone picture is taken for a thumbnail
         photo_folder = root
     return Source("photos", root, (), photo_folder)
 
@@ -218,6 +220,7 @@ def _photo_folder(root: Path, images: str | None) -> Path:
         if not folder.is_dir():
             raise SparsesplatError(f"{folder} is not a folder. --images names one inside {root}.")
         return folder
+    # images_N holds the photos reduced N times, so the largest photos come first.
     reduced = [folder for folder in sorted(root.glob("images_*")) if folder.name.removeprefix("images_").isdecimal()]
     reduced.sort(key=lambda folder: int(folder.name.removeprefix("images_")))
     return next((folder for folder in (root / "images", *reduced) if list_photos(folder)), root)

@@ -38,7 +38,7 @@ def as_stored(path: Path) -> Path:
 
 
 def natural_key(path: Path) -> list[list[str | int]]:
-    """Sorts numbers by their value: 2.png comes before 10.png, and the timestamp 0.25.png before 0.5.png."""
+    """A sort key that orders numbers by value: 2.png before 10.png, and the timestamp 0.25.png before 0.5.png."""
     stem = path.stem
     timestamp = _TIMESTAMP.fullmatch(stem)
     if timestamp:
@@ -59,8 +59,9 @@ def unique_names(paths: list[Path]) -> list[str]:
     names = []
     for path in paths:
         name = path.stem
+        is_shared = counts[comparable(path.stem)] > 1
         number = 1
-        while counts[comparable(path.stem)] > 1 and comparable(name) in taken:
+        while is_shared and comparable(name) in taken:
             number += 1
             name = f"{path.stem}-{number}"
         taken.add(comparable(name))

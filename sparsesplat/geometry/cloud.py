@@ -27,11 +27,11 @@ class Cloud:
     spacings: np.ndarray  # (N,): the side of each point's patch, in the points' unit
     kinds: np.ndarray  # (N,) uint8: MEASURED, FILLED or BACKDROP
     rays: np.ndarray  # (N, 3): to the point from the centre of the camera whose depth map gave it; zero if none did
-    copies: np.ndarray  # (N,) uint8: which run of stereo gave it. All are 0, unless an ensemble is to be trained
+    copies: np.ndarray  # (N,) uint8: which member of an ensemble it starts, each from its own stereo run; else 0
 
     @classmethod
     def from_points(cls, points: np.ndarray, colours: np.ndarray) -> Self:
-        """From bare points and colours. A point's spacing is the RMS distance to its nearest neighbours."""
+        """From points (N, 3) and uint8 colours (N, 3). A spacing is the RMS distance to the nearest neighbours."""
         distances, _ = nearest_neighbours(points, min(SPACING_NEIGHBOURS, len(points) - 1))
         rms_distances = np.sqrt(np.mean(np.square(distances), axis=1))
         return cls(

@@ -13,11 +13,11 @@ from sparsesplat.surface.depth import SurfaceDepth
 
 DEPTH_MAP_SIDE_PIXELS = 200
 HIDDEN_BEHIND = 0.06  # as a fraction of depth: a point this far behind a photo's surface is hidden from it
-MAX_PHOTOS = 48  # of more, an evenly spaced subset is used
+MAX_PHOTOS = 48  # if there are more, an evenly spaced subset is used
 
 
 class Coverage:
-    """What the training photos saw of a model. Their `cameras` are in the world, by name."""
+    """What the training photos saw of a model. `cameras` holds each photo's, in the world frame, by its name."""
 
     def __init__(self, model: Model, cameras: dict[str, Camera]) -> None:
         self._model = model
@@ -45,10 +45,14 @@ def seen_in_clip(model: Model, local_camera: Camera) -> np.ndarray:
     """(height, width) bool: where a moving model's picture is mostly of Gaussians that some training frame showed."""
     was_seen = torch.as_tensor(model.arrays["seen"], dtype=torch.float32, device=model.device)  # 0 or 1 for each
     picture = render_values(model.table(local_camera.time), local_camera, was_seen.expand(3, -1))
-    return (picture.colour[0] > 0.5).cpu().numpy()
+    seen_fraction = picture.colour[0]  # the flags were blended as a grey colour
+    return (seen_fraction > 0.5).cpu().numpy()
 
 
 def sees(surface: SurfaceDepth, points: np.ndarray, tolerances: np.ndarray) -> np.ndarray:
-    """(...) bool: which points (..., 3) are in a camera's picture, less than `tolerances` (...) behind its surface."""
+    """(...) bool: which points (..., 3) are in a camera's picture, less than `tolerances` (...) behind its surface.
+
+    The points and tolerances are in the frame and units of `surface.camera`.
+    """
     distances, _ = surface.signed_distances(points.reshape(-1, 3))
-    return distances.reshape(tolerances.shape) > -tolerances
+    return distances.reshape(tolerances.shape) > -tolerances  # negative is behind; NaN is outside the picture

@@ -26,17 +26,18 @@ RED = 0 * BLOCK_PIXELS
 GREEN = 1 * BLOCK_PIXELS
 BLUE = 2 * BLOCK_PIXELS
 DEPTH = 3 * BLOCK_PIXELS
-TRANSMITTANCE = 4 * BLOCK_PIXELS  # the fraction of light that passes the splats so far; negated when finished
+TRANSMITTANCE = 4 * BLOCK_PIXELS  # the light that passes the splats so far, 0..1; negated once no more can show
 REMAINING = 5 * BLOCK_PIXELS  # for the backward pass: see `raster/blend_backward.py`
 PIXEL_X = 6 * BLOCK_PIXELS  # the pixel's centre in the picture
 PIXEL_Y = 7 * BLOCK_PIXELS
-SCRATCH = 8 * BLOCK_PIXELS
+SCRATCH = 8 * BLOCK_PIXELS  # where the backward pass stages a plane of the rendered picture
 # An odd number of planes, since blocks a power of two apart would compete for the same cache sets.
 BLOCK_STRIDE = 9 * BLOCK_PIXELS
 STATE_SIZE = BLOCKS_PER_TILE * BLOCK_STRIDE
 
 load_block = vectors_of(BLOCK_PIXELS).load
-_broadcast_row, _columns_in_block, _load_row = vectors_of(BLOCK)  # for one row of a block
+# These make vectors for one row of a block. `_columns_in_block()` is (0, 1, 2, 3).
+_broadcast_row, _columns_in_block, _load_row = vectors_of(BLOCK)
 
 
 class Tile(NamedTuple):
@@ -103,7 +104,7 @@ def copy_from_state(image: np.ndarray, tile: Tile, state: np.ndarray, plane: int
 
 @inline
 def add_to_block(state: np.ndarray, position: int, change: Lanes) -> None:
-    """Add to one plane of one block."""
+    """Add to the plane of a block that starts at `position`, such as `block + RED`."""
     store(state, position, load_block(state, position) + change)
 
 

@@ -37,9 +37,9 @@ class StoredKind(NamedTuple):
 class Definition(NamedTuple):
     """All that the rest of sparsesplat knows about one choice of `--model`."""
 
-    # Picks the variant that suits the plan, and starts it from a cloud in the local frame.
+    # Makes the scene model from a cloud in the local frame. The training plan may choose among several classes.
     create: Callable[["Cloud", "Plan"], "SceneModel"]
-    stored_kinds: dict[str, StoredKind]  # by the "kind" that the variants give in `SceneModel.arrays`
+    stored_kinds: dict[str, StoredKind]  # by the "kind" that those classes give in `SceneModel.arrays`
     needs_clip: bool = False  # whether it refuses photos of a still scene
 
 

@@ -13,7 +13,7 @@ from sparsesplat.progress import log
 from sparsesplat.settings import MAX_PHOTOS
 from sparsesplat.sfm.bars import picture_area
 
-THUMBNAIL_SIDE_PX = 256  # motion and sharpness are measured at this size
+THUMBNAIL_SIDE_PX = 256  # frames are squeezed into grey squares of this side, to measure motion and sharpness
 
 # If the number of keyframes is not given, it follows from the motion, within limits.
 MOTION_PER_KEYFRAME = 0.08  # as a fraction of the frame's side
@@ -76,7 +76,7 @@ def choose_keyframes(motion: np.ndarray, sharpness: np.ndarray, count: int | Non
     for place in range(count):
         distances = np.where(is_chosen, np.inf, np.abs(positions - place))
         is_candidate = distances <= max(distances.min(), SEARCH_RADIUS)  # the nearest, if none is within the radius
-        sharpest = np.where(is_candidate, sharpness, -1).argmax()
+        sharpest = np.where(is_candidate, sharpness, -1).argmax()  # a true sharpness is never negative
         is_chosen[sharpest] = True
     return np.flatnonzero(is_chosen).tolist()
 
@@ -86,11 +86,11 @@ def _save_without_bars(frames: Iterable[np.ndarray], paths: list[Path]) -> None:
 
     Bars are known only once all the frames have been seen. Until then they wait on disk, so that memory stays bounded.
     """
-    mean_brightness = np.zeros((), np.float32)
+    mean_brightness = np.zeros((), np.float32)  # becomes (height, width) with the first frame
     for frame, path in zip(frames, paths, strict=True):
         write_png(path, frame)
         mean_brightness = mean_brightness + cv2.cvtColor(frame, cv2.COLOR_RGB2GRAY) / np.float32(len(paths))
-    rows, columns = picture_area(mean_brightness)
+    rows, columns = picture_area(mean_brightness)  # slices
     height, width = mean_brightness[rows, columns].shape
     if (height, width) != mean_brightness.shape:
         log.info("Cut off the video's black bars, which leaves %dx%d pixels.", width, height)

@@ -1,4 +1,4 @@
-"""Turning shots through any lens into pinhole views."""
+"""Undistortion: from shots, which are photos with any lens, to views, which have pinhole cameras."""
 
 from collections.abc import Callable
 from dataclasses import replace
@@ -18,20 +18,20 @@ class Undistorter:
     """Undistorts pictures and tracks. It keeps the last undistortion map, since most photos have the same lens."""
 
     def __init__(self, colmap: Colmap) -> None:
-        self._colmap = colmap
+        self._colmap = colmap  # `self._colmap(function, *args)` runs the function in COLMAP's child process
         self._last_map: dict[tuple[Lens, int, int], tuple[np.ndarray, np.ndarray | None]] = {}
 
     def view(self, shot: Shot, picture: np.ndarray) -> View:
         """The undistorted view of a shot's `picture` (height, width, 3 or 4), at the same size, with its depth map."""
         height, width = picture.shape[:2]
-        matrix, sources = self._undistortion_map(shot.lens, width, height)
-        (fx, _, cx), (_, fy, cy), _ = matrix.tolist()
+        intrinsic_matrix, source_pixels = self._undistortion_map(shot.lens, width, height)
+        (fx, _, cx), (_, fy, cy), _ = intrinsic_matrix.tolist()
         camera = Camera(width, height, fx, fy, cx, cy, shot.cam_from_world)
         depth = None
         if shot.depth:
             distorted_depth = load_depth(shot.depth).oriented(shot.depth_orientation).resized((width, height))
-            depth = _remap(distorted_depth, sources, cv2.INTER_NEAREST)  # blending would invent depths at edges
-        return View(shot.name, camera, _remap(picture, sources, cv2.INTER_LANCZOS4), depth)
+            depth = _remap(distorted_depth, source_pixels, cv2.INTER_NEAREST)  # blending would invent depths at edges
+        return View(shot.name, camera, _remap(picture, source_pixels, cv2.INTER_LANCZOS4), depth)
 
     def undistorted_tracks(self, tracks: Tracks, shots: list[Shot], views: list[View]) -> Tracks:
         """The tracks with their observations moved from the shots' pixels to the views'."""
@@ -42,6 +42,10 @@ class Undistorter:
         return self._moved_tracks(lenses.distort, tracks, shots, views)
 
     def _undistortion_map(self, lens: Lens, width: int, height: int) -> tuple[np.ndarray, np.ndarray | None]:
+        """The pinhole's intrinsic matrix (3, 3), and where its pixels lie in the distorted picture (height, width, 2).
+
+        The latter is None if the lens has no distortion.
+        """
         key = (lens, width, height)
         if key not in self._last_map:
             self._last_map = {key: self._colmap(lenses.undistortion_map, lens, width, height)}
@@ -55,8 +59,9 @@ class Undistorter:
         return replace(tracks, pixels=pixels)
 
 
-def _remap(image: np.ndarray, sources: np.ndarray | None, interpolation: int) -> np.ndarray:
-    """The image sampled at the pixels `sources` (height, width, 2), or as it is if there are none."""
-    if sources is None:
+def _remap(image: np.ndarray, source_pixels: np.ndarray | None, interpolation: int) -> np.ndarray:
+    """The image sampled at `source_pixels` (height, width, 2), or as it is if that is None."""
+    if source_pixels is None:
         return image
-    return cv2.remap(image, sources - 0.5, None, interpolation, borderMode=cv2.BORDER_REPLICATE)
+    opencv_pixels = source_pixels - 0.5  # OpenCV's first pixel has its centre at 0, and ours at 0.5
+    return cv2.remap(image, opencv_pixels, None, interpolation, borderMode=cv2.BORDER_REPLICATE)

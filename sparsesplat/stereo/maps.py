@@ -46,7 +46,8 @@ class DepthMap:
         y = np.where(in_view, pixels[..., 1], 0)
         column, row = x.astype(np.intp), y.astype(np.intp)
         cells = row * self.camera.width + column
-        at_centre, slope_x, slope_y = np.moveaxis(self.planes.reshape(-1, 3).take(cells, axis=0), -1, 0)
+        cell_planes = self.planes.reshape(-1, 3).take(cells, axis=0)  # (..., 3)
+        at_centre, slope_x, slope_y = np.moveaxis(cell_planes, -1, 0)
         surface_inverse_depth = at_centre + slope_x * (x - column - 0.5) + slope_y * (y - row - 0.5)
         behind = np.where(in_view, surface_inverse_depth * depths - 1, np.nan)
         return Lookup(behind, cells, depths)
@@ -68,9 +69,8 @@ def source_from_reference(source: Camera, reference: Camera) -> np.ndarray:
     """
     relative_pose = source.cam_from_world @ np.linalg.inv(reference.cam_from_world)
     rotation, translation = relative_pose[:3, :3], relative_pose[:3, 3]
-    return source.intrinsic_matrix @ np.column_stack(
-        [rotation @ np.linalg.inv(reference.intrinsic_matrix), translation]
-    )
+    ray_from_pixel = rotation @ np.linalg.inv(reference.intrinsic_matrix)  # the ray is in the source's axes
+    return source.intrinsic_matrix @ np.column_stack([ray_from_pixel, translation])
 
 
 def disparity_scale(reference: Camera, source: Camera) -> float:

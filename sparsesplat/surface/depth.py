@@ -10,12 +10,13 @@ from sparsesplat.geometry.camera import Camera
 
 DEPTH_JUMP = 0.03  # as a fraction of depth: neighbours further apart than this are on different surfaces
 NORMAL_STEP_PIXELS = 2  # to the neighbours that give a normal
-MIN_FACING = 0.15  # at grazing angles the normal is too noisy to be believed
+MIN_FACING = 0.15  # about the cosine between a ray and the normal, which at grazing angles is too noisy to believe
+TINY_LENGTH = 1e-30  # avoids dividing by zero
 POINTS_PER_TASK = 4096
 
 
 class SurfaceDepth:
-    """A camera and its depth map, which is (height, width) float32, and NaN where there is no surface."""
+    """A camera and its depth map: (height, width) float32 along the optical axis, and NaN where there is no surface."""
 
     def __init__(self, camera: Camera, depth: np.ndarray) -> None:
         self.camera = camera
@@ -32,7 +33,7 @@ class SurfaceDepth:
         downwards = _tangents(points)
         rightwards = _tangents(points.swapaxes(0, 1)).swapaxes(0, 1)
         normals = np.cross(downwards, rightwards)
-        return normals / np.maximum(np.linalg.norm(normals, axis=2, keepdims=True), 1e-30)
+        return normals / np.maximum(np.linalg.norm(normals, axis=2, keepdims=True), TINY_LENGTH)
 
     @cached_property
     def _facing(self) -> np.ndarray:
@@ -67,6 +68,7 @@ def _tangents(points: np.ndarray) -> np.ndarray:
     backward[step:] = differences
     forward = np.full_like(points, np.nan)
     forward[:-step] = differences
+    # A jump is the size of the step in depth, (rows, columns, 1).
     backward_jump = np.fmin(np.abs(backward[..., 2:]), np.inf)  # NaN becomes infinite
     forward_jump = np.fmin(np.abs(forward[..., 2:]), np.inf)
     is_smooth = np.maximum(backward_jump, forward_jump) < DEPTH_JUMP * points[..., 2:]
@@ -90,7 +92,7 @@ def _depth_at(depth: np.ndarray, x: float, y: float) -> float:
     top_left, top_right = depth[top, left], depth[top, left + 1]
     bottom_left, bottom_right = depth[top + 1, left], depth[top + 1, left + 1]
     diagonal_steps = abs(top_left - bottom_right) + abs(top_right - bottom_left)
-    if diagonal_steps < 2 * DEPTH_JUMP * nearest:
+    if diagonal_steps < 2 * DEPTH_JUMP * nearest:  # false if any of the depths is NaN
         right_weight = x - 0.5 - left
         bottom_weight = y - 0.5 - top
         upper = top_left + (top_right - top_left) * right_weight

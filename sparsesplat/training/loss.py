@@ -42,16 +42,25 @@ def _with_kernel(render: Tensor, photo: Tensor, ssim_weight: float, rows: slice)
         raise ValueError(f"pictures of different shapes: {tuple(render.shape)} and {tuple(photo.shape)}")
     channels, height, _ = render.shape
     # What one pixel's absolute error, and one window's SSIM, add to the loss.
-    per_error = (1 - ssim_weight) / render.numel()
-    per_window = -ssim_weight / photo[:, rows].numel()
+    weight_per_error = (1 - ssim_weight) / render.numel()
+    weight_per_window = -ssim_weight / photo[:, rows].numel()
 
     bands = (height + BAND_ROWS - 1) // BAND_ROWS
     sums = np.empty((channels, bands, 2))  # of the errors and of the SSIMs, in each band of rows
     gradient = np.empty(render.shape, np.float32)
     run_on_threads(
-        l1_and_ssim, as_array(render), as_array(photo), per_error, per_window, rows.start, rows.step, sums, gradient
+        l1_and_ssim,
+        as_array(render),
+        as_array(photo),
+        weight_per_error,
+        weight_per_window,
+        rows.start,
+        rows.step,
+        sums,
+        gradient,
     )
-    loss = ssim_weight + float(sums.sum((0, 1)) @ (per_error, per_window))
+    error_and_ssim_totals = sums.sum((0, 1))
+    loss = ssim_weight + float(error_and_ssim_totals @ (weight_per_error, weight_per_window))
     return loss, torch.from_numpy(gradient)
 
 
@@ -75,7 +84,7 @@ def _ssim_map(a: Tensor, b: Tensor) -> Tensor:
     planes = torch.cat([a, b, a * a + b * b, a * b])[:, None]
     blurred_across = conv2d(planes, window, padding=(0, RADIUS))
     blurred = conv2d(blurred_across, window.mT, padding=(RADIUS, 0))
-    mean_a, mean_b, mean_squares, mean_product = blurred.chunk(4)
+    mean_a, mean_b, mean_squares, mean_product = blurred.chunk(4)  # mean_squares is the mean of a^2 + b^2
 
     luminance = 2 * mean_a * mean_b + C1
     structure = 2 * (mean_product - mean_a * mean_b) + C2
@@ -99,8 +108,8 @@ def depth_gradient(depth_and_alpha: Tensor, supplied: Tensor, weight: float) -> 
     """
     depth, alpha = depth_and_alpha.detach()
     errors = torch.addcmul(depth, alpha, supplied, value=-1)  # depth - alpha * supplied
-    is_known = supplied.sign()
-    slopes = errors.sign_().mul_(is_known).mul_(weight / supplied.numel())
+    is_known = supplied.sign()  # 1 or 0
+    slopes = errors.sign_().mul_(is_known).mul_(weight / supplied.numel())  # the gradient to depth / supplied
     return torch.stack([slopes / supplied.clamp(min=MIN_DEPTH), -slopes])
 
 

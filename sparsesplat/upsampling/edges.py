@@ -1,4 +1,8 @@
-"""What the networks see of an edge, which is the vector from a patch's centre to one of its members."""
+"""The networks' input features for each edge.
+
+A patch is a point, its centre, with its nearest neighbours, its members. An edge is the vector from the centre to a
+member, and the patch scale is the edges' mean length.
+"""
 
 import torch
 from torch import Tensor
@@ -29,9 +33,11 @@ def describe_edges(patches: Patches, patch_from_world: Tensor, rows: slice) -> T
     with full_precision():
         vectors = patch_from_world[rows] @ torch.from_numpy(patches.edges[rows])
         normals = patch_from_world[rows] @ gather(patch_from_world[:, NORMAL_ROW], members).mT
+    # Both are (n, 3, K).
 
     # Flip each member's normal to the centre's side, and tell the network which were flipped.
-    signs = torch.where(normals[:, 2:] < 0, -1.0, 1.0)
+    normal_z = normals[:, 2:]
+    signs = torch.where(normal_z < 0, -1.0, 1.0)
     normals = normals * signs
     offsets = (normals * vectors).sum(1, keepdim=True)
 
@@ -40,6 +46,7 @@ def describe_edges(patches: Patches, patch_from_world: Tensor, rows: slice) -> T
     lengths = squares.sum(1, keepdim=True).sqrt()
     # On a smooth surface a member's height and offset cancel, so their sum reveals creases and noise.
     magnified = (torch.cat([heights, offsets, heights + offsets], 1) * _HEIGHT_GAIN).tanh()
-    roughness = magnified[:, 2:].abs()
-    quadratic_terms = [squares[:, :2], x * y]
+    magnified_sum = magnified[:, 2:]
+    roughness = magnified_sum.abs()
+    quadratic_terms = [squares[:, :2], x * y]  # x^2, y^2 and xy, from which a curved height can be fitted
     return torch.cat([vectors, normals, offsets, lengths - 1, magnified, roughness, signs, *quadratic_terms], 1)

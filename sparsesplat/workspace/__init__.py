@@ -15,7 +15,7 @@ from sparsesplat.formats.listing import WORKSPACE_MARKER
 from sparsesplat.scratch import remove_abandoned
 from sparsesplat.version import VERSION
 
-FORMAT = 1
+FORMAT = 1  # the version of the workspace's layout
 
 # Paths from the workspace's root.
 CAMERAS = "cameras.json"
@@ -23,39 +23,41 @@ IMAGES = "images"
 DEPTHS = "depths"
 SPARSE = "sparse/0"
 TRACKS = "tracks.npz"
-SOURCES = "sources.json"
-LEDGER = "ledger.json"
+SOURCES = "sources.json"  # a digest of each input file, by which a capture is recognised
+LEDGER = "ledger.json"  # the size and digest of every input ever read, so that none is overwritten
 POINTS = "points.npz"
 UPSAMPLED = "upsampled.npz"
 MODELS = "models"
 REPORT = "report.html"
 LOGS = "logs"
-LAST_FINISHED = "last-finished"
-EARLIER = "earlier"
+LAST_FINISHED = "last-finished"  # a workspace that keeps the last model until the next one is trained
+EARLIER = "earlier"  # a workspace for each capture that a later one has displaced
 
 # Names in a model's folder. The last two exist only until its training ends.
 MODEL = "model.npz"
 LOSSES = "losses.npy"
 CHECKPOINT = "checkpoint.npz"
-LIVE = "live.npz"
+LIVE = "live.npz"  # the snapshot that the viewer follows
 
-RECORDS = "sfm", "densify", "upsample", "train", "eval", "report"
+RECORDS = "sfm", "densify", "upsample", "train", "eval", "report"  # each of these leaves NAME.json
 # What the stages may replace or delete.
 OURS = (
     *(CAMERAS, IMAGES, DEPTHS, "sparse", TRACKS, SOURCES, LEDGER, POINTS, UPSAMPLED, MODELS, REPORT, LAST_FINISHED),
     *(f"{name}.json" for name in RECORDS),
 )
 _LOCK = ".lock"
-_WRITER = ".writer"
+_WRITER = ".writer"  # says which process holds the lock
 _LOCK_WAIT_SECONDS = 0.3  # a viewer holds the lock for an instant when it asks whether anything is training
 
 
 @dataclass(frozen=True)
 class Record:
+    """What a stage leaves in STAGE.json: what it was asked, what it read and what it made."""
+
     settings: dict[str, Any]
     inputs: dict[str, Any]  # all that shapes the result; the stage is stale when this changes
     result: dict[str, Any]
-    files: list[str] = field(default_factory=list)
+    files: list[str] = field(default_factory=list)  # that it made, as paths from the workspace's root
     output: str = ""  # a digest of those files; empty until they are all in place
     version: str = VERSION
 
@@ -86,7 +88,7 @@ class Workspace:
             raise SparsesplatError(f"{path} is damaged. Delete it and run the command again.") from None
 
     def record(self, name: str) -> Record | None:
-        """`name` is a stage's, or a kept model's record without its suffix."""
+        """The record in NAME.json, or None. `name` is a stage, such as "sfm", or a path like "models/MODEL/train"."""
         content = self.read_json(f"{name}.json") if self.exists else None
         try:
             return None if content is None else Record(**content)
@@ -99,15 +101,18 @@ class Workspace:
         write_json(self.root / f"{name}.json", asdict(record))
 
     def touch(self, stage: str) -> None:
+        """Update the modification time of a stage's record, when the stage was asked for but is up to date."""
         (self.root / f"{stage}.json").touch()
 
     def missing_files(self, record: Record) -> list[str]:
         return [name for name in record.files if not (self.root / name).is_file()]
 
     def is_whole(self, record: Record) -> bool:
+        """Whether the record's stage finished, and all of its files still exist."""
         return bool(record.output) and not self.missing_files(record)
 
     def kept_models(self) -> list[Record]:
+        """The `train` record of each model in the workspace, in the order of their folders' names."""
         names = sorted(path.parent.name for path in (self.root / MODELS).glob("*/train.json"))
         return [record for name in names if (record := self.record(f"{MODELS}/{name}/train"))]
 
@@ -131,7 +136,7 @@ class Workspace:
         try:
             with FileLock(self.root / _LOCK, timeout=0):
                 return False
-        except OSError as error:  # in a folder that is read-only, nothing is training
+        except OSError as error:  # Timeout, if the lock is held; others, as in a read-only folder, mean no writer
             return isinstance(error, Timeout)
 
     @contextmanager
@@ -166,7 +171,7 @@ class Workspace:
         self.exists = True
 
     def _remove_leftovers(self) -> None:
-        """Of writers that were killed. Their checkpoints stay."""
+        """Delete the temporary files and snapshots of writers that were killed. Their checkpoints stay."""
         for folder in (self.root, *self.root.glob(f"{MODELS}/*")):
             remove_abandoned(folder)
         for snapshot in self.snapshots():
@@ -175,13 +180,17 @@ class Workspace:
     def commit(
         self, name: str, draft: Path, settings: dict[str, Any], inputs: dict[str, Any], result: dict[str, Any]
     ) -> Record:
-        """Move a draft's files into place. Only files that the stage's last record lists are ever deleted."""
+        """Move the files that the stage `name` wrote in the folder `draft` into the workspace, and write its record.
+
+        Only files that the stage's last record lists are ever deleted.
+        """
         made = sorted(path for path in draft.rglob("*") if path.is_file())
         files = [path.relative_to(draft).as_posix() for path in made]
         record = Record(settings, inputs, result, files, digest(list_digests(made, draft)))
         last = self.record(name)
         outdated = sorted(set(last.own_files()) - set(files)) if last else []
-        self.write_record(name, Record(settings, inputs, {}, files + outdated))  # an interruption leaves it unfinished
+        unfinished = Record(settings, inputs, result={}, files=files + outdated)  # what an interruption leaves
+        self.write_record(name, unfinished)
         for path, file in zip(made, files, strict=True):
             move_into_place(path, self.root / file)
         for file in outdated:

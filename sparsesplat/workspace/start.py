@@ -21,12 +21,13 @@ class Start:
 
     cloud: Cloud  # in the local frame
     local_frame: LocalFrame
-    split: Split
+    split: Split  # the names of the training and the test photos
     gains: np.ndarray  # (training photos, 3): the factors on red, green and blue that even out their exposure
-    # (training photos, 3): a, b and p, such that a supplied value x is the local depth (a x + b) ** p.
-    # It has no rows if supplied depth is not used.
+    # (training photos, 3): a, b and p, such that a value x in the user's depth map is the depth (a x + b) ** p in the
+    # local frame. A row of zeros drops that photo's map. There are no rows if the user's maps are not used.
     depth_fits: np.ndarray
-    # For a clip, (frames, rows, columns, 3): the pixel and log depth of each node of a lattice on the tissue.
+    # For a clip, (frames, rows, columns, 3): the pixel x, pixel y and log depth of each node of a grid that follows
+    # the tissue. Empty for a still scene.
     paths: np.ndarray = field(default_factory=lambda: np.empty(0))
 
     @property
@@ -50,7 +51,7 @@ def write_start(path: Path, start: Start) -> None:
 
 
 def read_start(workspace: Workspace, upsampled: bool) -> Start:
-    """The start that `upsample` wrote, or else the one that `densify` did."""
+    """The start that `upsample` wrote if `upsampled`, and otherwise the one that `densify` wrote."""
     arrays = read_arrays(workspace.root / (UPSAMPLED if upsampled else POINTS))
     return Start(
         cloud=Cloud(**{column.name: arrays[column.name] for column in fields(Cloud)}),

@@ -19,9 +19,9 @@ from sparsesplat.geometry.camera import View
 from sparsesplat.geometry.shots import Lens, Shot
 from sparsesplat.progress import list_names, log
 
-MAX_BORDER_FRACTION = 15 / 1024  # of the longer side; nerfstudio always crops this much
-BLACK_LEVEL = 16  # of 255, which allows for JPEG's noise
-BORDER_BLUR_PX = 2  # beside a black border, which are darkened by it and cropped with it
+MAX_BORDER_FRACTION = 15 / 1024  # the widest black border, over the longer side; nerfstudio crops this much
+BLACK_LEVEL = 16  # of 255: a pixel up to this bright is black, to allow for JPEG's noise
+BORDER_BLUR_PX = 2  # a black border darkens this many pixels beside it, so they are cropped too
 
 
 def read_polycam(source: Source) -> list[Shot]:
@@ -32,7 +32,7 @@ def read_polycam(source: Source) -> list[Shot]:
             lens, cam_from_world = _read_camera(keyframe.camera)
             depth = keyframe.depth if keyframe.depth.is_file() else None
             shots.append(Shot("", keyframe.photo, lens, cam_from_world, depth=depth))
-    # ARKit's poses drift away from the optimised ones, so they cannot stand in for a missing one.
+    # A keyframe with no optimised camera is left out, since ARKit's raw poses drift away from the optimised ones.
     photos = pictures_in(source.photo_folder) + pictures_in(source.photo_folder.with_name("images"))
     unposed = sorted({photo.stem for photo in photos} - {shot.path.stem for shot in shots})
     (camera_folder,) = source.poses

@@ -14,10 +14,10 @@ from sparsesplat.progress import log
 MIN_OPACITY = 1e-6
 MAX_OPACITY = 1 - 1e-4
 
-# The 32 bits of a quaternion in SPZ and compressed PLY: the two results of `to_smallest_three`.
+# The 32 bits of a quaternion in SPZ and compressed PLY: the largest component's index, then the other three.
 QUATERNION_BITS = (2, 10, 10, 10)
-SMALLEST_RANGE = 1e-30  # to divide by, where all the values in a range are equal
-GAUSSIANS_PER_LEAF = 64  # of the k-d tree that orders them
+SMALLEST_RANGE = 1e-30  # the least for a divisor max - min, which is 0 if all the values are equal
+GAUSSIANS_PER_LEAF = 64  # of the k-d tree in `in_space_order`
 
 
 def quantise(fractions: np.ndarray, highest: int = 255, dtype: type[np.integer] = np.uint8) -> np.ndarray:
@@ -38,7 +38,8 @@ def logits_from_bytes(stored: np.ndarray) -> np.ndarray:
 def logits_from_opacities(path: Path, opacities: np.ndarray) -> np.ndarray:
     """Logits (N,) of opacities that may lie above 1, as they do where PlayCanvas's decimation has merged Gaussians.
 
-    Those are held at 1. Growing them instead, to keep their weight, spoils more of the picture than it restores.
+    Those are held at 1. Enlarging such Gaussians to make up for it spoils more of the picture than it restores.
+    `path` is their file, which is only named in the log.
     """
     merged = np.count_nonzero(opacities > 1)
     if merged:
@@ -86,7 +87,7 @@ def from_smallest_three(largest_idx: np.ndarray, others: np.ndarray) -> np.ndarr
 
 
 def pack_bits(fields: Iterable[np.ndarray], widths: tuple[int, ...]) -> np.ndarray:
-    """Words (N,) uint32 from fields of whole numbers, each (N,) and `widths` bits wide. The first is highest."""
+    """Words (N,) uint32 from fields of whole numbers, each (N,) and `widths` bits wide, highest bits first."""
     shifted = [field.astype(np.uint32) << shift for field, shift in zip(fields, _shifts(widths), strict=True)]
     return np.bitwise_or.reduce(shifted)
 

@@ -20,23 +20,24 @@ from sparsesplat.progress import log
 
 SUFFIXES = (".xyz", ".txt", ".csv", ".pts")
 SAMPLE_LINES = 500  # the layout is judged from this many
-WRITTEN_AT_ONCE = 65536  # rows
+ROWS_PER_WRITE = 65536
+INT32_LIMIT = 2**31
 
 
 class ColumnOrder(NamedTuple):
-    """What a text cloud that is made from this one keeps of its layout."""
+    """The order of a file's columns: `read` returns it, so that `write` can keep it."""
 
-    intensity_is_last: bool
+    intensity_is_last: bool  # whether the file has colours, and its intensity comes after them
 
 
 def read(path: Path) -> tuple[Columns, ColumnOrder]:
-    """The fields among x, y, z, red, green, blue and intensity that the file has. A missing value is NaN."""
+    """The file's fields (N,) among x, y, z, red, green, blue and intensity, and their order. NaN means missing."""
     try:
         # Only numbers and names matter, so a description in another encoding does no harm.
         with path.open(encoding="utf-8-sig", errors="replace") as file:
             sample = list(islice(file, SAMPLE_LINES))
             layout = find_layout(sample)
-            lines_from_first_point = chain(sample[layout.first_line - 1 :], file)
+            lines_from_first_point = chain(sample[layout.first_line - 1 :], file)  # lines count from 1
             table = TableReader(path, layout).read(lines_from_first_point)
         if layout.fields:
             columns = dict(zip(layout.fields, table.T, strict=True))
@@ -56,14 +57,19 @@ def read(path: Path) -> tuple[Columns, ColumnOrder]:
 
 
 def _whole_if_counts(intensity: np.ndarray) -> np.ndarray:
-    """A scanner's counts become integers, so that they are still whole after blending, as PTS has them."""
+    """Intensities (N,) as int32 if they are a scanner's whole counts, so that interpolated ones stay whole for PTS."""
     are_whole = np.array_equal(intensity, intensity.round())
-    are_counts = are_whole and 1 < np.abs(intensity).max() < 2**31  # only 0 and 1 would be the ends of a range 0..1
+    # Values that are all 0 or 1 are taken for fractions in 0..1.
+    are_counts = are_whole and 1 < np.abs(intensity).max() < INT32_LIMIT
     return intensity.astype(np.int32) if are_counts else intensity
 
 
 def write(path: Path, columns: Columns, source_header: object) -> None:
-    """CSV gets a header and PTS a count line. The others get a comment where the columns' order needs telling."""
+    """Write a line for each point, in the format of the path's suffix.
+
+    CSV gets a header and PTS a count line. The others get a comment that names the columns, if they have both colour
+    and intensity. `source_header` is what the input's reader returned; only a `ColumnOrder` has any effect.
+    """
     suffix = path.suffix.lower()
     count = len(columns["x"])
     names = list(columns)
@@ -81,8 +87,8 @@ def write(path: Path, columns: Columns, source_header: object) -> None:
             print(count, file=file)
         elif has_both:
             print("#", *names, file=file)
-        for start in range(0, count, WRITTEN_AT_ONCE):
-            block = np.stack([columns[name][start : start + WRITTEN_AT_ONCE] for name in names], axis=1, dtype=float)
+        for start in range(0, count, ROWS_PER_WRITE):
+            block = np.stack([columns[name][start : start + ROWS_PER_WRITE] for name in names], axis=1, dtype=float)
             block_format = line_format * len(block)  # one % for many rows is much faster than one for each
             file.write(block_format % tuple(block.ravel().tolist()))
 
@@ -91,4 +97,4 @@ def _number_format(dtype: np.dtype) -> str:
     """A % format with every digit that the type holds. A float keeps its decimal point, lest it pass for an id."""
     if dtype.kind != "f":
         return "%d"
-    return "%r" if dtype == np.float64 else "%#.9g"
+    return "%r" if dtype == np.float64 else "%#.9g"  # 9 digits hold any float32, and # keeps the point

@@ -13,7 +13,7 @@ from sparsesplat.geometry.gaussians import LOG_SCALES, LOGIT, MEANS, WXYZS
 
 POSITION_OCTAVES = 10  # of the positional encoding
 TIME_OCTAVES = 4
-INPUTS = 3 * (1 + 2 * POSITION_OCTAVES) + (1 + 2 * TIME_OCTAVES)
+INPUTS = 3 * (1 + 2 * POSITION_OCTAVES) + (1 + 2 * TIME_OCTAVES)  # the encoded x, y and z, and the encoded time
 HIDDEN_LAYERS = 8
 HIDDEN_WIDTH = 256
 OUTPUT_LAYER = HIDDEN_LAYERS  # its number, counting from 0
@@ -34,14 +34,17 @@ def layer_shapes() -> list[tuple[int, int]]:
 
 
 def network_at(arrays: dict[str, Tensor], time: float) -> Tensor:
-    """The table of Gaussians at a time, in the local frame. Opacities and colours do not change."""
+    """The table (rows, N) of Gaussians at a time from 0 to 1, in the local frame."""
     table = arrays["table"]
     encoded_time = _positional_encoding(table.new_full((1, 1), time), TIME_OCTAVES).expand(table.shape[1], -1)
     encoded_positions = _positional_encoding(table[MEANS].detach().T, POSITION_OCTAVES)
     outputs = _run_mlp(arrays, torch.cat([encoded_positions, encoded_time], 1))
     position_changes, log_scale_changes, rotation_changes = outputs.T.split(OUTPUT_SIZES)
     wxyz = _changed_rotations(table[WXYZS], rotation_changes)
-    return torch.cat([table[MEANS] + position_changes, table[LOG_SCALES] + log_scale_changes, wxyz, table[LOGIT:]])
+    opacities_and_colours = table[LOGIT:]  # these do not change
+    return torch.cat(
+        [table[MEANS] + position_changes, table[LOG_SCALES] + log_scale_changes, wxyz, opacities_and_colours]
+    )
 
 
 def _positional_encoding(values: Tensor, octaves: int) -> Tensor:

@@ -1,4 +1,4 @@
-"""The compact form of the voxels in a model's file. `decoder` describes their arrays.
+"""The compact form of the voxels in a model's file. `gvkf/decoder.py` describes their arrays.
 
 The decoder's weights are stored as they are. Each voxel's own numbers are rounded to integers, and arranged so that
 zip compresses them well.
@@ -18,9 +18,12 @@ OPACITY_MARGIN = 1e-6  # opacities stay this far from 0 and 1, so that their log
 
 
 def stored_arrays(voxels: dict[str, Tensor], opacity_factor: float) -> dict[str, np.ndarray]:
-    """The arrays for the file. On reading, the decoded opacities will be multiplied by `opacity_factor`."""
+    """The arrays for the file.
+
+    `opacity_factor` makes up for dropout in training. It is stored as "shown", and multiplies the decoded opacities.
+    """
     arrays = {name: values.detach().cpu().numpy() for name, values in voxels.items()}
-    arrays["offsets"] = arrays["offsets"].reshape(3, -1)
+    arrays["offsets"] = arrays["offsets"].reshape(3, -1)  # from (3, K, V) to a column for each Gaussian
     # Neighbouring voxels follow each other, so the differences between their cells are small.
     arrays["cells"] = np.diff(arrays["cells"].astype(np.int64), prepend=0)
     for name, step in QUANTISATION_STEPS.items():
@@ -34,7 +37,7 @@ def stored_table(arrays: dict[str, Tensor]) -> Tensor:
     for name, step in QUANTISATION_STEPS.items():
         integers = _from_byte_planes(arrays[name])
         if name == "cells":
-            integers = integers.cumsum(1)
+            integers = integers.cumsum(1)  # they were stored as differences
         voxels[name] = integers.float() * step
     table = decode(voxels)
     opacity_factor = arrays["shown"]

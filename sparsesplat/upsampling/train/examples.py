@@ -2,7 +2,7 @@
 
 A cloud is an even or random sample of a shape, a range scan of one, a LiDAR scan of a street, or a 2-D contour, and may
 have noise and outliers. Shapes have a radius of 1, and streets are in metres. A pair of numbers below is a range from
-which each example draws.
+which each example draws. A patch is a point with its nearest neighbours, and its scale is their mean distance.
 """
 
 from collections.abc import Iterator
@@ -28,8 +28,10 @@ _REFRESH_PROBABILITY = 0.12  # that a step replaces the oldest example of a full
 _KIND_PROBABILITIES = {"even": 0.5, "random": 0.26, "range scan": 0.06, "lidar": 0.13, "contour": 0.05}
 _SPARSE_POINTS = (1000, 3000)  # of an even or random sample
 _DENSE_PER_SPARSE = 32  # true points for each sparse one
-_MIN_PATCHES_OF_POINTS = 2  # a scan with fewer points than this many patches hold is discarded
-_EVEN_OVERSAMPLING = (3, 12, 12)  # an even sample is thinned from one of these multiples; 3 leaves it rougher
+_MIN_POINTS_IN_PATCH_SIZES = 2  # a cloud with fewer points than this many times the patch size is drawn again
+# Choices, not a range: an even sample is thinned from this many times its points. 3 leaves it rougher, and 12 is
+# listed twice to be twice as likely.
+_EVEN_OVERSAMPLING = (3, 12, 12)
 
 _CONTOUR_POINTS_DIVISOR = 20  # a contour has this many times fewer points than a surface
 _EVEN_CONTOUR_PROBABILITY = 0.6
@@ -106,7 +108,7 @@ def random_example(rng: Generator, meshes: list[Trimesh], patch_size: int) -> Ex
         sampling, lidar_origin = _scan_street(rng, meshes)
     else:
         sampling = _sample_shape(rng, meshes, count, evenly=kind == "even")
-    if len(sampling.sparse) < _MIN_PATCHES_OF_POINTS * patch_size:
+    if len(sampling.sparse) < _MIN_POINTS_IN_PATCH_SIZES * patch_size:
         return random_example(rng, meshes, patch_size)
 
     if kind in ("lidar", "range scan") and rng.random() < _OUTLIER_PROBABILITY:
@@ -184,7 +186,8 @@ def _add_range_noise(rng: Generator, points: np.ndarray, origin: np.ndarray) -> 
 
 def _add_noise(rng: Generator, points: np.ndarray, truth: KDTree, keep_z: bool) -> np.ndarray:
     """Add Gaussian noise to (N, 3) sparse points, in proportion to their spacing."""
-    # The disc that holds a sparse point's true points has the area of the square whose side is the spacing.
+    # A sparse point's share of the surface is the disc out to its _DENSE_PER_SPARSE-th nearest true point. The spacing
+    # is the side of a square of that area.
     disc_radii, _ = truth.query(points[:_SPACING_PROBES], [_DENSE_PER_SPARSE])
     spacing = np.median(disc_radii) * np.sqrt(np.pi)
     deviation = rng.uniform(*_NOISE_DEVIATION) * spacing
