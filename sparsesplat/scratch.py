@@ -38,11 +38,12 @@ def scratch_folder(parent: Path) -> Iterator[Path]:
 
 def remove_abandoned(parent: Path) -> None:
     """Remove the scratch folders in `parent` that no running command owns."""
-    for folder in {path.with_suffix("") for path in parent.glob(f"{PREFIX}*")}:
+    folders = {path.with_suffix("") for path in parent.glob(f"{PREFIX}*")}  # a lock file stands for its folder
+    for folder in folders:
         with suppress(OSError):  # it is in use, or another user's
             if folder.is_dir() or time.time() - _lock_of(folder).stat().st_mtime > LONE_LOCK_SECONDS:
                 with _owning(folder):
-                    pass
+                    pass  # leaving the block removes the folder and its lock
 
 
 def _lock_of(folder: Path) -> Path:
@@ -51,7 +52,10 @@ def _lock_of(folder: Path) -> Path:
 
 @contextmanager
 def _owning(folder: Path) -> Iterator[None]:
-    """Hold a scratch folder's lock, and then remove both. Raises `TimeoutError` if another process holds it."""
+    """Hold a scratch folder's lock for the block, and then remove the folder and the lock file.
+
+    Raises `TimeoutError`, which is an `OSError`, if another process holds the lock.
+    """
     from filelock import FileLock  # late, since commands that are up to date write nothing
 
     lock = _lock_of(folder)

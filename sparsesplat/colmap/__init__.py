@@ -34,17 +34,19 @@ EXIT_SECONDS = 10  # how long a child that has closed its pipe is given to exit
 class Colmap(AbstractContextManager["Colmap"]):
     """A running child interpreter. Leaving the `with` block ends it and deletes `scratch`, its temporary folder.
 
-    What COLMAP prints is appended to `log_file`. `meanwhile` is run once, while the first long call is under way.
+    What COLMAP prints is appended to `log_file`. `meanwhile` is other work for this process: it is run once, when
+    the child first reports progress.
     """
 
     def __init__(self, log_file: Path | None = None, meanwhile: Callable[[], None] | None = None) -> None:
         self._meanwhile = meanwhile
-        self._has_imported = False
+        self._has_imported = False  # whether the child got as far as importing pycolmap
         self._cleanup = ExitStack()
         self.scratch = self._cleanup.enter_context(scratch_folder(Path(tempfile.gettempdir())))
         self._log_file = log_file or self.scratch / "colmap.log"
         with self._log_file.open("ab") as log:
-            self._log_start = log.tell()
+            self._log_start = log.tell()  # in bytes; what comes before is from earlier runs
+            # -P keeps the working folder off the child's import path.
             self._child = subprocess.Popen(
                 [sys.executable, "-P", "-m", "sparsesplat.colmap.child"],
                 stdin=subprocess.PIPE,
@@ -72,7 +74,7 @@ class Colmap(AbstractContextManager["Colmap"]):
                     raise error
 
     def read_model(self, folder: Path) -> list[models.PosedImage]:
-        """The placed images of the COLMAP model in `folder`, which may be text or binary."""
+        """The images that have a pose in the COLMAP model in `folder`, which may be text or binary."""
         return self(models.read, folder, self.scratch)
 
     def __exit__(self, *exception: object) -> None:

@@ -8,14 +8,14 @@ from sparsesplat.geometry.camera import View, is_opaque
 from sparsesplat.presets import PRESETS, Colour
 from sparsesplat.quality.consistency import DepthCheck, Evidence
 
-DETAIL_SIDE_PIXELS = 400  # pictures are reduced to this before their detail is compared
+DETAIL_SIDE_PIXELS = 400  # pictures are reduced to this longer side before their detail is compared
 DETAIL_SIGMA_PIXELS = 2.0  # detail is what a Gaussian blur of this size removes
-MIN_DETAIL = 0.65  # five steps reproduce about 0.4 to 0.6 of the detail, and a finished model mostly 0.9
+MIN_DETAIL = 0.65  # `detail_reproduced` is about 0.4 to 0.6 after five training steps, and mostly 0.9 at the end
 NOTABLE_FRACTION = 0.08  # of the photos' pixels: a cause that affects fewer gets no advice
 
 
 def about_fit(scene: Scene, detail: float, is_clip: bool) -> str | None:
-    """A warning with remedies, if the mean `detail_reproduced` of some training photos is too low."""
+    """A warning with remedies if `detail`, the mean `detail_reproduced` over some training photos, is too low."""
     if detail >= MIN_DETAIL:
         return None
     usual_steps = PRESETS["default"].steps_for(len(scene.training), is_clip)
@@ -45,20 +45,21 @@ def detail_reproduced(view: View, render: np.ndarray, background: Colour) -> flo
         detail = reduced - cv2.GaussianBlur(reduced, (0, 0), DETAIL_SIGMA_PIXELS)
         return cv2.norm(detail, cv2.NORM_L2SQR, mask=counted.astype(np.uint8))
 
-    photo = view.composited_over(background)
+    photo = view.composited_over(background)  # floats in 0..1
     error = photo - render / np.float32(255)
     error[~view.opaque] = 0
-    return max(1 - detail_energy(error) / (detail_energy(photo) + 1e-9), 0)
+    missed_fraction = detail_energy(error) / (detail_energy(photo) + 1e-9)
+    return max(1 - missed_fraction, 0)
 
 
 def about_depth(scene: Scene, check: DepthCheck) -> list[str]:
-    """A remedy for each notable cause of unconfirmed depth."""
+    """A remedy for each notable reason why the photos do not confirm the model's depth."""
     densify = scene.result("densify")
     fractions = check.fractions()
     blank = fractions[Evidence.BLANK]
     mismatched = fractions[Evidence.MISMATCHED]
-    least_covered = max(check.maps, key=lambda name: check.fractions(name)[Evidence.ONE_VIEWPOINT])
-    seen_once = check.fractions(least_covered)[Evidence.ONE_VIEWPOINT]
+    least_covered_photo = max(check.maps, key=lambda name: check.fractions(name)[Evidence.ONE_VIEWPOINT])
+    seen_once = check.fractions(least_covered_photo)[Evidence.ONE_VIEWPOINT]
     unused_photos = scene.result("sfm")["placed"] - len(densify["train"]) - len(densify["test"])
 
     sentences = []
@@ -74,9 +75,9 @@ def about_depth(scene: Scene, check: DepthCheck) -> list[str]:
             "that, unless the surface is shiny, clear or moving."
         )
     if seen_once >= NOTABLE_FRACTION:
-        side = _side_of_photo(check.maps[least_covered] == Evidence.ONE_VIEWPOINT)
+        side = _side_of_photo(check.maps[least_covered_photo] == Evidence.ONE_VIEWPOINT)
         sentences.append(
-            f"No second photo sees {seen_once:.0%} of {least_covered} from another angle. Take the next one a "
+            f"No second photo sees {seen_once:.0%} of {least_covered_photo} from another angle. Take the next one a "
             f"step {side} where that was taken, facing the same way."
         )
     if unused_photos and max(seen_once, mismatched) >= NOTABLE_FRACTION:
@@ -87,9 +88,9 @@ def about_depth(scene: Scene, check: DepthCheck) -> list[str]:
 
 
 def _side_of_photo(region: np.ndarray) -> str:
-    """In words, the side on which the centroid of a (height, width) bool region lies."""
+    """In words, the side of the photo's centre on which the centroid of a (height, width) bool region lies."""
     centroid = np.mean(np.argwhere(region), axis=0)
-    y, x = centroid / region.shape - 0.5
+    y, x = centroid / region.shape - 0.5  # from the centre, in heights and widths
     if abs(x) > abs(y):
         return "to the right of" if x > 0 else "to the left of"
     return "below" if y > 0 else "above"

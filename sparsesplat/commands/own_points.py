@@ -1,4 +1,8 @@
-"""The user's own cloud, brought into the cameras' frame and cut down to what the training photos show."""
+"""The user's own cloud, brought into the cameras' frame and cut down to what the training photos show.
+
+Some datasets move their cameras out of an *original* frame, and a cloud may or may not have been moved with them. Both
+are tried against the photos' colours, and against the *features*: the 3-D points triangulated from the photos.
+"""
 
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -17,13 +21,15 @@ from sparsesplat.results import OriginalFrame
 from sparsesplat.workspace import Workspace
 
 FEWEST_POINTS = 8
-MIN_SHOWN_FRACTION = 0.1
-NEAR = 0.02  # of a feature's distance from the nearest camera
-CHANCE_FRACTION = 0.03  # of the features may lie near a cloud that is in the wrong frame
-FEATURES_MARGIN = 2.0  # times as many features must lie on the cloud in one frame as in the other
-COLOUR_MARGIN = 0.3  # by which the correlation with the photos' colours must be higher
-FEWEST_COLOURS = 100
-MOST_POINTS_TRIED = 200_000
+MIN_SHOWN_FRACTION = 0.1  # of the cloud's points must fall inside a training photo
+NEAR_FRACTION = 0.02  # two points are near within this fraction of the distance to the nearest camera
+CHANCE_FRACTION = 0.03  # even a cloud in the wrong frame may be near this fraction of the features
+FEWEST_COLOURS = 100  # fewer points give no reliable correlation of colours
+MOST_POINTS_TRIED = 200_000  # a larger cloud is thinned for these checks
+
+# One frame clearly beats the other by either of these.
+FEATURES_MARGIN = 2.0  # this many times as many features lie near the cloud
+COLOUR_MARGIN = 0.3  # the correlation with the photos' colours is higher by this
 
 
 @dataclass(frozen=True)
@@ -31,8 +37,8 @@ class Fit:
     """How well a cloud, taken to be in some frame, agrees with the training photos."""
 
     is_shown: bool  # enough of its points fall inside a photo
-    features_on_it: int
-    colour_correlation: float  # 0 if it cannot be told
+    features_on_it: int  # how many features have one of its points near them
+    colour_correlation: float  # of its colours with the photos', in -1..1; 0 if it cannot be told
 
     def clearly_beats(self, other: "Fit") -> bool:
         by_features = self.features_on_it >= max(FEWEST_POINTS, FEATURES_MARGIN * other.features_on_it)
@@ -41,6 +47,7 @@ class Fit:
 
 
 def recorded_original_frame(workspace: Workspace) -> OriginalFrame | None:
+    """The original frame of the dataset that `sfm` read. None if it has none, or if that can no longer be told."""
     record = workspace.record("sfm")
     assert record
     if "original_frame" in record.result:
@@ -52,7 +59,7 @@ def recorded_original_frame(workspace: Workspace) -> OriginalFrame | None:
 def read_points(
     path: Path, views: list[View], features: np.ndarray, original: OriginalFrame | None
 ) -> tuple[np.ndarray, np.ndarray]:
-    """The points (N, 3) that a training photo shows, in the cameras' frame, and their colours (N, 3) uint8.
+    """The file's points (N, 3) that a training photo shows, in the world frame, and their colours (N, 3) uint8.
 
     `features` (F, 3) were triangulated from the training photos. They help to tell whether the cloud is still in the
     dataset's `original` frame.
@@ -80,19 +87,22 @@ def read_points(
 def _needs_moving(
     path: Path, cloud: PointFile, views: list[View], features: np.ndarray, original: OriginalFrame
 ) -> bool:
+    """Whether the cloud is still in the `original` frame. It is an error if that matters and cannot be told."""
     step = 1 + len(cloud.points) // MOST_POINTS_TRIED
     sample = PointFile(cloud.points[::step], None if cloud.colours is None else cloud.colours[::step])
     moved = _moved(sample, original)
     fit_as_given = _fit(sample, features, views)
     fit_moved = _fit(moved, features, views)
-    if fit_moved.clearly_beats(fit_as_given) != fit_as_given.clearly_beats(fit_moved):
-        return fit_moved.clearly_beats(fit_as_given)
-    if comparable(path.name) == comparable(original["moved_cloud"] or ""):
+    moved_wins = fit_moved.clearly_beats(fit_as_given)
+    as_given_wins = fit_as_given.clearly_beats(fit_moved)
+    if moved_wins != as_given_wins:  # both can win: one by features and the other by colour
+        return moved_wins
+    if comparable(path.name) == comparable(original["moved_cloud"] or ""):  # the dataset has moved this file already
         return False
     if not (fit_as_given.is_shown and fit_moved.is_shown):
         return fit_moved.is_shown
     shifts = np.linalg.norm(moved.points - sample.points, axis=1)
-    if np.median(shifts / _camera_distances(sample.points, views)) < NEAR:  # it makes no difference
+    if np.median(shifts / _camera_distances(sample.points, views)) < NEAR_FRACTION:  # it makes no difference
         return False
     raise SparsesplatError(
         f"Cannot tell whether {path} is in the cameras' frame, or still needs the dataset's {original['name']}: it "
@@ -102,7 +112,8 @@ def _needs_moving(
 
 
 def _moved(cloud: PointFile, original: OriginalFrame) -> PointFile:
-    transform = np.array(original["world_from_original"])
+    """The cloud, taken from the original frame into the world frame."""
+    transform = np.array(original["world_from_original"])  # (3, 4)
     return replace(cloud, points=cloud.points @ transform[:, :3].T + transform[:, 3])
 
 
@@ -133,8 +144,9 @@ def _features_on(points: np.ndarray, features: np.ndarray, views: list[View]) ->
     """How many of the features have one of the points near them."""
     if not len(points) or not len(features):
         return 0
-    distances, _ = nearest_neighbours(points[:: 1 + len(points) // MOST_POINTS_TRIED], 1, queries=features)
-    return int(np.sum(distances[:, 0] < NEAR * _camera_distances(features, views)))
+    step = 1 + len(points) // MOST_POINTS_TRIED
+    distances, _ = nearest_neighbours(points[::step], 1, queries=features)
+    return int(np.sum(distances[:, 0] < NEAR_FRACTION * _camera_distances(features, views)))
 
 
 def _camera_distances(points: np.ndarray, views: list[View]) -> np.ndarray:
@@ -144,7 +156,7 @@ def _camera_distances(points: np.ndarray, views: list[View]) -> np.ndarray:
 
 
 def _correlation(ours: np.ndarray, theirs: np.ndarray) -> float:
-    """Of two sets of colours (N, 3), each less its own mean colour."""
+    """The correlation, in -1..1, of two sets of colours (N, 3), each less its own mean. 0 if it cannot be told."""
     if len(ours) < FEWEST_COLOURS:
         return 0.0
     ours = ours - ours.mean(axis=0)

@@ -32,9 +32,9 @@ MAX_CHECKPOINT_FRACTION = 0.02  # of the time spent training; checkpoints that a
 
 
 def build(job: Job, settings: TrainSettings) -> dict[str, Any]:
-    """Train a model, write it and its losses into the job's draft, and return the stage's result."""
+    """Train a model, write it and its losses into the job's draft folder, and return the stage's result."""
     folder = f"{MODELS}/{job.key}"  # each set of settings has its own
-    working_folder = job.workspace.root / folder
+    working_folder = job.workspace.root / folder  # for the checkpoint and the viewer's snapshot, LIVE
     try:
         trained = _train(job, settings, working_folder)
         gaussians = int(is_drawable(trained.model.table().numpy()).sum())
@@ -63,7 +63,7 @@ def _train(job: Job, settings: TrainSettings, folder: Path) -> _Trained:
     preset = PRESETS[settings.preset]
     start = read_start(job.workspace, upsampled=bool(job.workspace.record("upsample")))
     is_clip = start.is_clip
-    definition = choose_model(settings.model, preset, is_clip)
+    model_definition = choose_model(settings.model, preset, is_clip)
     views = training_views(job.workspace, start)
     steps = preset.steps_for(len(views), is_clip) if settings.steps is None else settings.steps
     background = parse_colour(settings.background) or preset.background or natural_background(views)
@@ -73,7 +73,7 @@ def _train(job: Job, settings: TrainSettings, folder: Path) -> _Trained:
     workload = training_workload(start.cloud, views, preset, steps - steps_done)
     with using(job.compute.device, workload) as device:
         plan = Plan(views, preset, steps, device, np.random.default_rng(settings.seed), start.paths)
-        trainer = Trainer(definition.create(start.cloud, plan), plan, background)
+        trainer = Trainer(model_definition.create(start.cloud, plan), plan, background)
         if checkpoint:
             _resume(trainer, checkpoint)
         del checkpoint  # or its arrays would stay in memory to the end

@@ -15,7 +15,7 @@ from sparsesplat.settings import MAX_POINTS
 POINT = np.dtype([(name, "<f4") for name in (*AXES, "intensity")])
 MAX_ROUNDING_FRACTION = 1e-6  # of the cloud's size, by which float32 may move a written point
 
-# For telling five values a point from four.
+# For telling five values a point from four. Laid out in columns, the variance of the columns' means is "explained".
 COMMON_PERIOD = 20  # values: a whole number of points either way
 SAMPLE_VALUES = 1000 * COMMON_PERIOD
 MIN_SAMPLE_VALUES = 20 * COMMON_PERIOD  # fewer could show a pattern by chance
@@ -24,7 +24,7 @@ MIN_EXPLAINED_RATIO = 10  # of what five columns explain to what four do
 
 
 def read(path: Path) -> tuple[Columns, None]:
-    """x, y, z and intensity."""
+    """The columns x, y, z and intensity, each (N,), and None for the header."""
     count, spare_bytes = divmod(path.stat().st_size, POINT.itemsize)
     check_count(path, count, MAX_POINTS)
     if _has_five_values_a_point(path):
@@ -49,13 +49,17 @@ def _has_five_values_a_point(path: Path) -> bool:
         return False
     finite_values = np.where(np.isfinite(values), values, 0).astype(float)
     magnitudes = np.log1p(np.abs(finite_values))  # logarithms, so that a few far points do not decide
-    between_five = magnitudes.reshape(-1, 5).mean(axis=0).var()
-    between_four = magnitudes.reshape(-1, 4).mean(axis=0).var()
-    return bool(between_five > max(MIN_EXPLAINED_FRACTION * magnitudes.var(), MIN_EXPLAINED_RATIO * between_four))
+    explained_by_five = magnitudes.reshape(-1, 5).mean(axis=0).var()
+    explained_by_four = magnitudes.reshape(-1, 4).mean(axis=0).var()
+    threshold = max(MIN_EXPLAINED_FRACTION * magnitudes.var(), MIN_EXPLAINED_RATIO * explained_by_four)
+    return bool(explained_by_five > threshold)
 
 
 def write(path: Path, columns: Columns, _source_header: object) -> None:
-    """Write the points, with an intensity of 0 if they have none. There is nowhere to record an offset."""
+    """Write the points, with an intensity of 0 if they have none.
+
+    The format has no origin to subtract, so points too far out for float32 raise a ValueError.
+    """
     points = np.column_stack([columns[axis] for axis in AXES])
     rounding = np.abs(points - points.astype(np.float32)).max()
     if rounding > MAX_ROUNDING_FRACTION * np.ptp(points, axis=0).max():

@@ -42,9 +42,9 @@ class _Header(NamedTuple):
 
 
 def read_ply(path: Path, max_rows: int) -> dict[str, Columns]:
-    """The elements by name, of which "vertex" is sure to be one. One with more than `max_rows` is refused.
+    """Each element's columns, by its name. "vertex" is always there. An element of over `max_rows` rows is refused.
 
-    From the first element that holds lists, such as a mesh's faces, they are named but left unread and empty.
+    Reading stops at the first element that holds lists, such as a mesh's faces. It and later ones get no columns.
     """
     with path.open("rb") as file:
         header = _read_header(file)
@@ -110,7 +110,10 @@ def _row_dtype(element: _Element) -> np.dtype:
 
 
 def write_ply(path: Path, elements: dict[str, Columns], comments: Iterable[str] = ()) -> None:
-    """Write little-endian binary. A column keeps its type if PLY has it, and is otherwise written as double."""
+    """Write each element's columns, all (rows,), as little-endian binary.
+
+    A column keeps its type if PLY has it, and is otherwise written as double.
+    """
     lines = ["ply", "format binary_little_endian 1.0"]
     lines += [f"comment {comment}" for comment in comments]
     bodies = []

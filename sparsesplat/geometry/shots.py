@@ -41,19 +41,19 @@ class Framing:
 
     size: tuple[int, int]  # width and height, the way up that it is used, before any reduction
     orientation: int = 1  # the file's EXIF orientation
-    upright: bool = True  # whether that was applied
+    upright: bool = True  # true if the picture is turned as that says; false if it is used as stored
 
 
 @dataclass(frozen=True, eq=False)
 class Shot:
     """A photo's files and camera, without its pixels. Until its pose is known, that is the identity."""
 
-    name: str  # unique within a capture
+    name: str  # unique among the photos of one scene
     path: Path
     lens: Lens
-    cam_from_world: np.ndarray = field(default_factory=lambda: np.eye(4))  # (4, 4), rigid
+    cam_from_world: np.ndarray = field(default_factory=lambda: np.eye(4))  # (4, 4), rigid; +y down, +z forward
     mask: Path | None = None
-    depth: Path | None = None
+    depth: Path | None = None  # a depth map that the user supplied
     role: str | None = None  # "train", "test" or "unused" where the dataset lists a split
     exposure: float | None = None  # by its EXIF tags: seconds x ISO / f-number squared
     mask_hides_white: bool = False  # as instant-ngp's masks do; others hide what is black

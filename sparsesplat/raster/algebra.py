@@ -1,6 +1,7 @@
 """Three-dimensional algebra for the kernels, on WIDE Gaussians at once.
 
 A `Vec3` is a tuple of its x, y and z. Each of those is a SIMD vector, with a lane for each Gaussian.
+WIDE is the number of lanes: 16 on a CPU with AVX-512, and otherwise fewer.
 """
 
 from typing import TypeAlias
@@ -13,7 +14,7 @@ from sparsesplat.compute.lanes import WIDE, Lanes, store, vectors_of
 Vec3: TypeAlias = tuple[Lanes, Lanes, Lanes]
 Mat3: TypeAlias = tuple[Vec3, Vec3, Vec3]  # rows
 
-broadcast, _, load = vectors_of(WIDE)
+broadcast, _, load = vectors_of(WIDE)  # one number into every lane; WIDE consecutive floats of an array
 
 
 @inline

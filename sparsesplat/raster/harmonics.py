@@ -6,6 +6,7 @@ the unit direction (x, y, z) from the camera to the Gaussian, so one loop over a
 The functions work on WIDE Gaussians at once: those from `column` on in `gaussians`, a table as in
 `geometry/gaussians.py`. `camera` is packed as in `raster/layout.py`. `powers` (POWER_ROWS, WIDE) is scratch space that
 starts filled with ones. Its row `3 * n + axis` holds that component of the direction to the power n.
+A name that starts with `d_` is the loss's gradient with respect to the rest of the name.
 """
 
 import numpy as np
@@ -37,6 +38,7 @@ _coefficients, _factors, *_exponents = SH_TERMS.T
 TERM_ROW = SH + 3 * _coefficients.astype(np.int64)  # the coefficient's first row in the table
 TERM_FACTOR = _factors.astype(np.float32)
 TERM_EXPONENTS = np.stack(_exponents, axis=1).astype(np.int64)  # a, b and c
+# By degree, how many terms to evaluate. The terms are in order, and degree d ends before coefficient (d + 1)**2.
 TERMS_UP_TO_DEGREE = np.array([np.sum(_coefficients < (degree + 1) ** 2) for degree in range(MAX_DEGREE + 1)])
 
 
@@ -54,7 +56,7 @@ def _prepare_direction(mean: Vec3, camera: np.ndarray, powers: np.ndarray) -> tu
 
 @inline
 def _term_powers(powers: np.ndarray, term: int, lowered_by: int) -> Vec3:
-    """The term's x**a, y**b and z**c, with each exponent first lowered, but not below 0."""
+    """The term's x**a, y**b and z**c. With `lowered_by` 1, for derivatives, each exponent is 1 less, but at least 0."""
     a = max(TERM_EXPONENTS[term, 0] - lowered_by, 0)
     b = max(TERM_EXPONENTS[term, 1] - lowered_by, 0)
     c = max(TERM_EXPONENTS[term, 2] - lowered_by, 0)

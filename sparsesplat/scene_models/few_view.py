@@ -28,17 +28,18 @@ from sparsesplat.training.scene_model import SceneModel, TrainerOptions
 FEW_VIEW_OPTIONS = TrainerOptions(half_size_fraction=0.6, background_jitter=0.5, ssim_stride=3)
 
 # The first Gaussians. A spacing is the side of the patch of surface that a point of the cloud stands for.
+# The backdrop continues the scene past the photos' borders. A filled point's depth is from the surfaces around it.
 OPACITY = 0.45
 SCALE_IN_SPACINGS = 0.55
 BACKDROP_OPACITY = 0.8
 BACKDROP_SCALE_IN_SPACINGS = 0.7
-FILLED_DEPTH_UNCERTAINTY = 0.03  # of its distance: a filled point starts as a streak this long, along its ray
+FILLED_DEPTH_UNCERTAINTY = 0.03  # a filled point's extra scale along its ray, over its distance from the camera
 MIN_PHOTOS_FOR_SH = 8  # fewer cannot tell view-dependent colour from wrong geometry
 
 # Drawing.
 EARLY_CUTOFF_SIGMAS = 2.0  # faster than the full extent, at no loss if the last steps use it all
-EARLY_STEPS_FRACTION = 0.92
-BACKDROP_EVERY = 3  # steps; a surface that always had the backdrop behind it would become see-through
+EARLY_STEPS_FRACTION = 0.92  # of the steps use that cut-off
+BACKDROP_EVERY = 3  # it is drawn in one step of this many; always behind a surface, it would make that see-through
 
 # Learning rates at the first step. They fall exponentially.
 POSITION_RATE = 0.15  # in spacings
@@ -47,7 +48,7 @@ SCALE_RATE = 0.05
 ROTATION_RATE = 0.015
 OPACITY_RATE = 0.08
 COLOUR_RATE = 0.01
-FINAL_RATE_FRACTION = 0.3
+FINAL_RATE_FRACTION = 0.3  # each rate ends at this fraction of its first value
 FINAL_POSITION_SLOWDOWN = 3  # the positions' rate ends a further this many times lower
 
 # Regularising.
@@ -55,7 +56,8 @@ REGULARISE_EVERY = 4  # steps
 MAX_SCALE_GROWTH = 3.0  # times a Gaussian's first scale; wider ones cost time and gain nothing
 OPACITY_DECAY = 0.3  # what a step takes off an opacity's logit, as a fraction of the opacities' learning rate
 DECAY_PHOTOS_EXPONENT = 2 / 3  # with more photos a Gaussian is in fewer of the steps, so it must decay more slowly
-# In runs longer than the sum of these, the decay slows by the root of their length, or too little would be left.
+# A run of up to FULL_DECAY_STEPS + FULL_DECAY_STEPS_PER_PHOTO * photos steps decays at the full rate. One that is
+# k times as long decays sqrt(k) times more slowly, or too few Gaussians would be left.
 FULL_DECAY_STEPS = 265
 FULL_DECAY_STEPS_PER_PHOTO = 45
 
@@ -136,18 +138,18 @@ class FewViewModel(SceneModel):
         )
 
     def _dropout_survivors(self, count: int) -> np.ndarray:
-        """A random mask (count,) of the Gaussians to draw. One raw 64-bit number serves eight, which is fast."""
+        """(count,) bool: the Gaussians to draw. Each takes one byte of a raw 64-bit random number, which is fast."""
         random_words = self._plan.rng.bit_generator.random_raw(count // 8 + 1)
         random_bytes = random_words.view(np.uint8)[:count]
         return random_bytes >= round(256 * self._plan.preset.dropout)
 
     @property
     def _drawn_fraction(self) -> float:
-        """Of the Gaussians, in a step. The finished model draws all, so its opacities are multiplied by this."""
+        """The fraction that survives dropout. The finished model draws all, so its opacities are scaled by this."""
         return 1 - self._plan.preset.dropout
 
     def _rates(self, step: int) -> np.ndarray:
-        """The learning rate of each row of the table."""
+        """(rows,): the learning rate of each row of the table at this step."""
         progress = step / max(self._plan.steps, 1)
         rates = self._first_rates * FINAL_RATE_FRACTION**progress
         rates[MEANS] /= FINAL_POSITION_SLOWDOWN**progress
@@ -168,7 +170,10 @@ class FewViewModel(SceneModel):
         return step + 1 in self._density_steps
 
     def _growth_fraction(self, count: int, step: int) -> float:
-        """By what fraction, at most 1, `count` Gaussians are to grow now. Equal rounds then arrive at the target."""
+        """How many Gaussians to add now, as a fraction, at most 1, of the present `count`.
+
+        Adding this fraction in each round that still grows would reach `_target_count`.
+        """
         rounds_left = len([later for later in self._density_steps if later > step])
         growing_rounds_left = rounds_left - ROUNDS_WITHOUT_GROWTH
         if growing_rounds_left <= 0 or not 0 < count < self._target_count:
@@ -191,10 +196,13 @@ def first_table(cloud: Cloud, sh_degree: int) -> np.ndarray:
 
 
 def _rotations_from_z(rays: np.ndarray, lengths: np.ndarray) -> np.ndarray:
-    """Unit quaternions (N, 4) that lay the z axis along `rays` (N, 3), one way or the other. A zero ray gives none."""
+    """Unit quaternions (N, 4) that lay the z axis along `rays` (N, 3), one way or the other.
+
+    `lengths` (N,) are those of the rays. A zero ray gives the identity.
+    """
     signs = np.where(rays[:, 2:] < 0, -1, 1)  # the formula below fails for a ray along -z
     x, y, z = (rays * signs).T
-    # The shortest rotation from a unit vector u to v is the quaternion (|v| + u . v, u x v), normalised.
+    # The shortest rotation from a unit vector u, here +z, to v is the quaternion (|v| + u . v, u x v), normalised.
     w = np.where(lengths > 0, lengths + z, 1)
     wxyz = np.column_stack([w, -y, x, np.zeros_like(x)])
     return wxyz / np.linalg.norm(wxyz, axis=1, keepdims=True)

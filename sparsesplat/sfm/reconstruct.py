@@ -1,4 +1,7 @@
-"""Cameras from photos alone: match them, place them, refine their cameras, and level the result."""
+"""Cameras from photos alone: match them, place them, refine their cameras, and level the result.
+
+To place a photo is to find its pose. To level the scene is to rotate it so that +y points down.
+"""
 
 from dataclasses import replace
 
@@ -16,17 +19,18 @@ from sparsesplat.sfm.parallax import median_parallax_degrees, refuse_pure_rotati
 from sparsesplat.sfm.refine import refine_cameras
 
 INITIAL_ANGLES_DEGREES = (8.0, 2.0)  # the initial pair's least parallax, tried in turn: a wide pair is safer
-MIN_PARALLAX_DEGREES = 1.0  # at the median point; a model with less is discarded
+MIN_PARALLAX_DEGREES = 1.0  # the median over the points; a reconstruction with less is discarded
 PHOTOS_PER_TOLERATED_LOSS = 25  # losing one photo in this many is no reason to match again
 MANY_PHOTOS = 25  # from here on, features alone give cameras that need no refinement
-SCENE_DISTANCE = 3.0  # from the cameras to the scene's centre, which sets the scale of the result
+SCENE_DISTANCE = 3.0  # the result is scaled to put the cameras this far from the origin, at the median
 RESHOOT_ADVICE = "Take photos that each share over half their view with the next, and step sideways between them."
 
 
 def reconstruct(colmap: Colmap, shots: list[Shot], pictures: list[np.ndarray], seed: int) -> tuple[list[Shot], Tracks]:
     """The largest group of shots that fit together, with their lenses and poses, and their tracks.
 
-    `pictures` are (height, width, 3 or 4) uint8. In the result, +y is down and the origin is amid the points.
+    `pictures` are the shots' pixels, each (height, width, 3 or 4) uint8 at the size of its lens. In the result, +y is
+    down, the origin is the points' median, and `SCENE_DISTANCE` sets the scale.
     """
     placed, tracks = _match_and_place(colmap, shots, pictures, seed)
     if len(placed) < MANY_PHOTOS:
@@ -61,7 +65,8 @@ def _match_and_place(
     """Place the shots from quick matches and, if that loses photos, from slow ones. Placing none is an error."""
     matches = match_sift(colmap, shots, pictures, "usual", seed)
     placed, tracks = place_shots(colmap, shots, matches, seed)
-    if len(shots) - len(placed) > len(shots) // PHOTOS_PER_TOLERATED_LOSS:
+    unplaced_count = len(shots) - len(placed)
+    if unplaced_count > len(shots) // PHOTOS_PER_TOLERATED_LOSS:
         log.info("The first try placed %d of %d photos. Trying harder.", len(placed), len(shots))
         matches = match_sift(colmap, shots, pictures, "hard", seed)
         placed_again, tracks_again = place_shots(colmap, shots, matches, seed)

@@ -1,4 +1,7 @@
-"""Dense multi-view stereo: `measure_depths` makes depth maps, and `fused_cloud` turns them into points."""
+"""Dense multi-view stereo: `measure_depths` makes depth maps, and `fused_cloud` turns them into points.
+
+A cell is one element of a depth map. It covers a square of one or more of the photo's pixels.
+"""
 
 import math
 
@@ -22,9 +25,10 @@ MIN_TRUSTED_FRACTION = 0.02  # of a view's opaque cells; with fewer, its depth c
 def measure_depths(
     views: list[View], tracks: Tracks, cells: float, rng: np.random.Generator, tuning: Tuning = START_TUNING
 ) -> tuple[list[DepthMap], list[Search]]:
-    """For each view, a depth map of about `cells` cells that is trusted where two views agree, and its search.
+    """For each view, a depth map of about `cells` cells, and the `Search` that says where its depths were looked for.
 
-    The sparse points of `tracks` decide which views are matched and over what depths, and they seed the search.
+    A cell is trusted where a second view confirms it. The sparse points of `tracks` decide which views are matched and
+    over what depths, and they give the first guesses.
     """
     cameras = [view.camera for view in views]
     searches = [plan_search(cameras, number, tracks) for number in range(len(views))]
@@ -41,12 +45,13 @@ def cell_side(cameras: list[Camera], cells: float) -> float:
 def fused_cloud(
     views: list[View], maps: list[DepthMap], searches: list[Search], budget: int, rng: np.random.Generator
 ) -> Cloud:
-    """At most `budget` points that cover all that the views show, and a backdrop around that.
+    """At most `budget` points that cover all that the views show, and a backdrop past the photos' borders.
 
+    The points are in the frame of the views' cameras.
     `maps` and `searches` are from `measure_depths`. The maps' holes are filled, and then the maps are fused.
     """
-    colours = [depth.cell_means(view.pixels[..., :3]) for depth, view in zip(maps, views, strict=True)]
-    opaque = [is_opaque(depth.cell_means(view.alpha)) for depth, view in zip(maps, views, strict=True)]
+    colours = [depth_map.cell_means(view.pixels[..., :3]) for depth_map, view in zip(maps, views, strict=True)]
+    opaque = [is_opaque(depth_map.cell_means(view.alpha)) for depth_map, view in zip(maps, views, strict=True)]
     _check_agreement(views, maps, opaque)
     seeds = rng.integers(2**31, size=len(views))
 
@@ -57,14 +62,18 @@ def fused_cloud(
         return FilledView(filled, colours[number], opaque[number], search.neighbours)
 
     filled_views = list(with_progress("Filling holes", parallel_map(fill_view, range(len(views))), len(views)))
-    return fuse(filled_views, budget, are_cut_out(views)).thinned(budget, rng)
+    cloud = fuse(filled_views, budget, are_cut_out(views))
+    return cloud.thinned(budget, rng)
 
 
 def _check_agreement(views: list[View], maps: list[DepthMap], opaque: list[np.ndarray]) -> None:
-    """Warn of views with almost no trusted depth, and fail if all are so, as happens when the cameras are wrong."""
+    """Warn of views with almost no trusted depth, and fail if all are so, as happens when the cameras are wrong.
+
+    `opaque` has a bool array for each map, of its shape: the cells that no mask hides.
+    """
     unconfirmed = []
-    for view, depth, opaque_cells in zip(views, maps, opaque, strict=True):
-        if depth.trusted.sum() / max(opaque_cells.sum(), 1) < MIN_TRUSTED_FRACTION:
+    for view, depth_map, opaque_cells in zip(views, maps, opaque, strict=True):
+        if depth_map.trusted.sum() / max(opaque_cells.sum(), 1) < MIN_TRUSTED_FRACTION:
             unconfirmed.append(view.name)
     if len(unconfirmed) == len(views):
         raise SparsesplatError(

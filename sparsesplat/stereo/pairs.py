@@ -7,8 +7,8 @@ import numpy as np
 from sparsesplat.geometry.camera import Camera
 from sparsesplat.geometry.shots import Tracks
 
-MAX_SOURCES = 4  # matching takes time in proportion
-MAX_NEIGHBOURS = 16
+MAX_SOURCES = 4  # views to match each view against; the time grows in proportion
+MAX_NEIGHBOURS = 16  # views to compare it with in fusion
 MIN_OBSERVED_POINTS = 10  # a view that observes fewer sparse points uses all those that project into it
 SAMPLE_POINTS = 500  # about this many sparse points are enough to rank the other views
 
@@ -16,8 +16,8 @@ FARTHEST_FACTOR = 50  # the search ends this many times further away than the me
 NEAR_PERCENTILE = 97  # of the sparse points' inverse depths: the nearest of them, outliers aside
 NEAREST_FACTOR = 5.0  # the search starts this many times nearer than that, since features miss blank floors
 
-ANGLE_FALLOFF_DEGREES = 25  # a point counts e times less for each such angle between its rays, as matching gets harder
-FULL_ANGLE_DEGREES = 6  # below this angle depth is imprecise, and a point counts less by the square
+ANGLE_FALLOFF_DEGREES = 25  # a point's weight is exp(-angle between its rays / this), as matching gets harder
+FULL_ANGLE_DEGREES = 6  # below this angle depth is imprecise, and the weight is multiplied by (angle / this)**2
 MIN_RELATIVE_SCORE = 0.005  # a source must score this fraction of the best source's score
 MIN_SCORE = 1e-9  # rules out views from the same position, even if there are no others
 
@@ -41,11 +41,11 @@ def plan_search(cameras: list[Camera], view: int, tracks: Tracks) -> Search:
 
     sample = points[:: max(1, len(points) // SAMPLE_POINTS)]
     angles = _triangulation_angles(cameras, view, sample)
-    in_view = np.array([camera.contains(*camera.project(sample)) for camera in cameras])
+    in_view = np.array([camera.contains(*camera.project(sample)) for camera in cameras])  # (cameras, points)
     overlaps = in_view * np.exp(-angles / ANGLE_FALLOFF_DEGREES)
     precisions = np.minimum(angles / FULL_ANGLE_DEGREES, 1) ** 2
 
-    scores = np.mean(overlaps * precisions, axis=1)
+    scores = np.mean(overlaps * precisions, axis=1)  # (cameras,): how good a source each would be
     min_score = max(MIN_RELATIVE_SCORE * scores.max(), MIN_SCORE)
     best_scoring = np.argsort(-scores)[:MAX_SOURCES]
     sources = [int(other) for other in best_scoring if other != view and scores[other] > min_score]

@@ -1,8 +1,11 @@
-"""From Gaussians to a coloured mesh of what the cameras saw. All lengths are in the local frame.
+"""From Gaussians to a coloured mesh of what the cameras saw.
 
-1. Each view gets the splat's median depth map. With the method "stereo", matching the photos then refines it.
+All lengths are in the local frame, where the scene lies about 1 from the cameras. A cell is a voxel of the grid.
+
+1. Each view gets the splat's median depth map: where each ray's transmittance falls to a half. With the method
+   "stereo", matching the photos then refines it.
 2. A sparse grid is laid round those depths, and a signed distance is sampled on it: by fusing the depth maps, or
-   with the method "field" from GVKF's opacity field.
+   with the method "field" from the opacity field of GVKF (Gaussian voxel kernel functions).
 3. Marching cubes gives the surface, and `cleaning` removes what no camera saw.
 4. The vertices take their colours from the photos.
 """
@@ -24,10 +27,10 @@ from sparsesplat.surface.grid import Grid
 from sparsesplat.surface.refinement import refine_by_stereo
 
 # The resolution is the number of grid cells across a photo's longer side, at the surface's median depth.
-PIXELS_PER_CELL = 1.5  # of the depth maps, along a side
-MATCHING_BUDGET = 750_000  # by default, the depth maps' pixels in all, times the number of other views
+PIXELS_PER_CELL = 1.5  # depth-map pixels along a cell's side
+MATCHING_BUDGET = 750_000  # the default resolution keeps (pixels of a depth map) x (ordered pairs of views) to this
 MIN_DEFAULT_RESOLUTION = 240  # that budget does not lower the resolution below this
-MAX_CELLS_PER_PIXEL = 4  # of the photos, along a side
+MAX_CELLS_PER_PIXEL = 4  # cells along the side of a photo's pixel
 UPSAMPLING_SLACK = 0.1  # a depth map with up to this fraction more cells than pixels is not upsampled
 
 TRUNCATION_CELLS = 3.0  # on each side of the surface, for fusion
@@ -41,7 +44,7 @@ NO_SURFACE = "No surface was found. Try a higher --resolution or another --metho
 
 def extract_mesh(table: np.ndarray, views: list[View], settings: MeshSettings) -> Trimesh:
     """The surface of a table of Gaussians, with sRGB vertex colours. The views' transparent parts are left out."""
-    photo_side = float(np.median([max(view.camera.size) for view in views]))
+    photo_side = float(np.median([max(view.camera.size) for view in views]))  # the longer one, in pixels
     photo_pixels = float(np.median([view.camera.width * view.camera.height for view in views]))
     resolution = settings.resolution or _default_resolution(photo_side, photo_pixels, len(views))
     max_resolution = MAX_CELLS_PER_PIXEL * photo_side
@@ -50,7 +53,7 @@ def extract_mesh(table: np.ndarray, views: list[View], settings: MeshSettings) -
             f"Photos {photo_side:.0f} pixels wide hold no more detail than --resolution {max_resolution:.0f}. Lower it."
         )
 
-    map_side = PIXELS_PER_CELL * resolution
+    map_side = PIXELS_PER_CELL * resolution  # the depth maps' longer side, in pixels
     surfaces = [
         _splat_surface(table, view, round(map_side)) for view in with_progress("Finding depths", views, len(views))
     ]
@@ -58,7 +61,8 @@ def extract_mesh(table: np.ndarray, views: list[View], settings: MeshSettings) -
         surfaces = refine_by_stereo(surfaces, views, pixel_count=photo_pixels * (map_side / photo_side) ** 2)
 
     focal = np.median([view.camera.fx for view in views])
-    cell_size = float(_median_depth(surfaces) * photo_side / focal / resolution)
+    photo_extent = _median_depth(surfaces) * photo_side / focal  # the length that a photo's longer side spans
+    cell_size = float(photo_extent / resolution)
     grid = Grid([_surface_points(surface, resolution) for surface in surfaces], cell_size)
     if settings.method == "field":
         distances = _distances_from_field(table, surfaces, *grid.samples())
@@ -115,12 +119,13 @@ def _fused_distances(surfaces: list[SurfaceDepth], points: np.ndarray, cell_size
     """(N,) in -1..1: the truncated signed distance (Curless and Levoy 1996) at points (N, 3); NaN if none is known.
 
     It is a mean over the depth maps, weighted towards those that face the surface squarely. A map says nothing of a
-    point that is far behind its surface, or where it shows no surface.
+    point that is far behind its surface, or where it shows no surface. The result is positive outside, in units of
+    `TRUNCATION_CELLS` cells. `cell_sizes` (N,) is the side of the grid's cell at each point.
     """
     weighted_sum = np.zeros(len(points), np.float32)
     total_weight = np.zeros(len(points), np.float32)
     for surface in with_progress("Fusing", surfaces, len(surfaces)):
-        distances, facings = surface.signed_distances(points)
+        distances, facings = surface.signed_distances(points)  # a facing is the cosine between ray and normal
         distances /= TRUNCATION_CELLS * cell_sizes
         weights = np.where((distances > -1) & (distances < np.inf), facings, 0)
         weighted_sum += np.fmin(distances, 1) * weights  # fmin also replaces NaN
@@ -131,7 +136,7 @@ def _fused_distances(surfaces: list[SurfaceDepth], points: np.ndarray, cell_size
 def _distances_from_field(
     table: np.ndarray, surfaces: list[SurfaceDepth], points: np.ndarray, cell_sizes: np.ndarray
 ) -> np.ndarray:
-    """(N,): GVKF's signed distance at points (N, 3); NaN if none is known.
+    """(N,): GVKF's signed distance at points (N, 3), which is positive outside and has no unit; NaN if none is known.
 
     It is the largest over the cameras, so that one camera that sees a point as empty makes it empty.
     """

@@ -14,12 +14,12 @@ from sparsesplat.training.checkpoint import Checkpointed
 class TrainerOptions(NamedTuple):
     """How a scene model wants the trainer to compare its pictures with the photos."""
 
-    half_size_fraction: float = 0.0  # large photos are halved in this first fraction of the steps
+    half_size_fraction: float = 0.0  # large photos are used at half size in this first fraction of the steps
     # Each step moves the background's channels at random by up to this, so that no surface relies on showing it.
     background_jitter: float = 0.0
-    # SSIM is scored on every this-many rows. Its windows overlap so much that 3 gives nearly the same gradient as 1.
+    # SSIM is scored on one row in this many. Its windows overlap so much that 3 gives nearly the same gradient as 1.
     ssim_stride: int = 1
-    depth_weight: float = 1.0  # of the loss on supplied depth
+    depth_weight: float = 1.0  # multiplies the loss against the user's depth maps
 
 
 class SceneModel(Checkpointed, ABC):

@@ -5,6 +5,8 @@ new point. A skip connection passes features from one unit to the next. The pape
 Here a code is an anchor, a place in the point's Voronoi cell, and an even subset of many copies is kept.
 
 Shapes use N for all of a unit's input points, n for those of one chunk and R for the copies of each.
+A patch is a point with its nearest neighbours. Its coordinates have the origin at that point, z along the normal, and
+the patch's scale as their unit.
 """
 
 import math
@@ -26,7 +28,7 @@ from sparsesplat.upsampling.layers import gather, map_in_chunks, perceptron
 from sparsesplat.upsampling.patches import Patches, find_patches
 from sparsesplat.upsampling.selection import select_evenly
 
-CANDIDATES_PER_PATCH = 12  # of which two are kept on average
+CANDIDATES_PER_PATCH = 12  # the copies proposed for each input point, of which two are kept on average
 
 _UNITS = 4
 _MAX_RATIO = 2**_UNITS
@@ -72,9 +74,10 @@ class Unit(nn.Module):
         self.head = perceptron(*sizes.head, HEAD_OUTPUTS)
 
     def forward(self, patches: Patches, phases: Tensor, per_patch: int, previous: Level | None) -> Proposal:
-        """Propose `per_patch` new points for each patch. `phases` (N, 2), uniform in 0 to 1, vary the anchors.
+        """Propose `per_patch` new points for each patch.
 
-        `previous` is the level before, or None for the first unit.
+        `phases` (N, 2), uniform in 0 to 1, shift each patch's spiral of anchors in angle and in radius. `previous` is
+        the level before, or None for the first unit.
         """
         features = self.extractor(patches)
         values = self.compress(features.values).float()
@@ -91,6 +94,7 @@ class Unit(nn.Module):
     ) -> tuple[Tensor, Tensor, Tensor]:
         """The points (n, R, 3), log uncertainties (n, R) and anchors (n, R, 3) of `rows`, in patch coordinates."""
         edges = describe_edges(patches, features.patch_from_world, rows)
+        # (n, R, 2): the anchors on each patch's tangent plane.
         on_plane = scatter_anchors(edges[:, EDGE_VECTOR], patches.max_cell_radii[rows], phases[rows], per_patch)
 
         # The feature scales the code as well as shifting it, which lets it set the surface's slope and curvature.
@@ -104,13 +108,16 @@ class Unit(nn.Module):
 
 
 def _interpolate_bilaterally(points: np.ndarray, features: Tensor, previous: Level) -> Tensor:
-    """The previous level's features at (N, 3) `points`, weighted by nearness both in space and to (N, C) `features`."""
+    """(N, C): the previous level's features, interpolated at `points` (N, 3), whose own are `features` (N, C).
+
+    A neighbour's weight falls with its distance both in space and in features, as in a bilateral filter.
+    """
     distances, nearest = nearest_neighbours(previous.points, _SKIP_NEIGHBOURS, queries=points)
     nearby_features = gather(previous.features, torch.from_numpy(nearest))  # (N, neighbours, C)
     differences = nearby_features.detach() - features.detach()[:, None]
 
     in_space = _over_bandwidth(torch.from_numpy(distances**2))
-    in_features = _over_bandwidth(differences.square().sum(2)).nan_to_num()  # float32 rounds the tiny bandwidth to 0
+    in_features = _over_bandwidth(differences.square().sum(2)).nan_to_num()  # in float32, 0 / 0 can still occur
     weights = (-0.5 * (in_space + in_features)).softmax(1).float()
     return (weights[..., None] * nearby_features).sum(1)
 

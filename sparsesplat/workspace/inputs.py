@@ -14,9 +14,11 @@ from sparsesplat.workspace.ledger import Content
 
 
 class InputFiles(NamedTuple):
-    root: Path  # what their names are taken from
+    """The files that one option's path stands for."""
+
+    root: Path  # in a digest, their names are relative to this
     files: list[Path]
-    searched: Path | None = None  # a folder whose subfolders are searched for them too
+    searched: Path | None = None  # the folder that was searched with all its subfolders, if any
 
 
 @dataclass(frozen=True)
@@ -24,14 +26,16 @@ class Fingerprint:
     """All that shapes a stage's result, apart from the stages before it."""
 
     inputs: dict[str, Any]  # the settings, with each path replaced by a digest of its content
-    sources: Listing  # of `sfm`'s source, file by file; empty for other stages, and if the originals have gone
+    sources: Listing  # (name, digest) for each file of `sfm`'s input; empty for other stages, or if those have gone
     files: dict[Path, str]  # every file that was read, with its digest
 
     def contents(self) -> list[Content]:
+        """The size and digest of each file that still exists."""
         return [Content(path.stat().st_size, content) for path, content in self.files.items() if path.is_file()]
 
 
 def is_picture(path: PurePath) -> bool:
+    """Whether the suffix is that of a photo or of a video."""
     return path.suffix.lower() in PHOTO_SUFFIXES | VIDEO_SUFFIXES
 
 
@@ -48,7 +52,8 @@ def input_files(settings: StageSettings) -> dict[str, InputFiles]:
             is_in_subfolders = source.kind == "photos" and not pictures_in(source.photo_folder)
             found[option] = InputFiles(source.root, source.files(), source.photo_folder if is_in_subfolders else None)
         elif path.is_dir():
-            found[option] = InputFiles(path, sorted(filter(Path.is_file, path.rglob("[!.]*"))), searched=path)
+            not_hidden = path.rglob("[!.]*")
+            found[option] = InputFiles(path, sorted(filter(Path.is_file, not_hidden)), searched=path)
         else:
             found[option] = InputFiles(path, [path])
     return found
@@ -66,7 +71,7 @@ def _was_read(option: str, path: Path, last: Record | None) -> bool:
 
 
 def effective(workspace: Workspace, settings: StageSettings) -> StageSettings:
-    """The settings, with the choices that they leave to the input made: supplied depth is used where there is some."""
+    """The settings as they will be used: `densify` takes supplied depth maps in place of its default stereo."""
     sfm = workspace.record("sfm")
     if isinstance(settings, DensifySettings) and sfm and sfm.result.get("depth_maps"):
         return settings.using_depth()
@@ -74,9 +79,10 @@ def effective(workspace: Workspace, settings: StageSettings) -> StageSettings:
 
 
 def fingerprint(workspace: Workspace, stage: str, settings: StageSettings, is_asked: bool = False) -> Fingerprint:
-    """A workspace stands alone: an input that has gone since the stage read it keeps its digest.
+    """Digest the files that a stage's settings name, so that a caller can tell whether the stage is up to date.
 
-    So does a folder that has been emptied of pictures, unless this command line names it (`is_asked`).
+    An input that has gone since the stage read it keeps its recorded digest, so a workspace works without its inputs.
+    So does a folder that has been emptied, unless this command line names it (`is_asked`).
     """
     last = workspace.record(stage)
     check_paths(settings, last)
@@ -92,6 +98,6 @@ def fingerprint(workspace: Workspace, stage: str, settings: StageSettings, is_as
         else:
             listings[option] = list_digests(files, root)
             inputs[option] = digest(listings[option])
-            digests |= {file: content for file, (_, content) in zip(files, listings[option], strict=True)}
+            digests |= {file: file_digest for file, (_name, file_digest) in zip(files, listings[option], strict=True)}
     chosen = {name: value for name, value in inputs.items() if value is not None}
     return Fingerprint(chosen, listings.get("source", []), digests)

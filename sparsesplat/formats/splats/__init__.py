@@ -41,7 +41,7 @@ WRITERS: dict[str, Callable[[Path, Splat], None]] = {
     ".sog": sog.write,
     ".glb": gltf.write,
 }
-NO_ANTIALIASING_MARK = (".splat", ".glb")
+NO_ANTIALIASING_MARK = (".splat", ".glb")  # the formats that cannot record `Splat.antialiased`
 MAX_LOGIT = 20  # stands in for the infinity that some programs write for an opacity of 1
 
 # What a reader, or a library below it, may raise on a damaged file.
@@ -70,7 +70,7 @@ def load_splat(path: Path) -> Splat:
 
 
 def _only_drawable(path: Path, table: np.ndarray) -> np.ndarray:
-    """Drop the broken Gaussians with a warning, and those too faint to change a pixel without one."""
+    """Drop the broken Gaussians, with a warning. Silently drop those that are too faint to change a pixel."""
     is_sound = np.isfinite(table).all(axis=0) & table[WXYZS].any(axis=0)
     broken = np.count_nonzero(~is_sound)
     if broken:

@@ -1,4 +1,4 @@
-"""What a splat file holds, and how much of it is taken in."""
+"""What a splat file holds, the limits on what is read, and helpers that the formats share."""
 
 from dataclasses import dataclass
 from pathlib import Path
@@ -30,7 +30,8 @@ def stack_table(
 ) -> np.ndarray:
     """A table from means (3, N), log scales (3, N), quaternions (4, N) and the logits of opacities (N,).
 
-    `harmonics` are the remaining rows in blocks, from degree 0 up, with red, green and blue for each coefficient.
+    `harmonics` are arrays (rows, N) that stack to the remaining rows: red, green and blue for each coefficient, from
+    degree 0 up.
     """
     return np.vstack([means, log_scales, wxyz, logits, *harmonics])
 

@@ -17,7 +17,8 @@ def name_columns(table: np.ndarray, intensity_leads: bool) -> tuple[Columns, int
     """The fields of a table (N, C) that starts with x, y and z, and the number of columns that stay unknown.
 
     Normals are known by their length, and colours by their range. A lone column beside them is the intensity.
-    `intensity_leads` says that the format puts it before the colours, which settles a doubt.
+    Normals are dropped, and not counted as unknown. `intensity_leads` says that the format puts the intensity before
+    the colours, as .pts does. It counts only if either order would fit.
     """
     columns = dict(zip(AXES, table.T, strict=False))
     others = _without_normals(list(table.T[len(AXES) :]))
@@ -33,10 +34,10 @@ def name_columns(table: np.ndarray, intensity_leads: bool) -> tuple[Columns, int
 
 
 def _without_normals(columns: list[np.ndarray]) -> list[np.ndarray]:
-    """The columns, each (N,), without the first three in a row that are unit vectors wherever they are not zero."""
-    last = len(columns) - 3
-    # At either end before the middle, where a colour's zero could pass for part of a normal along an axis.
-    starts = [last, *range(last)] if last >= 0 else []
+    """The columns, each (N,), without the normals: three adjacent ones whose rows are unit vectors or zero."""
+    last_start = len(columns) - 3
+    # Try both ends first. In the middle, a colour's zero could pass for part of a normal along an axis.
+    starts = [last_start, *range(last_start)] if last_start >= 0 else []
     for start in starts:
         with np.errstate(over="ignore"):
             lengths = np.linalg.norm(np.nan_to_num(columns[start : start + 3]), axis=0)
@@ -46,7 +47,7 @@ def _without_normals(columns: list[np.ndarray]) -> list[np.ndarray]:
 
 
 def _colour_likeness(channels: np.ndarray) -> int:
-    """How well three columns (3, N) pass for colours. Bytes and fractions are likelier than other ranges."""
+    """How well three columns (3, N) pass for colours. The ranges 0..255 and 0..1 are likelier than others."""
     channels = np.nan_to_num(channels)
     peaks = channels.max(axis=1)
     are_whole = np.array_equal(channels, channels.round())
@@ -60,12 +61,12 @@ def _colour_likeness(channels: np.ndarray) -> int:
 
 
 def _colours_start(columns: list[np.ndarray], intensity_leads: bool) -> int | None:
-    """The position of red among the columns, if they hold colours."""
+    """The index of red among the columns, each (N,), or None if they hold no colours. A tie raises `TableError`."""
     likeness = [_colour_likeness(np.array(columns[start : start + 3])) for start in range(len(columns) - 2)]
     starts = [start for start, value in enumerate(likeness) if value != NOT_COLOURS and value == max(likeness)]
     if len(starts) <= 1:
         return starts[0] if starts else None
-    if len(columns) == 4:  # the colours, with an intensity before or after them
+    if len(columns) == 4:  # "intensity r g b", with red at 1, or "r g b intensity", with red at 0
         if intensity_leads:
             return 1
         # One constant column beside three that vary is an alpha, or an intensity that was never measured.

@@ -1,4 +1,7 @@
-"""The tissue's optical flow between two frames of a clip, by dense inverse search (Kroeger et al., ECCV 2016)."""
+"""The tissue's optical flow between two frames of a clip, by dense inverse search (Kroeger et al., ECCV 2016).
+
+The clip is of surgery. A view's opaque pixels are tissue, and its transparent ones are the surgical tools.
+"""
 
 import cv2
 import numpy as np
@@ -8,7 +11,7 @@ from sparsesplat.geometry.camera import View, is_opaque
 from sparsesplat.scene_models.deformable.lattice import sample
 
 TOOL_DILATION_WINDOW = 9  # pixels; flow is not trusted where a square this wide touches a tool
-MIN_TRUSTED_FRACTION = 0.99  # of the pixels that make up a half-size pixel
+MIN_TRUSTED_FRACTION = 0.99  # a half-size pixel is trusted if over this much of what it averages is
 SMOOTHING_SIGMA = 1  # half-size pixels
 
 # Shading does not move with the tissue, so flow is found on each pixel's contrast with the mean around it.
@@ -17,11 +20,11 @@ CONTRAST_GAIN = 250  # grey levels for a contrast of 1
 DARK_OFFSET = 20  # grey levels added to the mean, so that noise in dark places is not amplified
 MID_GREY = 128
 EPSILON = 1e-6
-GREEN = 1  # the only channel that is used
+GREEN = 1  # the index of the only colour channel that is used
 
 
 def half_size_flow(first: View, second: View) -> np.ndarray:
-    """(height / 2, width / 2, 2): how far the tissue moves in x and y, in pixels of the full size.
+    """(height / 2, width / 2, 2): the tissue's motion in x and y from `first` to `second`, in full-size pixels.
 
     At and near the tools, the flow is filled in from around them.
     """
@@ -44,6 +47,6 @@ def _local_contrast(view: View) -> np.ndarray:
     is_tissue = view.opaque.astype(np.float32)
     green = view.pixels[..., GREEN].astype(np.float32)
     window = (MEAN_WINDOW, MEAN_WINDOW)
-    mean = cv2.blur(green * is_tissue, window) / (cv2.blur(is_tissue, window) + EPSILON)
-    contrast = CONTRAST_GAIN * is_tissue * (green - mean) / (mean + DARK_OFFSET)
+    tissue_mean = cv2.blur(green * is_tissue, window) / (cv2.blur(is_tissue, window) + EPSILON)
+    contrast = CONTRAST_GAIN * is_tissue * (green - tissue_mean) / (tissue_mean + DARK_OFFSET)
     return (MID_GREY + contrast).clip(0, 255).astype(np.uint8)
