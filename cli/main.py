@@ -70,7 +70,7 @@ def _add_command(name: str, function: Callable[..., show.Result], example: str) 
     def command(as_json: bool, quiet: bool, **options: Any) -> None:
         try:
             with reporting(quiet):
-                if name != "status":  # which loads no library
+                if name != "status":  # which loads no heavy package, and so needs little memory
                     check_memory_limit()
                 result = function(**options)
         except (SparsesplatError, OSError, MemoryError) as error:
@@ -113,5 +113,5 @@ def main() -> None:
     sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
     # The big packages make millions of lasting objects, and searching them for garbage would take half a second.
     gc.set_threshold(ALLOCATIONS_BETWEEN_COLLECTIONS)
-    atexit.register(gc.freeze)
+    atexit.register(gc.freeze)  # hides them from the collection at exit too
     app()

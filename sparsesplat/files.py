@@ -27,7 +27,7 @@ def replacing(path: Path) -> Iterator[Path]:
 
 @contextmanager
 def writing_into(folder: Path, output: Path) -> Iterator[Path]:
-    """A scratch folder from which files can be renamed into `folder`. Any failure to write names `output`."""
+    """A scratch folder from which files can be renamed into `folder`. An error's message names `output`."""
     try:
         folder.mkdir(parents=True, exist_ok=True)
         with scratch_folder(folder) as drafts:
@@ -37,7 +37,7 @@ def writing_into(folder: Path, output: Path) -> Iterator[Path]:
 
 
 def move_into_place(draft: Path, path: Path) -> None:
-    """Rename, once the content is safe from a power cut."""
+    """Rename the finished file `draft` to `path`, once its content is safe from a power cut."""
     with draft.open("rb+") as file:
         os.fsync(file)
     path.parent.mkdir(parents=True, exist_ok=True)
@@ -63,7 +63,7 @@ def digest_file(path: Path) -> str:
 
 
 def list_digests(paths: Iterable[Path], root: Path) -> Listing:
-    """Names are taken from `root`, so that moving all the files changes nothing."""
+    """Each file's path and digest. Paths under `root` are made relative, so that moving it changes nothing."""
     listing = []
     for path in paths:
         name = path.relative_to(root) if path.is_relative_to(root) else path

@@ -19,16 +19,16 @@ from sparsesplat.scene_models import StoredKind, stored_kind
 from sparsesplat.surface.depth import SurfaceDepth
 from sparsesplat.surface.field import OpacityField
 
-FORMAT = 1  # of the file
+FORMAT = 1  # the version of the file's layout
 
 
 @dataclass(frozen=True, eq=False)
 class Model:
     """A scene of any kind, as the commands that draw, score, mesh and export it see it."""
 
-    arrays: dict[str, Any]  # "kind", a string, and the arrays that this kind is made of, in the local frame
-    local_frame: LocalFrame
-    background: Colour
+    arrays: dict[str, Any]  # "kind", a name for `stored_kind`, and that kind's NumPy arrays, in the local frame
+    local_frame: LocalFrame  # the shift and scale between the arrays' coordinates and the world
+    background: Colour  # RGB from 0 to 1
     device: torch.device = torch.device("cpu")  # noqa: RUF009
     antialiased: bool = False  # whether the Gaussians were trained with antialiasing, as other programs' may be
 
@@ -67,7 +67,8 @@ class Model:
     def save(self, path: Path) -> None:
         """Write the model as an .npz file."""
         write = np.savez_compressed if self._kind.is_compressed else np.savez
-        write(path, format=FORMAT, background=self.background, **vars(self.local_frame), **self.arrays)
+        frame_fields = vars(self.local_frame)  # "origin" and "scale"
+        write(path, format=FORMAT, background=self.background, **frame_fields, **self.arrays)
 
     @classmethod
     def load(cls, path: Path, device: torch.device) -> Self:

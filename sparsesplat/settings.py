@@ -14,8 +14,8 @@ Device = Literal["auto", "cpu", "cuda"]
 MeshMethod = Literal["stereo", "fusion", "field"]
 UpsampleMethod = Literal["eva", "mpu"]
 SplitPart = Literal["test", "train"]
-SpzAxes = Literal["ply", "rub"]
-Views = int | Literal["all"] | None
+SpzAxes = Literal["ply", "rub"]  # as in a PLY file, or the specification's right, up, back
+Views = int | Literal["all"] | None  # how many photos to train on
 
 WORKSPACE = Path("workspace")
 PORT = 8080
@@ -26,7 +26,7 @@ EXPORT_SUFFIXES = ".ply", ".splat", ".spz", ".sog", ".glb", ".html"
 MAX_PHOTOS = 1000
 MAX_POINTS = 50_000_000
 MAX_GAUSSIANS = 30_000_000
-MAX_GRID_SAMPLES = 60_000_000
+MAX_GRID_SAMPLES = 60_000_000  # in the volume that a mesh is made from
 MAX_RENDER_PIXELS = 64_000_000
 MAX_SEED = 2**31 - 1  # COLMAP takes a signed 32-bit one
 MAX_PORT = 65535
@@ -92,13 +92,13 @@ class StageSettings:
 
 @dataclass(frozen=True, kw_only=True)
 class SfmSettings(StageSettings):
-    source: Path
+    source: Path  # photos, a video or a dataset
     images: str | None = None  # the name of a dataset's picture folder
-    masks: Path | None = None
+    masks: Path | None = None  # a folder of files named after the photos, and so is `depths`
     depths: Path | None = None
-    downscale: float | None = None
+    downscale: float | None = None  # divides the photos' sides
     frames: int | None = None  # to take from a video
-    baseline: float | None = None  # between a stereo clip's eyes
+    baseline: float | None = None  # between a stereo clip's eyes; it sets the unit of length
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -112,8 +112,8 @@ class SplitOptions:
     """Which photos train and which are held out. An option left at None stays as it was recorded."""
 
     views: Views = None
-    holdout: int | None = None
-    train_list: Path | None = None
+    holdout: int | None = None  # K holds out every Kth photo, and 0 none
+    train_list: Path | None = None  # a file with a photo's name on each line, and so is `test_list`
     test_list: Path | None = None
 
     def __post_init__(self) -> None:
@@ -127,8 +127,9 @@ class SplitOptions:
 @dataclass(frozen=True, kw_only=True)
 class DensifySettings(StageSettings):
     method: DensifyMethod | None = None  # None leaves the choice to the preset
-    points: Path | None = None
+    points: Path | None = None  # the user's own starting cloud
     preset: PresetName = "default"
+    # The split, as in `SplitOptions`.
     views: int | None = None
     holdout: int | None = None
     train_list: Path | None = None
@@ -141,7 +142,10 @@ class DensifySettings(StageSettings):
             raise UsageError("--points and --method both choose the starting points. Give one.")
 
     def result_inputs(self) -> dict[str, Any]:
-        """The preset counts only through its method, and by name if it starts otherwise than the default one."""
+        """Presets that make the same cloud share a result.
+
+        So the preset gives way to its method, and is named only if its other choices for `densify` are not the default.
+        """
         preset = PRESETS[self.preset]
         method = None if self.points else self.method or preset.method
         starts_as_usual = preset.densify_choices() == Preset().densify_choices()
@@ -168,7 +172,7 @@ class DensifySettings(StageSettings):
 
 @dataclass(frozen=True, kw_only=True)
 class UpsampleSettings(StageSettings):
-    ratio: float = 4.0
+    ratio: float = 4.0  # points made for each point given
     method: UpsampleMethod = "eva"
 
     def __post_init__(self) -> None:
@@ -182,7 +186,7 @@ class TrainSettings(StageSettings):
     model: ModelKind | None = None  # None leaves the choice to the preset, and so for the steps
     preset: PresetName = "default"
     steps: int | None = None
-    background: str | None = None
+    background: str | None = None  # as `parse_colour` takes it
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -194,7 +198,7 @@ class TrainSettings(StageSettings):
 
 @dataclass(frozen=True, kw_only=True)
 class EvalSettings(StageSettings):
-    photos: Path | None = None
+    photos: Path | None = None  # a folder of new photos to score
     masks: Path | None = None
     lpips: bool = False
 
@@ -232,10 +236,11 @@ class TimeSettings:
 @dataclass(frozen=True, kw_only=True)
 class RenderSettings(TimeSettings):
     split: SplitPart | None = None
-    cameras: Path | None = None
+    cameras: Path | None = None  # a transforms.json
+    # Which maps to write beside the pictures.
     depth: bool = False
     normals: bool = False
-    unseen: bool = False
+    unseen: bool = False  # a mask of what no photo saw
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -249,7 +254,7 @@ class MeshSettings(TimeSettings):
     method: MeshMethod = "stereo"
     resolution: int | None = None  # cells across a photo's longer side, at the scene's distance
     faces: int | None = None
-    upright: bool = False
+    upright: bool = False  # centre and level the scene
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -268,8 +273,8 @@ class Box(NamedTuple):
 @dataclass(frozen=True, kw_only=True)
 class ExportSettings(TimeSettings):
     crop: str | None = None
-    gaussians: int | None = None
-    upright: bool = False
+    gaussians: int | None = None  # the most to keep
+    upright: bool = False  # centre and level the scene
     spz_axes: SpzAxes = "ply"
 
     def __post_init__(self) -> None:

@@ -1,4 +1,7 @@
-"""The child interpreter's loop: take a call from standard input, run it, and send back its progress and result."""
+"""The loop of the child process in which pycolmap runs.
+
+It unpickles a call from standard input, runs it, and pickles its progress and result to standard output.
+"""
 
 import importlib
 import os
@@ -30,10 +33,10 @@ def main() -> None:
     def send_progress(task: str, done: int, total: int) -> None:
         send(Progress(task, done, total))
 
-    import_problem = _import_pycolmap()  # now, while the parent is still busy
+    import_problem = _import_pycolmap()  # before any call, so that the import overlaps the parent's own work
     send(Ready())
     with listening(send_progress):
-        while requests.peek(1):
+        while requests.peek(1):  # waits for a call; empty once the pipe is closed
             call: Call = pickle.load(requests)
             try:
                 if import_problem:

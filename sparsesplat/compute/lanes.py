@@ -8,6 +8,7 @@ combine with `&`. This loop sets the negative values of an array to zero:
         x = load(values, start)
         store(values, start, where(x > 0, x, 0))
 
+A vector has LANES (8) lanes, unless it comes from `vectors_of`. WIDE is 16 on a CPU with AVX-512, and otherwise 8.
 Loads and stores are not bounds-checked, so arrays must be padded to whole vectors.
 
 The functions here run while a kernel is compiled, and emit LLVM instructions through their `builder`. Kernels call them
@@ -59,7 +60,7 @@ class VectorMakers(NamedTuple):
 
     broadcast: Callable[..., Lanes]  # broadcast(x) has the number x in every lane
     lane_indices: Callable[[], Lanes]  # lane_indices() is 0, 1, 2 and so on
-    load: Callable[..., Lanes]  # load(array, index) is the run of floats that starts at array[index]
+    load: Callable[..., Lanes]  # load(array, index) is the run of floats from array[index]; index may be a tuple
 
 
 def vectors_of(width: int) -> VectorMakers:

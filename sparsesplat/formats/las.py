@@ -20,7 +20,7 @@ if TYPE_CHECKING:
 
 MAX_INTENSITY = 65535
 POINTS_PER_READ = 1_000_000  # read in pieces, so that a damaged count is not allocated
-MAX_GRID_STEPS = 1e9  # across the cloud, which int32 holds
+MAX_GRID_STEPS = 1e9  # along the cloud's longest side; few enough for int32
 PLAIN_POINT_FORMAT = 0  # the specification's numbers for its record layouts
 COLOURED_POINT_FORMAT = 2
 
@@ -40,7 +40,7 @@ def read(path: Path) -> tuple[Columns, "LasHeader"]:
     stored = as_columns(np.concatenate([no_points, *pieces]), header.point_count)
     columns = {}
     for axis, scale, offset in zip(AXES, header.scales, header.offsets, strict=True):
-        columns[axis] = stored[axis.upper()] * scale + offset
+        columns[axis] = stored[axis.upper()] * scale + offset  # laspy calls the raw integers X, Y and Z
     if stored["intensity"].any():  # the field is compulsory, and zero where nothing was measured
         columns["intensity"] = stored["intensity"]
     columns |= {name: stored[name] for name in RGB if name in stored}
@@ -48,7 +48,10 @@ def read(path: Path) -> tuple[Columns, "LasHeader"]:
 
 
 def write(path: Path, columns: Columns, source_header: object) -> None:
-    """Write LAS, or LAZ if the suffix says so. Points that came from LAS keep their grid and coordinate system."""
+    """Write LAS, or LAZ if the suffix says so. Points that came from LAS keep their grid and coordinate system.
+
+    Colours are from 0 to 255. `source_header` is the header that `read` gave; anything else is ignored.
+    """
     import laspy
 
     header = deepcopy(source_header) if isinstance(source_header, laspy.LasHeader) else _new_header(columns)
@@ -83,7 +86,7 @@ def _stored_intensity(given: np.ndarray) -> np.ndarray:
     """Whole numbers in LAS's range. Floats in 0..1 are stretched to fill it, as are values that do not fit in it."""
     intensity = np.nan_to_num(given.astype(float), posinf=0, neginf=0)
     low, high = intensity.min(), intensity.max()
-    if low < 0 or high > MAX_INTENSITY:  # PTS has negative ones
+    if low < 0 or high > MAX_INTENSITY:  # Leica's PTS format has negative intensities
         log.warning("LAS cannot hold intensities from %g to %g, so they become 0 to %d.", low, high, MAX_INTENSITY)
         intensity = np.interp(intensity, (low, high), (0, MAX_INTENSITY))
     elif given.dtype.kind == "f" and high <= 1:

@@ -17,18 +17,18 @@ class Keyframe(NamedTuple):
     """The paths of one picture's files. Only the photo is sure to exist."""
 
     photo: Path
-    camera: Path
+    camera: Path  # JSON with the intrinsics and the pose
     depth: Path
-    confidence: Path
+    confidence: Path  # of each pixel of the depth map
 
 
 def keyframe_photo_folder(root: Path) -> Path | None:
-    """The best folder of pictures, if `root` is an export or its `keyframes` folder. Photo mode has no cameras."""
+    """The best folder of pictures, if `root` is an export or its `keyframes` folder, and otherwise None."""
     for parent in (root / "keyframes", root):
         for name in _CAMERA_FOLDERS:
             if camera_folder(parent / name):
                 return parent / name
-    unposed = root / "keyframes" / "images"
+    unposed = root / "keyframes" / "images"  # the app's photo mode exports no cameras
     return unposed if pictures_in(unposed) else None
 
 
@@ -43,7 +43,8 @@ def camera_folder(photo_folder: Path) -> Path | None:
     if camera is None:
         return None
     is_in_export = photo_folder.resolve().parent.name == "keyframes"
-    # Other programs also keep a JSON file for each picture in `cameras`, but none has Polycam's key "t_00".
+    # Other programs also keep a JSON file for each picture in `cameras`, but none has Polycam's key "t_00",
+    # the first entry of its pose matrix.
     return folder if is_in_export or b'"t_00"' in camera.read_bytes() else None
 
 
@@ -53,7 +54,7 @@ def list_keyframes(photo_folder: Path) -> list[Keyframe]:
 
 
 def keyframe_of(photo: Path) -> Keyframe:
-    """The files that belong with a picture in one of those folders."""
+    """The files that belong with a picture in `images` or `corrected_images`."""
     keyframes = photo.parent.parent
     return Keyframe(
         photo=photo,

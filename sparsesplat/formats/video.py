@@ -39,7 +39,7 @@ def _encoder_command(path: Path, size: tuple[int, int], fps: float) -> list[str]
     """The ffmpeg call that encodes raw frames from its standard input."""
     width, height = size
     options = [
-        "-v error -y",
+        "-v error -y",  # print only errors, and overwrite
         f"-f rawvideo -pix_fmt rgb24 -s {width}x{height} -r {fps} -i -",
         # Convert by the BT.709 matrix and say so, or else players guess the matrix from the size.
         f"-vf {CROP_TO_EVEN_SIZE},scale=out_color_matrix=bt709 -pix_fmt yuv420p -colorspace bt709",

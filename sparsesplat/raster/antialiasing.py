@@ -18,7 +18,7 @@ def compensated(table: Tensor, camera: Camera) -> Tensor:
     # The covariance is the matrix of the two extents' dot products. Its determinant follows by Lagrange's identity.
     determinant = torch.linalg.cross(extents_x, extents_y, dim=0).square().sum(0)
     trace = (extents_x.square() + extents_y.square()).sum(0)
-    dilated_determinant = determinant + DILATION * (trace + DILATION)
+    dilated_determinant = determinant + DILATION * (trace + DILATION)  # det(C + d I) = det C + d trace C + d²
     compensation = (determinant / dilated_determinant).nan_to_num(1).sqrt()
 
     table = table.clone()
@@ -31,14 +31,13 @@ def _screen_extents(table: Tensor, camera: Camera) -> tuple[Tensor, Tensor]:
     cam_from_world = table.new_tensor(camera.cam_from_world)
     rotation = cam_from_world[:3, :3]
     translation = cam_from_world[:3, 3:]
-    x, y, z = rotation @ table[MEANS] + translation
+    x, y, z = rotation @ table[MEANS] + translation  # each (N,), in the camera's frame
     z = z.clamp(min=NEAR)
 
     wxyz = torch.nn.functional.normalize(table[WXYZS], dim=0)
     basis = torch.eye(3, device=table.device)[:, :, None]
-    unit_axes = torch.stack(
-        [rotation @ rotate_vectors(wxyz, vector) for vector in basis]
-    )  # (axis, xyz, N), camera's frame
+    # Each Gaussian's own three axes in the camera's frame, as (axis, xyz, N).
+    unit_axes = torch.stack([rotation @ rotate_vectors(wxyz, vector) for vector in basis])
     axes = unit_axes * table[LOG_SCALES].exp()[:, None]
     axes_x, axes_y, axes_z = axes.unbind(1)
 

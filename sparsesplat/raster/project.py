@@ -31,9 +31,9 @@ from sparsesplat.raster.layout import BLOCK, FAR, LOG2_MIN_ALPHA, NEAR, SPLAT_FI
 
 broadcast, lane_indices, load = vectors_of(WIDE)
 
-# Squared distances from a block's centre, in px².
-TO_BLOCK_CORNER = BLOCK**2 / 2
-TO_FARTHEST_PIXEL_CENTRE = (BLOCK - 1) ** 2 / 2
+# From the centre of a block of BLOCK x BLOCK pixels to its corner, and to its farthest pixel's centre, in px².
+SQUARED_TO_BLOCK_CORNER = BLOCK**2 / 2
+SQUARED_TO_FARTHEST_PIXEL = (BLOCK - 1) ** 2 / 2
 
 
 @kernel
@@ -48,13 +48,14 @@ def project(
 ) -> None:
     """Project those of the N Gaussians in `table` for which `keep` (N,) is true. Each task is one chunk of them.
 
+    `table` is (rows, N), `camera` is the packed float32 array, and harmonics above `sh_degree` are ignored.
     Fills `splats` (M, SPLAT_FIELDS) and `boxes` (BOX_FIELDS, M), where M is N rounded up to whole vectors. A Gaussian
     that is not drawn gets a box whose RIGHT is 0, and its other values are undefined.
     """
     gaussians = aligned_empty(len(table), PADDED_CHUNK)  # an aligned copy of the chunk
     is_kept = np.zeros(PADDED_CHUNK, np.float32)  # as floats, to be loaded as vectors
     fields = aligned_empty(SPLAT_FIELDS, WIDE)  # the current splats, with a column for each
-    powers = np.ones((POWER_ROWS, WIDE), np.float32)
+    powers = np.ones((POWER_ROWS, WIDE), np.float32)  # scratch for powers of the viewing direction's x, y and z
     for chunk in tasks(queue, count_chunks(len(splats))):
         start = chunk * CHUNK
         count = min(CHUNK, table.shape[1] - start)
@@ -79,6 +80,7 @@ def project(
             is_in_range = (projection.depth > NEAR) & (projection.depth < FAR)
             has_extent = (squared_sigmas > 0) & (footprint.inverse_determinant > 0)
             is_on_screen = (left < right) & (top < bottom)
+            # The last vector's spare lanes lie past the end of the chunk.
             is_wanted = (load(is_kept, column) > 0) & (lane_indices() < count - column)
             is_drawn = is_in_range & has_extent & is_on_screen & is_wanted
             store(boxes, (layout.RIGHT, start + column), where(is_drawn, right, 0))
@@ -130,18 +132,19 @@ def _bounding_ellipse(footprint: Footprint, squared_sigmas: Lanes, is_cut_off: b
 
     The splat ends at the ellipse with the matrix `squared_sigmas * covariance`. That is grown to the ellipse with the
     matrix `scale * covariance + margin * identity`, which holds the centre of every block that the splat touches. If
-    splats are cut off anyway, it is a smaller one that holds most of those centres.
+    `is_cut_off`, the camera already trades accuracy for speed by ending splats at a fixed number of sigmas, and the
+    ellipse is a smaller one that holds most of those centres.
     """
     xx, xy, yy = footprint.xx, footprint.xy, footprint.yy
     if is_cut_off:
         scale = squared_sigmas
-        margin = broadcast(TO_BLOCK_CORNER)
+        margin = broadcast(SQUARED_TO_BLOCK_CORNER)
     else:
         # For any k > 0, (1 + 1/k) A + (1 + k) B holds the Minkowski sum of the ellipses A and B. Here B is the disc
         # around a block's pixels. The ratio of the two's mean radii is a k that makes the bound tight.
-        ratio = sqrt(squared_sigmas / (sqrt(footprint.inverse_determinant) * TO_FARTHEST_PIXEL_CENTRE))
+        ratio = sqrt(squared_sigmas / (sqrt(footprint.inverse_determinant) * SQUARED_TO_FARTHEST_PIXEL))
         scale = squared_sigmas * (1 + 1 / ratio)
-        margin = TO_FARTHEST_PIXEL_CENTRE * (1 + ratio)
+        margin = SQUARED_TO_FARTHEST_PIXEL * (1 + ratio)
     # The form is the inverse of the grown matrix.
     determinant = scale * scale / footprint.inverse_determinant + margin * (scale * (xx + yy) + margin)
     reciprocal = 1 / determinant

@@ -21,12 +21,12 @@ from sparsesplat.stereo.maps import DepthMap
 
 DEPTH_MAP_CELLS = 12_000  # in each photo's depth map
 DEPTH_MEDIAN_CELLS = 3  # the side of the median filter that removes its outliers
-CORNERS = 6000  # over all the photos
+TOTAL_CORNERS = 6000  # over all the photos
 MAX_DEPTH_DISAGREEMENT = 0.03  # as a fraction of depth; a point further from a neighbour's surface may be occluded
 MAX_MISALIGNMENT_PX = 2  # a corner that moves further after warping was tracked wrongly
-MAX_FEATURE_COPIES = 5
+MAX_FEATURE_COPIES = 5  # the features are repeated, to weigh more in the bundle adjustment
 
-# The bundle adjustments discount errors beyond these.
+# The scales of the bundle adjustments' Cauchy loss, which discounts reprojection errors beyond them.
 DENSE_LOSS_SCALE_PX = 0.15
 FEATURE_LOSS_SCALE_PX = 0.3
 ZOOMED_ERROR_FRACTION = 0.75  # photos get separate focal lengths if that leaves less than this fraction of the error
@@ -35,8 +35,9 @@ ZOOMED_ERROR_FRACTION = 0.75  # photos get separate focal lengths if that leaves
 def refine_cameras(
     colmap: Colmap, shots: list[Shot], pictures: list[np.ndarray], features: Tracks, seed: int
 ) -> tuple[list[Shot], Tracks]:
-    """The placed shots with better poses and focal lengths, and tracks: the dense matches, and then the features.
+    """The posed `shots` with better poses and focal lengths, and tracks: the dense matches, and then the `features`.
 
+    `features` are the tracks of sparse feature matching. `colmap(function, ...)` runs a function in COLMAP's process.
     `pictures` are (height, width, 3 or 4) uint8, as taken. All tracks are in their pixels, before undistortion.
     """
     shots, features, _ = _adjust_allowing_zoom(colmap, shots, features)
@@ -68,7 +69,7 @@ def _with_separate_lens(shot: Shot) -> Shot:
     """A shot whose lens is calibrated apart from all others, unless its focal length is known."""
     if shot.lens.focal_known:
         return shot
-    return replace(shot, lens=replace(shot.lens, group=shot.name))
+    return replace(shot, lens=replace(shot.lens, group=shot.name))  # the lenses of a group share one calibration
 
 
 def _dense_tracks(colmap: Colmap, shots: list[Shot], pictures: list[np.ndarray], features: Tracks, seed: int) -> Tracks:
@@ -88,17 +89,18 @@ def _corner_tracks(reference_idx: int, sources: list[int], views: list[View], de
     """Tracks from the reference view's corners into the views with the indices `sources`."""
     reference = views[reference_idx]
     surface, is_trusted = _surface_at_full_size(reference, depth_maps[reference_idx])
-    corners = find_corners(reference.pixels, is_trusted, CORNERS // len(views))
+    corners = find_corners(reference.pixels, is_trusted, TOTAL_CORNERS // len(views))
     if not len(corners):
         return Tracks()
     points = _sample_bilinear(surface, corners)
 
+    # The observations, view by view, starting with the reference's own.
     point_idx = [np.arange(len(corners))]
     view_idx = [np.full(len(corners), reference_idx)]
     pixels = [corners]
     for source_idx in sources:
         source_pixels, is_found = _find_in_source(reference, surface, corners, views[source_idx])
-        depth_disagreement, _, _ = depth_maps[source_idx].look_up(points)
+        depth_disagreement = depth_maps[source_idx].look_up(points).behind  # as a fraction of depth
         is_found &= np.abs(depth_disagreement) < MAX_DEPTH_DISAGREEMENT
         point_idx.append(np.flatnonzero(is_found))
         view_idx.append(np.full(is_found.sum(), source_idx))
@@ -121,9 +123,13 @@ def _surface_at_full_size(view: View, depth_map: DepthMap) -> tuple[np.ndarray, 
 def _find_in_source(
     reference: View, surface: np.ndarray, corners: np.ndarray, source: View
 ) -> tuple[np.ndarray, np.ndarray]:
-    """Where the reference's `corners` (N, 2) lie in the source's pixels (N, 2), and which were found (N,)."""
+    """Where the reference's `corners` (N, 2) lie in the source's pixels (N, 2), and which were found (N,).
+
+    `surface` (height, width, 3) is the world point at each of the reference's pixels.
+    """
     warp, _ = source.camera.project(surface)  # for each of the reference's pixels, its place in the source
     warp = warp.astype(np.float32)
+    # Our pixel centres are at +0.5, and OpenCV's at whole numbers.
     warped_source = cv2.remap(source.pixels, warp - 0.5, None, cv2.INTER_CUBIC)
     in_warped, is_found = track_corners(reference.pixels, warped_source, corners)
     is_found &= np.linalg.norm(in_warped - corners, axis=1) < MAX_MISALIGNMENT_PX

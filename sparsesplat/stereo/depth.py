@@ -2,6 +2,9 @@
 
 As in ACMM (Xu and Tao, CVPR 2019), each level of a pyramid starts from the planes of the coarser one, where a window
 spans more of a blank surface, and the views' depth maps are made to agree at every level. Level 0 is the coarsest.
+
+A *cell* is one pixel of a depth map, and holds a plane. A *sweep* tries to improve every cell of one view, by matching
+it against that view's *sources*. To *publish* a view's depths is to let the others' sweeps check against them.
 """
 
 from collections.abc import Iterator
@@ -33,7 +36,7 @@ MIN_COARSEST_CELLS = 48  # along the longer side of the coarsest grid
 PIXELS_PER_CELL = 2  # along a cell's side, in the reduced photos that a level matches
 COARSE_ROUNDS = 4  # sets of candidate planes for each cell in a sweep
 FINEST_ROUNDS = 2  # by then, floors and walls have been found
-RANDOM_TABLE_SIZE = 4099
+RANDOM_TABLE_SIZE = 4099  # random numbers drawn for each sweep, which its cells share
 
 # A view's depths enter the other views' consistency costs only once they have settled.
 UNPUBLISHED_FIRST_SWEEPS = 3  # at the coarsest level, which starts from noise
@@ -55,7 +58,7 @@ class Tuning(NamedTuple):
     coarsest_sweeps: int = 8
     middle_sweeps: int = 5  # at each level between the coarsest and the finest
     finest_sweeps: int = 4
-    max_photo_cost: float = 0.55  # of a trusted cell, in its best source
+    max_photo_cost: float = 0.55  # of a trusted cell, in its best source; 0 is a perfect match and 1 unrelated
     min_variance: float = 1.0  # of a trusted cell's window, in grey levels squared
     max_disparity_cells: float = 0.75  # between two depth maps that confirm each other
 
@@ -79,8 +82,8 @@ class _Level(NamedTuple):
 
     cell_px: float  # a cell's side, in the pixels of the full photos
     sweeps: int
-    rounds: int
-    first_published_sweep: int
+    rounds: int  # sets of candidate planes for each cell in a sweep
+    first_published_sweep: int  # counted from 0
     sweep_work: int  # the time that a sweep takes, relative to the coarsest level's
 
 
@@ -127,17 +130,17 @@ def window_offsets() -> tuple[np.ndarray, np.ndarray]:
 def _pyramid(camera: Camera, finest_cell_px: float, tuning: Tuning) -> list[_Level]:
     """The levels from the coarsest to the finest. Each halves the side of the cells."""
     finest_cells = max(camera.width, camera.height) / finest_cell_px
-    finest = max(0, int(np.log2(finest_cells / MIN_COARSEST_CELLS)))
+    finest_level = max(0, int(np.log2(finest_cells / MIN_COARSEST_CELLS)))
     levels = []
-    for number in range(finest + 1):
+    for number in range(finest_level + 1):
         if number == 0:
             sweeps = tuning.coarsest_sweeps
             first_published_sweep = UNPUBLISHED_FIRST_SWEEPS
         else:
-            sweeps = tuning.finest_sweeps if number == finest else tuning.middle_sweeps
+            sweeps = tuning.finest_sweeps if number == finest_level else tuning.middle_sweeps
             first_published_sweep = sweeps - PUBLISHED_LAST_SWEEPS
-        cell_px = finest_cell_px * 2 ** (finest - number)
-        rounds = FINEST_ROUNDS if number == finest else COARSE_ROUNDS
+        cell_px = finest_cell_px * 2 ** (finest_level - number)
+        rounds = FINEST_ROUNDS if number == finest_level else COARSE_ROUNDS
         levels.append(_Level(cell_px, sweeps, rounds, first_published_sweep, sweep_work=4**number))
     return levels
 
@@ -150,7 +153,10 @@ def _reduced(camera: Camera, factor: float) -> Camera:
 def _starting_maps(
     views: list[View], searches: list[Search], cell_px: float, coarser: list[DepthMap], rng: np.random.Generator
 ) -> list[DepthMap]:
-    """The maps that a level starts from: the `coarser` level's, or noise if that is empty, and the sparse points."""
+    """The maps that a level starts from: the `coarser` level's, or noise if that is empty.
+
+    A cell in which one of the search's sparse points falls takes that point's depth.
+    """
     maps = []
     for number, (view, search) in enumerate(zip(views, searches, strict=True)):
         camera = _reduced(view.camera, cell_px)
@@ -175,7 +181,7 @@ def _upsampled_planes(coarse: DepthMap, fine: Camera) -> np.ndarray:
     y = (np.arange(fine.height) + 0.5) * scale_y
     planes = coarse.planes[y.astype(int)][:, x.astype(int)]
 
-    dx, dy = x % 1 - 0.5, y % 1 - 0.5
+    dx, dy = x % 1 - 0.5, y % 1 - 0.5  # from the coarse cell's centre
     planes[..., INVERSE_DEPTH] += planes[..., SLOPE_X] * dx + planes[..., SLOPE_Y] * dy[:, None]
     planes[..., INVERSE_DEPTH] = planes[..., INVERSE_DEPTH].clip(coarse.inverse_depth.min(), coarse.inverse_depth.max())
     planes[..., SLOPE_X] *= scale_x
@@ -207,7 +213,8 @@ def _sweep_level(
     """
     reduction = max(level.cell_px / PIXELS_PER_CELL, 1)
     cameras = [_reduced(view.camera, reduction) for view in views]
-    packed = pack_views(views, cameras, [max(search.inverse_depth_range) for search in searches])
+    max_inverse_depths = [max(search.inverse_depth_range) for search in searches]
+    packed = pack_views(views, cameras, max_inverse_depths)
     problems = {
         view: matching_problem(packed, cameras, view, maps[view].camera, search, tuning.costs)
         for view, search in enumerate(searches)
@@ -220,9 +227,8 @@ def _sweep_level(
                 plan = SweepPlan(forward=sweep_number % 2 == 0, rounds=level.rounds, random_numbers=random_numbers)
                 run_on_threads(sweep, problems[view], plan, grid, grid.planes.copy())
                 if sweep_number >= level.first_published_sweep:
-                    publish_depths(
-                        packed, view, maps[view].inverse_depth, known=grid.photo_costs < tuning.max_photo_cost
-                    )
+                    matches_well = grid.photo_costs < tuning.max_photo_cost
+                    publish_depths(packed, view, maps[view].inverse_depth, known=matches_well)
             yield
 
 
@@ -258,6 +264,7 @@ def _confirmed(depth: DepthMap, others: list[DepthMap], max_disparity_cells: flo
     confirmed = np.zeros_like(depth.trusted)
     for other in others:
         lookup = other.look_up(points)
+        # `behind` is a relative difference in depth, so times inverse depth it is about the difference in that.
         disparity_cells = np.abs(lookup.behind) * depth.inverse_depth * disparity_scale(depth.camera, other.camera)
         confirmed |= other.trusted.take(lookup.cells) & (disparity_cells < max_disparity_cells)
     return replace(depth, trusted=depth.trusted & confirmed)

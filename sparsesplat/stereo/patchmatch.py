@@ -57,7 +57,7 @@ FAR_RADIUS_CELLS = 4  # the next lane takes a random cell within this radius, wh
 # Refinement: `_perturbed_planes` has a table of what these give in each lane.
 DEPTH_JITTER_PX = 2  # the largest change of disparity in DEPTH_JITTER_LANE; it halves from one lane to the next
 DEPTH_JITTER_LANE = 5
-SLOPE_JITTER_LOG2 = -7  # the largest change of slope, extrapolated to lane 0
+SLOPE_JITTER_LOG2 = -7  # log2 of the largest change of slope is this, plus the lane times the next
 SLOPE_JITTER_LOG2_PER_LANE = 1.4
 HORIZON_JITTER = 0.2  # how far a floor's or wall's horizon may be from the grid's centre, as a fraction of its height
 
@@ -72,7 +72,7 @@ OFFSET_X = 0  # from the current cell to the neighbour, in cells
 OFFSET_Y = 1
 INVERSE_DEPTH_THERE = 2  # of the neighbour's plane, at the neighbour
 INVERSE_DEPTH_HERE = 3  # of the neighbour's plane, extended to the current cell
-SMOOTHNESS_WEIGHT = 4
+SMOOTHNESS_WEIGHT = 4  # the cost of each pixel of disparity from the neighbour's plane
 
 
 class Costs(NamedTuple):
@@ -236,6 +236,7 @@ def sweep(queue: np.ndarray, problem: Problem, plan: SweepPlan, grid: Grid, prev
                 costs, photo_costs = plane_costs(problem, grid, cell, window, scratch, planes)
                 best_cost = _keep_cheapest(grid, cell, scratch, planes, costs, photo_costs, best_cost)
                 random_state, draw = _next_random(random_state)
+                # The next round's candidates.
                 if round_number == 0:
                     planes = _perturbed_planes(problem, plan, grid, cell, draw)
                 else:
@@ -308,6 +309,7 @@ def propagate(
         else:
             random_state, draw = _next_random(random_state)
             radius = FAR_RADIUS_CELLS << (lane - NEAR_LANES)
+            # The draw's first and second bytes each give an offset from -radius to radius - 1.
             low_bits = 2 * radius - 1
             dx = (draw & low_bits) - radius
             dy = ((draw >> 8) & low_bits) - radius
@@ -359,6 +361,8 @@ def _perturbed_planes(problem: Problem, plan: SweepPlan, grid: Grid, cell: Cell,
         lane              0       1       2     3      4     5     6     7
         disparity (px)    random  random  16    8      4     2     1     0.5
         slopes            zero    kept    kept  zero   0.38  1     2.6   7
+
+    "random" is a fresh depth, and "zero" a plane that faces the camera.
     """
     rows, columns = grid.variances.shape
     lane = lane_indices()
@@ -373,7 +377,7 @@ def _perturbed_planes(problem: Problem, plan: SweepPlan, grid: Grid, cell: Cell,
     slope_unit = best_inverse_depth / max(rows, columns)
     slope_jitter = where(lane > 3, exp2(SLOPE_JITTER_LOG2_PER_LANE * lane + SLOPE_JITTER_LOG2), 0) * slope_unit
     is_lane_3 = (lane > 2) & (lane < 4)
-    slope_kept = where(lane < 1, 0, where(is_lane_3, 0, 1))
+    slope_kept = where(lane < 1, 0, where(is_lane_3, 0, 1))  # a factor: 0 in lanes 0 and 3, and 1 in the others
     slope_x = slope_kept * best_slope_x + slope_jitter * slope_x_noise
     slope_y = slope_kept * best_slope_y + slope_jitter * slope_y_noise
     return Planes(inverse_depth, slope_x, slope_y)
@@ -441,7 +445,7 @@ def _keep_cheapest(
         if candidates[TOTAL_COST, lane] < best_cost:
             best_cost = candidates[TOTAL_COST, lane]
             grid.photo_costs[cell.row, cell.column] = candidates[PHOTO_COST, lane]
-            for channel in range(3):
+            for channel in range(3):  # INVERSE_DEPTH, SLOPE_X and SLOPE_Y
                 grid.planes[cell.row, cell.column, channel] = candidates[channel, lane]
     return best_cost
 
@@ -493,7 +497,7 @@ def plane_costs(
 
     in_any_view = weight_sum > costs.prior_weight
     cost = where(in_any_view, cost_sum / weight_sum, prior + costs.out_of_view_cost)
-    for adjacent in range(1, NEAR_LANES):
+    for adjacent in range(1, NEAR_LANES):  # column 0 of `scratch.neighbours` is the cell itself
         cost += _smoothness_cost(problem, scratch, adjacent, planes)
     return _with_edge_on_cost(problem, grid, planes, cost), best_photo_cost
 
@@ -584,7 +588,7 @@ def _with_edge_on_cost(problem: Problem, grid: Grid, planes: Planes, cost: Lanes
 
 @inline
 def _locate(views: PackedViews, view: int, x: Lanes, y: Lanes) -> tuple[Lanes, Lanes, Lanes]:
-    """The view's flat index of the pixel centre above and left of (x, y), and how far (0..1) right and down that is."""
+    """The pixel centre above and left of (x, y), as a flat index in the view, and the offsets (0..1) from it."""
     width, height = views.layout[view, WIDTH], views.layout[view, HEIGHT]
     column = minimum(maximum(x - 0.5, 0), width - 1)
     row = minimum(maximum(y - 0.5, 0), height - 1)
@@ -604,7 +608,7 @@ def _grey_at(views: PackedViews, view: int, x: Lanes, y: Lanes) -> Lanes:
 @inline
 def _bytes_at(views: PackedViews, words: np.ndarray, view: int, x: Lanes, y: Lanes) -> tuple[Lanes, ...]:
     """The four bytes of the pixel that contains (x, y). `words` is `views.colours` or `views.depths`."""
-    index, _, _ = _locate(views, view, x + 0.5, y + 0.5)
+    index, _, _ = _locate(views, view, x + 0.5, y + 0.5)  # the shift makes it the nearest centre
     return gather_bytes(words, views.layout[view, START], index)
 
 

@@ -23,13 +23,14 @@ OUTLIER_FACTOR = 1.25
 OUTLIER_WINDOW_PIXELS = 5
 
 MIN_FILLED_HOLE_PIXELS = 25  # in width; narrower holes are the edges of things, where the splat is unreliable
-AGREEMENT = 0.005  # as a fraction of depth: two cameras' surfaces this close are the same
+MAX_DEPTH_DISAGREEMENT = 0.005  # as a fraction of depth: two cameras' surfaces this close are the same
 
-# A hole is interpolated if few pixels of its rim are far from a blur of the surface.
-RIM_BLUR_PIXELS = 9
-ROUGH_LOG_DEPTH = 0.01
-MAX_ROUGH_FRACTION = 0.1
+# A hole is interpolated if few pixels of its rim are *rough*: far from a blur of the surface.
+RIM_BLUR_PIXELS = 9  # the side of the box filter
+ROUGH_LOG_DEPTH = 0.01  # that is, about 1% of depth
+MAX_ROUGH_FRACTION = 0.1  # of the rim's pixels
 
+# The final smoothing, which keeps edges in depth.
 BILATERAL_SIGMA_LOG_DEPTH = 0.004
 BILATERAL_SIGMA_PIXELS = 3
 
@@ -39,8 +40,9 @@ FAR_DEPTH = 1e9
 
 
 def refine_by_stereo(surfaces: list[SurfaceDepth], views: list[View], pixel_count: float) -> list[SurfaceDepth]:
-    """Better depth maps, of about `pixel_count` pixels each, given the splat's for the same views.
+    """Better depth maps, of about `pixel_count` pixels each, given the splat's (`surfaces`) for the same views.
 
+    All share one coordinate frame. Depths are along the optical axis, and NaN is where there is no surface.
     A view's own depth map, where the user supplied one, takes the place of stereo.
     """
     seeds = _seeds(surfaces)
@@ -55,7 +57,7 @@ def refine_by_stereo(surfaces: list[SurfaceDepth], views: list[View], pixel_coun
 
 
 def _seeds(surfaces: list[SurfaceDepth]) -> Tracks:
-    """A sparse lattice of each depth map's points, each with its one observation."""
+    """Points on a sparse grid of each depth map, which stand in for SfM's points. Each has one observation."""
     seeds = Tracks()
     lattice = np.s_[::SEED_STRIDE_PIXELS, ::SEED_STRIDE_PIXELS]
     for view_idx, surface in enumerate(surfaces):
@@ -89,15 +91,16 @@ def _merged(stereo: DepthMap, splat: SurfaceDepth, neighbours: list[SurfaceDepth
     log_depth = _with_smooth_holes_closed(log_depth.astype(np.float32))
     # Meshing loses the cells along the rim of every hole, so the depth first grows into the holes by a pixel.
     log_depth = np.where(log_depth > NO_LOG_DEPTH, log_depth, cv2.dilate(log_depth, None))
-    smoothed = cv2.bilateralFilter(log_depth, -1, BILATERAL_SIGMA_LOG_DEPTH, BILATERAL_SIGMA_PIXELS)
+    diameter_from_sigma = -1
+    smoothed = cv2.bilateralFilter(log_depth, diameter_from_sigma, BILATERAL_SIGMA_LOG_DEPTH, BILATERAL_SIGMA_PIXELS)
     return SurfaceDepth(camera, np.where(log_depth > NO_LOG_DEPTH, np.exp(smoothed), np.nan))
 
 
 def _is_near_splat(inverse_depth: np.ndarray, splat_depth: np.ndarray) -> np.ndarray:
     """(height, width) bool: where stereo's inverse depth is not an outlier, judged by the splat's depth."""
     window = np.ones((OUTLIER_WINDOW_PIXELS, OUTLIER_WINDOW_PIXELS), np.uint8)
-    nearest = cv2.erode(np.nan_to_num(splat_depth, nan=FAR_DEPTH), window)
-    furthest = cv2.dilate(np.nan_to_num(splat_depth, nan=0), window)
+    nearest = cv2.erode(np.nan_to_num(splat_depth, nan=FAR_DEPTH), window)  # the minimum in each window
+    furthest = cv2.dilate(np.nan_to_num(splat_depth, nan=0), window)  # the maximum
     return (nearest * inverse_depth < OUTLIER_FACTOR) & (furthest * inverse_depth > 1 / OUTLIER_FACTOR)
 
 
@@ -109,7 +112,7 @@ def _is_seen_twice(camera: Camera, depth: np.ndarray, neighbours: list[SurfaceDe
     agrees = np.zeros(depth.shape, bool)
     for neighbour in neighbours:
         distances, _ = neighbour.signed_distances(points)
-        agrees |= np.abs(distances).reshape(depth.shape) < AGREEMENT * depth
+        agrees |= np.abs(distances).reshape(depth.shape) < MAX_DEPTH_DISAGREEMENT * depth
     return agrees
 
 
@@ -125,6 +128,6 @@ def _with_smooth_holes_closed(log_depth: np.ndarray) -> np.ndarray:
     is_rough = np.abs(log_depth - blurred) > ROUGH_LOG_DEPTH
     rim_pixels = np.bincount(hole_idx[on_rim], minlength=hole_count)
     rough_pixels = np.bincount(hole_idx[on_rim & is_rough], minlength=hole_count)
-    is_closed = rough_pixels < MAX_ROUGH_FRACTION * rim_pixels
+    is_closed = rough_pixels < MAX_ROUGH_FRACTION * rim_pixels  # (hole_count,): whether to fill each hole
     is_closed[border_pixels(hole_idx)] = False
     return np.where(~known & is_closed[hole_idx], interpolated, log_depth)

@@ -13,14 +13,14 @@ from sparsesplat.geometry.camera import View
 from sparsesplat.presets import USUAL_PIXELS
 
 GPU_MEMORY_FRACTION = 0.25  # of what is free when training starts; the rest is for the model and its growth
-MIN_PIXELS_TO_HALVE = 2 * USUAL_PIXELS
+MIN_PIXELS_TO_HALVE = 2 * USUAL_PIXELS  # twice the area of a 504x378 photo
 DEPTH_EDGE = 0.01  # a mean depth that differs from the nearest sample by more than this fraction spans two surfaces
 
 
 class Target(NamedTuple):
     """One view's photo and depth map, on the device."""
 
-    photo: Tensor  # (3 or 4, height, width) uint8
+    photo: Tensor  # (3 or 4, height, width) uint8: RGB or RGBA
     depth: Tensor | None  # (height, width) float32; 0 is unknown
 
 
@@ -60,7 +60,8 @@ class Targets:
 
 def halved(view: View) -> View:
     """The view at half its width and height, rounded down. A small one is returned as it is."""
-    if view.alpha.size < MIN_PIXELS_TO_HALVE:
+    pixel_count = view.alpha.size
+    if pixel_count < MIN_PIXELS_TO_HALVE:
         return view
     size = view.camera.width // 2, view.camera.height // 2
     pixels = cv2.resize(view.pixels, size, interpolation=cv2.INTER_AREA)

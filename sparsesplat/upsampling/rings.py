@@ -1,4 +1,4 @@
-"""Wider patches for points on the rings of a LiDAR scan.
+"""Wider patches for points on the rings of a LiDAR scan. A patch is a point, its *centre*, with its neighbours.
 
 A spinning scanner samples far more densely along a ring than across the rings. A point's nearest neighbours then lie on
 a line and show no surface, so upsampling from them would thicken the rings and leave the gaps. Here such a point gets
@@ -41,7 +41,7 @@ def patches_across_rings(
     vectors along those lines, and `radii` (M,) the distances to the farthest of those neighbours.
     """
     members = np.empty((len(centres), size), np.int64)
-    spacings = np.zeros(len(centres))
+    spacings = np.zeros(len(centres))  # stays 0 where no other ring is found
     searched = min(_SEARCHED_NEIGHBOURS, len(points))
     for start in range(0, len(centres), _CHUNK_POINTS):
         rows = slice(start, start + _CHUNK_POINTS)
@@ -72,7 +72,8 @@ def _widen(
     for row in tasks(queue, len(nearby)):
         count = _count_within_next_ring(points, nearby[row], distances[row], directions[row], radii[row])
         if count > 0:
-            spacings[row] = distances[row, count - 1] * np.sqrt(np.pi / count)  # they divide a disc among them
+            # The `count` points share a disc out to the farthest, so spacing² = pi radius² / count.
+            spacings[row] = distances[row, count - 1] * np.sqrt(np.pi / count)
             _sample_farthest(points, nearby[row, :count], scratch, members[row])
 
 
@@ -80,7 +81,11 @@ def _widen(
 def _count_within_next_ring(
     points: np.ndarray, nearby: np.ndarray, distances: np.ndarray, direction: np.ndarray, radius: float
 ) -> int:
-    """How many of one centre's `nearby` points lie in a ball that takes in the next ring, or 0 if there is no ring."""
+    """How many of one centre's `nearby` points lie in a ball that takes in the next ring, or 0 if there is no ring.
+
+    The arguments are one row of those of `_widen`. The gap to that ring is the distance at which
+    _MIN_OFF_RING_POINTS points off the centre's own ring have been met.
+    """
     centre = nearby[0]
     off_ring_points = 0
     widened_radius = np.inf

@@ -27,7 +27,7 @@ from sparsesplat.workspace import (
 from sparsesplat.workspace.capture import capture_record
 from sparsesplat.workspace.staleness import CHAIN, has_finished_model
 
-REPLACED = "replaced-originals"
+REPLACED = "replaced-originals"  # a folder that never exists, named as the source of a capture that was overwritten
 
 
 class Trained(NamedTuple):
@@ -50,7 +50,7 @@ def finished(workspace: Workspace) -> Trained | None:
 
 
 def keep_finished(workspace: Workspace) -> None:
-    """Call this before replacing a stage that the current model rests on."""
+    """Copy a finished model and its stages into LAST_FINISHED. Call this before replacing one of those stages."""
     if has_finished_model(workspace):
         release_finished(workspace)  # an older copy that an interruption has left
         _copy(workspace, _stage_files(workspace, CHAIN), workspace.root / LAST_FINISHED)
@@ -60,8 +60,8 @@ def release_finished(workspace: Workspace) -> None:
     """Delete what `keep_finished` kept, once the workspace has a finished model of its own again."""
     kept = Workspace(workspace.root / LAST_FINISHED)
     if kept.exists and has_finished_model(workspace):
-        with scratch_folder(workspace.root) as bin_:
-            kept.root.rename(bin_ / LAST_FINISHED)
+        with scratch_folder(workspace.root) as trash:  # deleted on leaving; the rename makes the removal atomic
+            kept.root.rename(trash / LAST_FINISHED)
 
 
 def set_capture_aside(workspace: Workspace, newcomer: Path) -> None:
@@ -78,7 +78,7 @@ def set_capture_aside(workspace: Workspace, newcomer: Path) -> None:
     files = _capture_files(workspace)
     _copy(workspace, files, folder)
     if source.resolve() == newcomer.resolve():
-        # The originals have been replaced. Pointing at a place with nothing in it makes the copy stand alone.
+        # The originals have been replaced. A source that is missing counts as unchanged, so the copy stays current.
         gone = (folder / REPLACED / name).absolute()
         Workspace(folder).write_record("sfm", replace(sfm, settings=sfm.settings | {"source": str(gone)}))
     log.warning(
@@ -89,18 +89,20 @@ def set_capture_aside(workspace: Workspace, newcomer: Path) -> None:
     )
     for file in files:
         (workspace.root / file).unlink()
-    for parent in sorted({parent for file in files for parent in file.parents[:-1]}, reverse=True):
+    subfolders = {parent for file in files for parent in file.parents[:-1]}  # the last parent is the root
+    for parent in sorted(subfolders, reverse=True):  # each before the folder that holds it
         with suppress(OSError):  # it holds files of the user's
             (workspace.root / parent).rmdir()
 
 
 def _unused(parent: Path, name: str) -> Path:
+    """The first of name, name-2, name-3 and so on that does not exist in `parent`."""
     names = itertools.chain([name], (f"{name}-{number}" for number in itertools.count(2)))
     return next(parent / name for name in names if not (parent / name).exists())
 
 
 def _stage_files(workspace: Workspace, stages: tuple[str, ...]) -> list[Path]:
-    """These stages' files and records, from the workspace's root.
+    """These stages' files and records, relative to the workspace's root.
 
     The last stage comes first, so that a deletion that is cut short leaves no later stage for the next capture.
     """
@@ -112,9 +114,10 @@ def _stage_files(workspace: Workspace, stages: tuple[str, ...]) -> list[Path]:
 
 
 def _capture_files(workspace: Workspace) -> list[Path]:
-    """Every file that the stages have made, from the workspace's root."""
+    """Every file that the stages have made, relative to the workspace's root."""
     patterns = [f"{MODELS}/*/{name}" for name in ("train.json", MODEL, LOSSES, CHECKPOINT)]
     patterns.append(f"{LAST_FINISHED}/**/*")
+    # Models other than the current one, and kept copies, are in none of the stages' records.
     unlisted = [path for pattern in patterns for path in workspace.root.glob(pattern) if path.is_file()]
     files = [path.relative_to(workspace.root) for path in unlisted] + _stage_files(workspace, RECORDS)
     if (workspace.root / SOURCES).exists():

@@ -25,7 +25,7 @@ RECORD = np.dtype(
         ("wxyz", "u1", 4),  # (q + 1) * QUATERNION_STEPS, for each component q of a unit quaternion
     ]
 )
-QUATERNION_STEPS = 128  # to a unit
+QUATERNION_STEPS = 128  # byte values for a change of 1 in a component
 
 
 def read(path: Path) -> Splat:
@@ -46,7 +46,10 @@ def read(path: Path) -> Splat:
 
 
 def encode(table: np.ndarray) -> bytes:
-    """A file's content, by falling volume times opacity, so that viewers which draw while loading start well."""
+    """A file's content, from a table (rows, N) of Gaussians.
+
+    Those with the most volume times opacity come first, since viewers draw while they load.
+    """
     if sh_degree(table):
         log.warning("This format holds no view-dependent colour, so that is left out.")
     unit_wxyz = table[WXYZS] / np.linalg.norm(table[WXYZS], axis=0)

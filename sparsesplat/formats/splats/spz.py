@@ -76,7 +76,7 @@ class _Attributes(NamedTuple):
 
 
 def read(path: Path) -> Splat:
-    """The file's Gaussians: in PLY's axes if an extension states its own, and otherwise as stored."""
+    """The file's Gaussians: as stored, or turned to PLY's axes if an extension record states the file's axes."""
     header, attributes, extensions = _unpack(path)
     base_harmonics = (attributes.colours.T / 255 - 0.5) / COLOUR_GAIN
     table = stack_table(
@@ -95,7 +95,8 @@ def read(path: Path) -> Splat:
 def _unpack(path: Path) -> tuple[_Header, _Attributes, bytes]:
     """The header, the decompressed body and the extension records."""
     data = path.read_bytes()
-    stream = io.BytesIO(data) if data.startswith(MAGIC) else gzip.GzipFile(fileobj=io.BytesIO(data))
+    is_gzipped = not data.startswith(MAGIC)
+    stream = gzip.GzipFile(fileobj=io.BytesIO(data)) if is_gzipped else io.BytesIO(data)
     header = _parse_header(stream.read(HEADER.size))
     count = header.gaussian_count
     check_gaussian_count(path, count)
@@ -133,12 +134,12 @@ def _parse_header(data: bytes) -> _Header:
 def _attribute_widths(header: _Header) -> list[int]:
     """How many bytes one Gaussian has in each of the `_Attributes`."""
     widths = {
-        "means": 6 if header.version == 1 else 9,
+        "means": 6 if header.version == 1 else 9,  # three of float16, or of 24 bits
         "opacities": 1,
         "colours": 3,
         "log_scales": 3,
         "rotations": 3 if header.version < 3 else 4,
-        "higher_harmonics": 3 * ((header.sh_degree + 1) ** 2 - 1),
+        "higher_harmonics": 3 * ((header.sh_degree + 1) ** 2 - 1),  # RGB for each above degree 0
     }
     return [widths[name] for name in _Attributes._fields]
 
@@ -157,8 +158,8 @@ def _decode_means(stored: np.ndarray, header: _Header) -> np.ndarray:
 def _decode_rotations(stored: np.ndarray, version: int) -> np.ndarray:
     """Unit quaternions w, x, y, z (4, N). The file's order is x, y, z, w."""
     if version < 3:  # x, y and z have a byte each for -1..1, and w is always the one left out
-        omitted_idx = np.full(len(stored), 3)
-        others = (stored.T / 127.5 - 1) * np.sqrt(2)
+        omitted_idx = np.full(len(stored), 3)  # w
+        others = (stored.T / 127.5 - 1) * np.sqrt(2)  # the scale that `from_smallest_three` expects
     else:
         omitted_idx, *components = packing.unpack_bits(stored.view("<u4").ravel(), packing.QUATERNION_BITS)
         fields = np.array(components)
@@ -194,7 +195,7 @@ def write(path: Path, splat: Splat) -> None:
 
 
 def _choose_fractional_bits(table: np.ndarray) -> int:
-    """Enough to place the Gaussians finely for their size, but never so many that the furthest one wraps round."""
+    """Bits after the binary point: enough for the Gaussians' size, but not so many that a coordinate overflows."""
     log2_median_scale = np.median(table[LOG_SCALES]) / np.log(2)
     wanted = int(np.ceil(SUBDIVISION_BITS - log2_median_scale))
     furthest = np.abs(table[MEANS]).max() + 1e-9  # never 0, which has no logarithm

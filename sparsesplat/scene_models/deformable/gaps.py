@@ -1,4 +1,8 @@
-"""Filling in the tissue's depth and colour for the frames in which it is behind a tool or out of view."""
+"""Filling in the tissue's depth and colour for the frames in which it is behind a tool or out of view.
+
+The values lie on a grid that moves with the tissue: the lattice's nodes for depth, and the Gaussians for colour. A
+*place* is one row and column of that grid, and a *gap* is a run of frames in which its value is unknown.
+"""
 
 from collections.abc import Callable
 from typing import NamedTuple
@@ -47,13 +51,14 @@ def fill_gaps(values: np.ndarray, is_known: np.ndarray, interpolate: Callable[[G
         next_values = np.where(is_known_now, values[frame], next_values)
         next_frames = np.where(is_known_now, frame, next_frames)
         last_frames = last_known_frames[frame, ..., None]
+        # Where there is no last frame, NEVER reads the clip's final one, which `before` then discards.
         last_values = np.take_along_axis(values, last_frames[None], axis=0)[0]
 
         has_no_last = last_frames == NEVER
         before = np.where(has_no_last, next_values, last_values)
         after = np.where(np.isinf(next_frames), before, next_values)
         gap = Gap(
-            before=push_pull(before, is_ever_known),
+            before=push_pull(before, is_ever_known),  # fills the places that are never known
             after=push_pull(after, is_ever_known),
             frames_since=np.where(has_no_last, np.float32(np.inf), frame - last_frames),
             frames_until=next_frames - frame,
@@ -82,12 +87,12 @@ def morph_colours(gap: Gap) -> np.ndarray:
     The lattice drifts off the tissue while that is hidden, so the ends do not line up, and a plain fade would ghost.
     """
     solver = cv2.DISOpticalFlow.create(cv2.DISOPTICAL_FLOW_PRESET_MEDIUM)
-    flow = solver.calc(_grey(gap.before), _grey(gap.after), None)
+    flow = solver.calc(_grey(gap.before), _grey(gap.after), None)  # (rows, columns, 2): x and y, in steps of the grid
     y, x = np.indices(flow.shape[:2], np.float32)
-    grid = np.dstack([x, y]) + 0.5
+    centres = np.dstack([x, y]) + 0.5
     progress = gap.progress()
-    warped_before = sample(gap.before, grid - progress * flow)
-    warped_after = sample(gap.after, grid + (1 - progress) * flow)
+    warped_before = sample(gap.before, centres - progress * flow)
+    warped_after = sample(gap.after, centres + (1 - progress) * flow)
     morphed = warped_before + progress * (warped_after - warped_before)
 
     frames_to_nearest = np.minimum(gap.frames_since, gap.frames_until)

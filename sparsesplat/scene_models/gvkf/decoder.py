@@ -1,4 +1,4 @@
-"""Decoding voxels to a table of Gaussians.
+"""Decoding the voxels of GVKF (Gaussian Voxel Kernel Functions) to a table of Gaussians.
 
 Each of V voxels holds K Gaussians, and Gaussian k of voxel v becomes column k * V + v of the table. A voxel's code
 gives all of its Gaussians but their positions: table row 3 + r of Gaussian k is the decoder's output r * K + k.
@@ -19,7 +19,7 @@ and these are the decoder, which all voxels have in common:
     links        (O, H)     1 where an output and a hidden unit belong to the same MLP, and otherwise 0
     direct       (O, C)     a linear path beside the MLPs, which lets the codes start from a dense cloud
     bias         (O, 1)
-    units        (O, 1)     multiplies each output
+    units        (O, 1)     multiplies each output, to give it the units of its row of the table
 """
 
 import numpy as np
@@ -40,8 +40,11 @@ TYPICAL_CODE_MAGNITUDE = 30.0  # the MLPs see the codes divided by this
 
 
 def mlp_links(table_rows: int) -> np.ndarray:
-    """The mask "links", which lets the MLPs for shape, opacity and colour run as one."""
-    rows_per_mlp = [LOGIT - LOG_SCALE, 1, table_rows - SH]
+    """The mask "links" (O, H), which lets the MLPs for shape, opacity and colour run as one."""
+    shape_rows = LOGIT - LOG_SCALE  # the log scales and the quaternion
+    opacity_rows = 1
+    colour_rows = table_rows - SH  # the harmonics
+    rows_per_mlp = [shape_rows, opacity_rows, colour_rows]
     mlp_of_row = np.repeat([SHAPE_MLP, OPACITY_MLP, COLOUR_MLP], rows_per_mlp)
     mlp_of_output = mlp_of_row.repeat(GAUSSIANS_PER_VOXEL)
     mlp_of_hidden_unit = np.arange(MLP_COUNT).repeat(MLP_WIDTH)
@@ -62,5 +65,5 @@ def decode(voxels: dict[str, Tensor]) -> Tensor:
 
     centres = (voxels["cells"] + 0.5) * sides
     offsets = voxels["offsets"].view(3, GAUSSIANS_PER_VOXEL, -1)
-    means = torch.addcmul(centres[:, None], offsets, sides)
+    means = torch.addcmul(centres[:, None], offsets, sides)  # (3, K, V)
     return torch.cat([means.flatten(0, 1), outputs]).view(-1, GAUSSIANS_PER_VOXEL * len(sides))

@@ -17,10 +17,11 @@ from sparsesplat.upsampling.train.solids import random_creature, random_machine_
 
 _COARSE_FACES = 4000  # of a given mesh's decimated copy
 
-# One uniform number chooses the kind of shape. With no meshes given, machine parts take their place.
+# One number from 0 to 1 chooses the kind of shape: a mesh that was read from a file ("given"), or a generated solid.
+# With no meshes given, machine parts take their place.
 _GIVEN_MESH_BELOW = 0.45
 _MACHINE_PART_BELOW = 0.8  # and a creature above
-_MIN_VOLUME = 1e-3  # a solid of which less is left is discarded
+_MIN_VOLUME = 1e-3  # a generated solid with less volume is discarded
 
 _STRETCH = (0.7, 1.3)  # of a given mesh along each axis
 _WARP_FREQUENCY = 2  # the standard deviation of the warp's wave numbers, in radians per unit length
@@ -35,8 +36,8 @@ _WALL_DEPTH = (0.2, 4)
 _WALL_WIDTH = (1, 6)
 _WALL_HEIGHT = (0.3, 5)
 _SHAPE_ELEVATION = 0.8  # of a shape's centre
-_DISTANCE_AHEAD = (5, 18)
-_SIDEWAYS_DEVIATION = 2
+_DISTANCE_AHEAD = (5, 18)  # an object's x
+_SIDEWAYS_DEVIATION = 2  # the standard deviation of its y
 
 
 def read_meshes(folder: Path) -> list[Trimesh]:
@@ -61,7 +62,7 @@ def random_shape(rng: Generator, meshes: list[Trimesh]) -> Trimesh:
     if solid.volume() <= _MIN_VOLUME:
         return random_shape(rng, meshes)
     surface = solid.to_mesh()
-    return _normalised(surface.vert_properties[:, :3], surface.tri_verts)
+    return _normalised(surface.vert_properties[:, :3], surface.tri_verts)  # Manifold's vertices and faces
 
 
 def random_street(rng: Generator, meshes: list[Trimesh]) -> Trimesh:
