@@ -58,7 +58,7 @@ PathLike = Path | str
 
 
 def _input_path(path: PathLike | None) -> Path | None:
-    """An input's path, as the file system spells it."""
+    """An input's path, with each part spelled as on the disk if it was typed a little differently."""
     return None if path is None else as_stored(Path(path))
 
 
@@ -85,8 +85,9 @@ def _sfm_settings(
 
 
 def _guard(workspace: PathLike, *named: PathLike | None) -> Guard:
-    """Against replacing the workspace's inputs, or those `named` on this command line."""
-    return Guard(Workspace(workspace), list(filter(None, map(_input_path, named))))
+    """A guard that refuses outputs which would replace the workspace's inputs, or the `named` inputs of this call."""
+    named_paths = [as_stored(Path(path)) for path in named if path is not None]
+    return Guard(Workspace(workspace), named_paths)
 
 
 def sfm(
@@ -179,7 +180,7 @@ def train(
     report = space.root / REPORT
     had_report = report.exists()
     result = chain.build(space, {"train": settings}, Compute(device, threads, force), split)["train"]
-    if had_report and not report.exists():  # it went with the model that it showed
+    if had_report and not report.exists():  # training deleted the old model's report, so write a new one
         reading.reported(space, Compute(device, threads))
     return result
 
@@ -218,10 +219,11 @@ def run(
         "train": TrainSettings(model=model, preset=preset, steps=steps, background=background, seed=seed),
     }
     results = chain.build(space, asked, Compute(device, threads, force), split)
-    if results["densify"]["test"]:
+    held_out_photos = results["densify"]["test"]
+    if held_out_photos:
         results["eval"] = evaluate(workspace=workspace, device=device, threads=threads, seed=seed, force=force)
     else:
-        reading.reported(space, Compute(device, threads, force))
+        reading.reported(space, Compute(device, threads, force))  # writes the report, with no scores
     results["report"] = {"output": str(space.root / REPORT)}
     return cast(RunResult, results)
 
@@ -357,8 +359,8 @@ def demo(
 
     space = Workspace(workspace)
     folder = space.root / "demo"
-    last = staleness.recorded(space, "sfm")
-    has_other_capture = last is not None and last.source.parts[-2:] != ("demo", "images")
+    last_sfm_settings = staleness.recorded(space, "sfm")
+    has_other_capture = last_sfm_settings is not None and last_sfm_settings.source.parts[-2:] != ("demo", "images")
     has_users_folder = folder.exists() and not space.exists
     if has_other_capture or has_users_folder:
         raise SparsesplatError(f"{space.root} holds other work. Give the demo its own folder with -w.")

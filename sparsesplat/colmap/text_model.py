@@ -18,7 +18,7 @@ _CAMERA_FIELDS = "CAMERA_ID MODEL WIDTH HEIGHT PARAMS[]"
 _IMAGE_FIELDS = "IMAGE_ID QW QX QY QZ TX TY TZ CAMERA_ID NAME"
 _FIELDS_BEFORE_NAME = 9
 _FIELDS_PER_KEYPOINT = 3  # X Y POINT3D_ID
-_POINT_ID_FIELD = 2
+_POINT_ID_FIELD = 2  # among a keypoint's fields, from 0
 _QUOTED_CHARACTERS = 60  # of a bad line, in its error
 
 
@@ -53,7 +53,7 @@ class _Line(NamedTuple):
 
 
 def copy_cameras(folder: Path, copy: Path) -> dict[int, str]:
-    """Write the model into `copy`, without its keypoints and points. Returns each image's name, by its id.
+    """Write `folder`'s model into the folder `copy`, without keypoints and points. Returns each image's name by id.
 
     In the copy, images are named by their ids, so that no name can trouble COLMAP.
     """
@@ -126,13 +126,17 @@ def _read_images(path: Path, camera_ids: set[int]) -> tuple[list[str], dict[int,
         if camera_id not in camera_ids:
             raise line.error(f"cameras.txt has no camera {camera_id}")
         names[image_id] = name.strip('"')
-        lines.append(_joined(image_id, *line.numbers(pose), camera_id, image_id))
+        name_in_copy = image_id
+        lines.append(_joined(image_id, *line.numbers(pose), camera_id, name_in_copy))
         lines.append("")  # no keypoints
     return lines, names
 
 
 def _is_nameless_image(line: _Line) -> bool:
-    """Whether a line that could be three keypoints is an image without its name: a point's id would be whole."""
+    """Whether a line of numbers is an image that lacks its name, and not keypoints.
+
+    Such an image has nine numbers, as three keypoints do. But in keypoints, every third is a point's id, and so whole.
+    """
     words = line.text.split(maxsplit=_FIELDS_BEFORE_NAME)
     point_ids = words[_POINT_ID_FIELD::_FIELDS_PER_KEYPOINT]
     return len(words) <= _FIELDS_BEFORE_NAME and any(_NOT_WHOLE.fullmatch(word) for word in point_ids)

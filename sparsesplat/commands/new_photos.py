@@ -19,7 +19,10 @@ from sparsesplat.workspace.views import read_lenses, read_views
 
 
 def locate_new_photos(scene: Scene, folder: Path, seed: int) -> tuple[list[View], list[Framing]]:
-    """A view, in the world's frame, for every photo in `folder`, and how each was turned. The scene stays as it is."""
+    """A view, in the world's frame, for every photo in `folder`, and which way up each was read from its file.
+
+    The scene stays as it is.
+    """
     shots, pictures = _read_like_training_photos(scene, folder)
     training = read_views(scene.workspace, scene.names("train"))
     lenses = set(read_lenses(scene.workspace, scene.names("train")))
@@ -27,6 +30,7 @@ def locate_new_photos(scene: Scene, folder: Path, seed: int) -> tuple[list[View]
     _warn_of_training_photos(shots, pictures, training)
 
     def draw(camera: Camera) -> tuple[np.ndarray, np.ndarray]:
+        """The model's colours (height, width, 3) uint8, and its depths (height, width) in the world's units."""
         return scene.model.render(camera).pixels(), scene.model.depths(camera)
 
     with Colmap() as colmap:
@@ -35,7 +39,7 @@ def locate_new_photos(scene: Scene, folder: Path, seed: int) -> tuple[list[View]
 
 
 def _read_like_training_photos(scene: Scene, folder: Path) -> tuple[list[Shot], list[np.ndarray]]:
-    """The folder's photos, at the working size and in the colours that `sfm` chose."""
+    """The folder's shots and their uint8 pictures, reduced and converted to sRGB only as `sfm` did its own."""
     given = unposed_shots(list_photos(folder))
     if not given:
         raise SparsesplatError(f"{folder} has no photos. --photos takes a folder of photos of the same scene.")
@@ -47,7 +51,7 @@ def _read_like_training_photos(scene: Scene, folder: Path) -> tuple[list[Shot], 
 
 
 def _known_lens(guess: Lens, lenses: set[Lens]) -> Lens:
-    """The calibrated lens of the same device and size, if there is just one. Otherwise the focal length is fitted."""
+    """The one of `lenses` with `guess`'s device and size, if just one. Else `guess`, with its focal length to fit."""
     same = [
         lens for lens in lenses if (lens.width, lens.height, lens.group) == (guess.width, guess.height, guess.group)
     ]

@@ -25,11 +25,11 @@ from sparsesplat.workspace.views import holds_clip, read_cameras, read_entries, 
 
 PROBE_PIXELS = 48  # the side of the depth map whose middle half gives the distance to what a camera looks at
 
-# A file has no cameras, so it is seen through these, from a ring round it.
+# A splat file has no cameras, so it is seen through copies of this one, on a ring round it.
 FILE_CAMERA = Camera(width=960, height=720, fx=900, fy=900, cx=480, cy=360, cam_from_world=np.eye(4))
 FILE_BACKGROUND = 0.0, 0.0, 0.0
 FILE_RADIUS_PERCENTILE = 90  # of the Gaussians' extents from the middle, so that strays do not count
-FILE_DISTANCE_IN_RADII = 3
+FILE_DISTANCE_IN_RADII = 3  # from the middle to those cameras; the radius is that percentile
 MAX_LOG_SCALE = 30  # a damaged scale must not overflow
 
 # A clip has one viewpoint, so its camera path is a small circle round that.
@@ -39,13 +39,15 @@ CIRCLE_ANGLES = np.arange(6) * 1.047  # in radians, 60 degrees apart
 
 @dataclass(frozen=True)
 class Scene:
-    title: str
-    model: Model
-    training: dict[str, Camera]  # by the photo's name
-    is_level: bool  # down is +y already
-    source: Workspace | None
+    """A trained model with its cameras."""
 
-    # Whether `eval` scores hidden pixels as black, as endoscopy papers do, and does not leave them out.
+    title: str  # the name of the input folder or file
+    model: Model
+    training: dict[str, Camera]  # the training photos' cameras, by each photo's name
+    is_level: bool  # the world's +y is known to point down
+    source: Workspace | None  # None for a splat file
+
+    # Whether `eval` scores masked pixels as black, as endoscopy papers do, and does not leave them out.
     scores_hidden_pixels: ClassVar[bool] = False
 
     @property
@@ -87,7 +89,7 @@ class Scene:
         return training_views(self.workspace, read_start(self.workspace, upsampled=False))
 
     def times(self, time: float | None, sequence: bool = False) -> list[float | None]:
-        """The moments that --time and --sequence ask for."""
+        """The moments that --time and --sequence ask for: each from 0 to 1, or None if there is no particular one."""
         if time is not None or sequence:
             raise UsageError("This scene does not move, so it has no --time and no --sequence.")
         return [None]
@@ -97,10 +99,12 @@ class Scene:
         margin = PROBE_PIXELS // 4
         depths = self.model.depths(camera.resized(PROBE_PIXELS, PROBE_PIXELS))
         middle = depths[margin:-margin, margin:-margin]
-        return float(np.nanmedian(middle)) if np.isfinite(middle).any() else self.model.local_frame.scale
+        if not np.isfinite(middle).any():
+            return self.model.local_frame.scale  # the scene lies about one local unit from the cameras
+        return float(np.nanmedian(middle))
 
     def camera_path(self, time: float | None = None) -> list[Camera]:
-        """A smooth loop that stays where the photos give cover, with a camera for each frame of video."""
+        """A smooth loop that stays near the photos' viewpoints, with a camera for each frame of video."""
         waypoints = self._waypoints(time)
         return fly_through(waypoints, np.array([self.distance(camera) for camera in waypoints]))
 
@@ -109,6 +113,7 @@ class Scene:
         return {f"{number:05d}": camera for number, camera in enumerate(self.camera_path(time))}
 
     def _waypoints(self, time: float | None) -> list[Camera]:
+        """The cameras from which `camera_path` makes its loop."""
         return list(self.training.values())
 
 
@@ -149,7 +154,7 @@ class MovingScene(ClipScene):
         return read_views(self.workspace, self.names("test"), with_depth=True)
 
     def surface_views(self, time: float | None) -> list[View]:
-        """No frame shows the tissue without the tools, so the model's own picture stands in."""
+        """No frame shows the tissue without the surgical tools, so the model's own picture stands in."""
         camera = self._camera_at(time)
         return [View("", self.model.local_frame.camera_to_local(camera), self.model.render(camera).pixels())]
 
@@ -157,7 +162,7 @@ class MovingScene(ClipScene):
         return [camera.time for camera in self.cameras().values()] if sequence else [time]
 
     def default_cameras(self, time: float | None) -> dict[str, Camera]:
-        """The clip itself, unless a moment is frozen."""
+        """The cameras of the clip's frames. If a `time` is given, a loop round the scene at that moment instead."""
         return self.cameras() if time is None else super().default_cameras(time)
 
 
@@ -185,7 +190,8 @@ def file_scene(path: Path, device: torch.device, spz_axes: SpzAxes) -> Scene:
 
     splat = load_splat(path)
     table = splat.table
-    if not splat.states_axes:  # a half turn is its own inverse, so it serves for reading too
+    if not splat.states_axes:
+        # This is the rotation for writing. It is a half turn or none, and so is its own inverse.
         table = rotate_table(table, file_rotation(path, is_level=True, spz_axes=spz_axes))
     local_frame = _frame_around(table)
     table[MEANS] = local_frame.to_local(table[MEANS].T).T

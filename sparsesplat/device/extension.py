@@ -29,9 +29,11 @@ from sparsesplat.files import digest
 from sparsesplat.progress import log
 from sparsesplat.version import VERSION
 
-MODULE = "gsplat_cuda"
+MODULE = "gsplat_cuda"  # the name of the compiled library
 COMPILE_SCRIPT = Path(__file__).with_name("compile_script.py")
-COMPILE_SECONDS = 1200.0  # an estimate for one job: 29 files that each include torch's headers
+COMPILE_SECONDS = (
+    1200.0  # an estimate for the whole build without parallel jobs: 29 files that each include torch's headers
+)
 MAX_COMPILE_JOBS = 4  # each takes a few GB of memory
 
 # How GCC, MSVC, nvcc and the shell report a fault. The last line of a failed build only says that it stopped.
@@ -70,7 +72,7 @@ class Extension:
         return Path(self._scratch.name)
 
     def compile_seconds(self) -> float:
-        """About how long `load` will take."""
+        """About how long `load` will take to compile; 0 if it need not."""
         return 0.0 if self._is_compiled() else COMPILE_SECONDS / _compile_jobs()
 
     def require_compiler(self) -> None:

@@ -15,7 +15,7 @@ from sparsesplat.errors import SparsesplatError
 from sparsesplat.formats import cicp
 from sparsesplat.progress import log
 
-# ffmpeg's names for the code points that need converting.
+# By ffmpeg's names: the code points (ITU-T H.273) of the primaries and transfer curves that need converting to sRGB.
 PRIMARIES = {"bt2020": cicp.BT2020, "smpte431": cicp.DCI_P3, "smpte432": cicp.DISPLAY_P3}
 TRANSFERS = {"linear": cicp.LINEAR, "smpte2084": cicp.PQ, "arib-std-b67": cicp.HLG}
 
@@ -23,7 +23,8 @@ TRANSFERS = {"linear": cicp.LINEAR, "smpte2084": cicp.PQ, "arib-std-b67": cicp.H
 # The field order says which came first: the top field ("tff") or the bottom one ("bff").
 TALLEST_INTERLACED = 1088  # lines: no broadcast or camera format above HD is interlaced
 MIN_COMBED_FRACTION = 0.3  # of the frames that can be judged; film on television has two combed frames in five
-FIELD_ORDER_MAJORITY = 9  # true interlacing keeps one field order, whereas fine texture is mistaken for either
+# One field order must be this many times as common as the other, since fine texture is mistaken for either.
+FIELD_ORDER_MAJORITY = 9
 # By the anticlockwise degrees that a video is flagged to be rotated by: the filters that undo and redo that.
 QUARTER_TURNS = {90: ("transpose=clock", "transpose=cclock"), 270: ("transpose=cclock", "transpose=clock")}
 # Stretches the width by the sample aspect ratio.
@@ -46,8 +47,9 @@ class Footage:
         self._field_order = {"T": "tff", "B": "bff"}.get(first_frame["scan"])  # P is progressive
         rotation = re.search(r"rotation of (-?\d+)\.\d+ degrees", messages)
         self._rotation_degrees = int(rotation[1]) % 360 if rotation else 0
+        # `showinfo` sees the frame upright, so after a quarter turn the stored rows are its columns.
         stored_lines = int(first_frame["width" if self._rotation_degrees in QUARTER_TURNS else "height"])
-        self._may_hide_fields = not self._field_order and stored_lines <= TALLEST_INTERLACED
+        self._may_have_unflagged_fields = not self._field_order and stored_lines <= TALLEST_INTERLACED
         colour = dict(re.findall(r"\bcolor_(primaries|trc):(\S+)", messages))
         primaries = PRIMARIES.get(colour.get("primaries", ""), cicp.BT709)
         transfer = TRANSFERS.get(colour.get("trc", ""), cicp.SRGB)
@@ -55,7 +57,9 @@ class Footage:
 
     def thumbnails(self, side: int) -> Iterator[np.ndarray]:
         """Each frame as (side, side) uint8: grey, and squeezed into a square."""
-        filters = [self._on_stored_lines("idet")] if self._may_hide_fields else []  # which counts the combed frames
+        filters = []
+        if self._may_have_unflagged_fields:
+            filters.append(self._on_stored_lines("idet"))  # which counts the combed frames
         filters.append(f"scale={side}:{side}:flags=area")
         count, messages = yield from self._decode(",".join(filters), "-c:v pgm -pix_fmt gray", channels=1)
         if "[error]" in messages:
@@ -69,7 +73,7 @@ class Footage:
             log.info("%s is interlaced, so its frames are deinterlaced.", self._path.name)
             deinterlace = f"bwdif=mode=send_frame:parity={self._field_order}:deint=all"
             filters.insert(0, self._on_stored_lines(deinterlace))
-        space = self._colour_space
+        space = self._colour_space  # None if the colours can be taken as sRGB
         if space:
             log.info("Converting %s from %s to sRGB.", self._path.name, "HDR" if space.is_hdr else "its colour space")
         pixel_format = "rgb48be" if space else "rgb24"  # 16 bits, so that converting leaves no bands
@@ -78,14 +82,17 @@ class Footage:
             yield cicp.to_srgb(frame, space) if space else frame
 
     def _on_stored_lines(self, field_filter: str) -> str:
-        """A filter that needs the fields to be rows. ffmpeg rotates frames first, which can make them columns."""
+        """`field_filter`, wrapped so that it sees the fields as rows. ffmpeg's own rotation can make them columns."""
         if self._rotation_degrees not in QUARTER_TURNS:
             return field_filter
         undo, redo = QUARTER_TURNS[self._rotation_degrees]
         return f"{undo},{field_filter},{redo}"
 
     def _command(self, filters: str, output: str) -> list[str]:
-        """An ffmpeg call that passes each stored frame, upright, through `filters` once, whatever the frame rate."""
+        """An ffmpeg call that passes each stored frame, upright, through `filters` once, whatever the frame rate.
+
+        `output` holds ffmpeg's output options and destination, separated by spaces.
+        """
         options = "-nostdin -hide_banner -nostats -loglevel level+info -protocol_whitelist file"
         source = ["-threads", str(threads.count()), "-i", f"file:{self._path}"]
         # 0:V:0 is the first video stream that is not a cover picture.
@@ -131,7 +138,7 @@ def _netpbm_pictures(stream: IO[bytes], channels: int) -> Iterator[np.ndarray]:
 
 
 def _detected_field_order(messages: str) -> str | None:
-    """From the last summary that ffmpeg's `idet` filter logged. None for progressive video."""
+    """The order, "tff" or "bff", in the last summary that ffmpeg's `idet` filter logged. None if progressive."""
     summaries = re.findall(r"Multi frame detection: TFF: *(\d+) BFF: *(\d+) Progressive: *(\d+)", messages)
     if not summaries:
         return None

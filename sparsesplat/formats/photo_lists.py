@@ -14,9 +14,10 @@ _HEADING = re.compile(r"((image|photo|picture|file|frame|view)[-_ ]?)?(name|path
 
 
 def read_photo_list(path: Path, photos: Mapping[str, str | None]) -> list[str]:
-    """The listed photos' names, in the order of `photos`, which gives each one's path in the input if it is known.
+    """The names of the photos that the file at `path` lists, in the order of `photos`.
 
-    A photo may be written with or without its folder and suffix.
+    `photos` maps each name in the workspace to the photo's path in the user's input, or to None if that is unknown.
+    The list may write a photo with or without its folder and suffix.
     """
     entries = _read_entries(path, photos)
     if not entries:
@@ -47,7 +48,7 @@ def _read_entries(path: Path, photos: Mapping[str, str | None]) -> list[str]:
     entries = []
     for line in map(_unquoted, text.splitlines()):
         if not line.startswith("#"):
-            entries += _entries(line, photos)
+            entries += _entries_of_line(line, photos)
     if entries and _HEADING.fullmatch(entries[0]) and not _matches(entries[0], photos):
         del entries[0]
     return entries
@@ -60,7 +61,7 @@ def _unquoted(text: str) -> str:
     return text.strip('"').strip() if is_quoted else text
 
 
-def _entries(line: str, photos: Mapping[str, str | None]) -> list[str]:
+def _entries_of_line(line: str, photos: Mapping[str, str | None]) -> list[str]:
     """The line's cells, or the whole line if it is a name with a comma in it."""
     cells = [cell for cell in map(_unquoted, _CELL.findall(line)) if cell]
     whole = line.strip(",;\t")
@@ -68,11 +69,17 @@ def _entries(line: str, photos: Mapping[str, str | None]) -> list[str]:
         return cells
     # "a.jpg,left/b.jpg" also passes for one path, whose file is b.jpg.
     only_the_last_cell_matched = PureWindowsPath(whole).name == PureWindowsPath(cells[-1]).name
-    return cells if only_the_last_cell_matched and _matches(cells[0], photos) else [whole]
+    if only_the_last_cell_matched and _matches(cells[0], photos):
+        return cells
+    return [whole]
 
 
 def _matches(entry: str, photos: Mapping[str, str | None]) -> list[str]:
-    """The photos that fit an entry best: by exact name, else by the longest end of their path, else by loose name."""
+    """The names of the photos that fit an entry best.
+
+    That is the exact name; else those whose paths share the most last parts with the entry; else those named like the
+    entry's last part, with or without its suffix. The last two tests compare the `comparable` forms.
+    """
     if entry in photos:
         return [entry]
     written = PureWindowsPath(comparable(entry))  # which takes either kind of slash

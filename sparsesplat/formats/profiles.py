@@ -1,4 +1,4 @@
-"""A picture's colour profile, as ICC data or as code points, and its conversion to sRGB."""
+"""A picture's colour profile, as ICC data or as code points (see `cicp`), and its conversion to sRGB."""
 
 import io
 import struct
@@ -18,7 +18,10 @@ PNG_CHECKSUM_BYTES = 4
 
 
 def read_profile(image: Image.Image, path: Path) -> Profile:
-    """The profile of a picture opened from `path`. Of two, a PNG's code points win, and elsewhere the ICC data."""
+    """The profile of a picture opened from `path`.
+
+    If it has both kinds, a PNG's code points win, and any other format's ICC data.
+    """
     codes = _png_cicp(path) if image.format == "PNG" else None
     if codes:
         primaries, transfer, _matrix, full_range = codes
@@ -35,7 +38,7 @@ def read_profile(image: Image.Image, path: Path) -> Profile:
 
 
 def _png_cicp(path: Path) -> bytes | None:
-    """The content of the cICP chunk, which Pillow skips. It comes before the pixels."""
+    """The four code points in a PNG's cICP chunk, which Pillow skips. None if there is no such chunk."""
     with path.open("rb") as file:
         file.seek(PNG_SIGNATURE_BYTES)
         while True:
@@ -45,7 +48,7 @@ def _png_cicp(path: Path) -> bytes | None:
             length, kind = PNG_CHUNK_HEADER.unpack(header)
             if kind == b"cICP":
                 return file.read(length)
-            if kind == b"IDAT":
+            if kind == b"IDAT":  # the pixels, which cICP must precede
                 return None
             file.seek(length + PNG_CHECKSUM_BYTES, io.SEEK_CUR)
 

@@ -10,15 +10,16 @@ FLIP_Z = np.diag([-1.0, -1, 1])  # 180 degrees about z
 
 DOWN_REGULARISATION = 0.01  # lets the cameras' own down axes decide when their right axes are all parallel
 FIRST_CAMERA_WEIGHT = 0.01  # decides the heading when the cameras stand in a ring, and their mean direction is zero
-HIGHER_HARMONICS = 15  # of degrees 1 to 3
+HIGHER_HARMONIC_COUNT = 15  # of degrees 1 to 3
 FITTED_DIRECTIONS = 40  # comfortably more than the harmonics that are fitted to them
 
 
 def levelling_rotation(rotations: np.ndarray) -> np.ndarray:
     """(3, 3): the rotation of the world that makes down +y, and the cameras' mean heading +z.
 
-    `rotations` (N, 3, 3) holds each `Camera.rotation`. People often tilt a camera up or down, but seldom roll it, so
-    down is the direction that is most nearly perpendicular to all the cameras' right axes.
+    `rotations` (N, 3, 3) are world-to-camera, so their rows are each camera's right, down and forward axes. People
+    often tilt a camera up or down, but seldom roll it, so down is the direction that is most nearly perpendicular to
+    all the cameras' right axes.
     """
     rights, downs, forwards = rotations.transpose(1, 0, 2)
     # One step of inverse iteration, from the mean down axis towards the least eigenvector of this matrix.
@@ -31,8 +32,10 @@ def levelling_rotation(rotations: np.ndarray) -> np.ndarray:
 
 
 def rotate_table(table: np.ndarray, rotation: np.ndarray) -> np.ndarray:
-    """A table of Gaussians after a `rotation` (3, 3) about the origin. From a camera that is rotated likewise, it
-    looks the same as before. The result is a copy, unless the rotation is the identity."""
+    """A table of Gaussians (rows, N) after a `rotation` (3, 3) about the origin.
+
+    From a camera that is rotated likewise, it looks as before. It is a copy, unless the rotation is the identity.
+    """
     if np.array_equal(rotation, np.eye(3)):
         return table
     table = table.copy()
@@ -65,7 +68,10 @@ def _harmonics_rotation(rotation: np.ndarray) -> np.ndarray:
 
 def _harmonics(directions: np.ndarray) -> np.ndarray:
     """(N, 15): the harmonics of degrees 1 to 3 at unit directions (N, 3)."""
-    coefficients, factors, powers = SH_TERMS[:, 0], SH_TERMS[:, 1], SH_TERMS[:, 2:]
-    terms = factors * np.prod(directions[:, None] ** powers, axis=2)
-    is_term_of = coefficients[:, None] == np.arange(1, HIGHER_HARMONICS + 1)  # (terms, 15)
+    # Each row of SH_TERMS is one term of a harmonic's polynomial in x, y and z.
+    harmonic_idx = SH_TERMS[:, 0]  # from 1
+    factors = SH_TERMS[:, 1]
+    powers = SH_TERMS[:, 2:]  # of x, y and z
+    terms = factors * np.prod(directions[:, None] ** powers, axis=2)  # (N, terms)
+    is_term_of = harmonic_idx[:, None] == np.arange(1, HIGHER_HARMONIC_COUNT + 1)  # (terms, 15)
     return terms @ is_term_of

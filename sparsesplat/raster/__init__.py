@@ -41,8 +41,9 @@ class Picture:
 
 
 def render(table: Tensor, camera: Camera, *, cam_from_world: Tensor | None = None, **choices: Any) -> Picture:
-    """Draw a table of Gaussians (see `sparsesplat.geometry.gaussians`) on the device that holds it.
+    """Draw a table of Gaussians (rows, N), laid out as in `sparsesplat.geometry.gaussians`, on its own device.
 
+    The camera must be in the same coordinate frame as the table.
     `cam_from_world` (4, 4) replaces the camera's pose and receives a gradient. `choices` are the fields of `Options`.
     """
     options = Options(**choices)
@@ -62,7 +63,7 @@ def render(table: Tensor, camera: Camera, *, cam_from_world: Tensor | None = Non
 
 
 def render_values(table: Tensor, camera: Camera, values: Tensor, **choices: Any) -> Picture:
-    """Like `render`, but blend any `values` (3, N) in place of the Gaussians' colours. None may be negative."""
-    geometry = table[: gaussians.SH]
+    """Like `render`, but blend any `values` (3, N) in place of the Gaussians' colours. All must be at least 0."""
+    geometry = table[: gaussians.SH]  # the rows before the colour: means, scales, rotations and opacities
     coefficients = (values - COLOUR_OFFSET) / gaussians.SH_C0  # the harmonics of degree 0 that give these values
     return render(torch.cat([geometry, coefficients]), camera, **choices)

@@ -4,8 +4,9 @@ The perspective projection is replaced by its linear approximation at a Gaussian
 Gaussian on the screen. With that Jacobian J, the camera's rotation W, and the Gaussian's rotation R and scales S, the
 covariance on the screen is (J W R S)(J W R S)ᵀ.
 
-The forward and backward passes both take these steps. Each step works on WIDE Gaussians at once: those from `column` on
-in `gaussians`, a table as in `geometry/gaussians.py`. `camera` is packed as in `raster/layout.py`.
+The forward and backward passes both take these steps. Each step works on WIDE Gaussians at once, one in each lane of a
+SIMD vector (`Lanes`): those from `column` on in `gaussians`, a table as in `geometry/gaussians.py`. `camera` is packed
+as in `raster/layout.py`.
 """
 
 import math
@@ -33,8 +34,8 @@ class Projection(NamedTuple):
     mean: Vec3  # the centre, in the world
     x: Lanes  # normalised image coordinates: the camera's x and y over the depth
     y: Lanes
-    depth: Lanes
-    inverse_depth: Lanes
+    depth: Lanes  # along the optical axis
+    inverse_depth: Lanes  # 1 / max(depth, NEAR)
     clamped_x: Lanes  # x and y, held within SCREEN_MARGIN of the picture
     clamped_y: Lanes
     jacobian_x: Vec3  # the rows of J W: pixels moved on the screen for each unit moved along the world's axes
@@ -56,10 +57,10 @@ class Footprint(NamedTuple):
 
     extents_x: Vec3  # the rows of J W R S: how many pixels each of the three scaled axes spans along x, and along y
     extents_y: Vec3
-    xx: Lanes  # the covariance in px², with the dilation
+    xx: Lanes  # the covariance in px², with DILATION added to its diagonal as a low-pass filter
     xy: Lanes
     yy: Lanes
-    inverse_determinant: Lanes
+    inverse_determinant: Lanes  # of that dilated covariance
 
 
 @inline
@@ -71,6 +72,7 @@ def exp(x: Lanes) -> Lanes:
 @inline
 def project_centres(gaussians: np.ndarray, column: int, camera: np.ndarray) -> Projection:
     """Project the centres through the pinhole camera, and linearise the projection around them."""
+    # The rows of the world-to-camera rotation, the same in every lane.
     right = broadcast3(camera, ROTATION)
     down = broadcast3(camera, ROTATION + 3)
     forward = broadcast3(camera, ROTATION + 6)
@@ -98,7 +100,7 @@ def load_ellipsoids(gaussians: np.ndarray, column: int) -> Ellipsoid:
     w = load(gaussians, (WXYZ, column))
     x, y, z = load3(gaussians, WXYZ + 1, column)
     inverse_squared_length = 1 / (w * w + x * x + y * y + z * z)
-    k = 2 * inverse_squared_length
+    k = 2 * inverse_squared_length  # the usual formula's factor of 2, which also normalises the quaternion
     axes = (
         (1 - k * (y * y + z * z), k * (x * y + w * z), k * (x * z - w * y)),
         (k * (x * y - w * z), 1 - k * (x * x + z * z), k * (y * z + w * x)),

@@ -42,7 +42,7 @@ def refuse_pure_rotation(shots: list[Shot], matches: Matches) -> None:
         angle = _pure_rotation_degrees(
             shots[first].lens, first_pixels[::step], shots[second].lens, second_pixels[::step]
         )
-        if angle is None:
+        if angle is None:  # no rotation explains this pair, so it has parallax
             return
         angles.append(angle)
     if not angles:
@@ -68,14 +68,15 @@ def _pure_rotation_degrees(
         first_rays = _unit_rays(first_lens, zoom, first_pixels)
         second_rays = _unit_rays(second_lens, zoom, second_pixels)
         rotation, _ = Rotation.align_vectors(second_rays, first_rays)
-        errors_px = np.linalg.norm(rotation.apply(first_rays) - second_rays, axis=1) * zoom * second_focal
+        errors_radians = np.linalg.norm(rotation.apply(first_rays) - second_rays, axis=1)  # for small angles
+        errors_px = errors_radians * zoom * second_focal
         if np.percentile(errors_px, ERROR_PERCENTILE) < max_error_px:
             return float(np.degrees(rotation.magnitude()))
     return None
 
 
 def _unit_rays(lens: Lens, zoom: float, pixels: np.ndarray) -> np.ndarray:
-    """(N, 3) in the camera's frame, for a lens with a single focal length, which is multiplied by `zoom`."""
+    """(N, 3) in the camera's frame, through `pixels` (N, 2). The lens's one focal length is multiplied by `zoom`."""
     focal, cx, cy, *_distortion = lens.params
     rays = np.c_[pixels - (cx, cy), np.full(len(pixels), zoom * focal)]
     return rays / np.linalg.norm(rays, axis=1, keepdims=True)

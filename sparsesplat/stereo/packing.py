@@ -7,7 +7,7 @@ from sparsesplat.geometry.camera import Camera, View
 from sparsesplat.stereo.patchmatch import MAX_DEPTH_CODE, PackedViews
 
 COLOUR_BLUR_SIGMA_PX = 0.7  # colours are compared one pixel at a time, so their noise is smoothed first
-KNOWN_BIT = 24  # the lowest bit of a packed depth's fourth byte
+KNOWN_BIT = 24  # set in a packed depth if it is known; the three bytes below it hold the inverse depth's code
 
 
 def pack_views(views: list[View], cameras: list[Camera], max_inverse_depths: list[float]) -> PackedViews:
@@ -17,11 +17,12 @@ def pack_views(views: list[View], cameras: list[Camera], max_inverse_depths: lis
     """
     grey_quads = []
     colours = []
-    layout = []
+    layout = []  # each view's first index in the flat arrays, width and height
     pixel_count = 0
     for view, camera in zip(views, cameras, strict=True):
         pixels = cv2.resize(view.pixels[..., :3], (camera.width, camera.height), interpolation=cv2.INTER_AREA)
         grey = np.pad(cv2.cvtColor(pixels, cv2.COLOR_RGB2GRAY), (0, 1), mode="edge")
+        # A quad is a pixel with its right, lower and lower right neighbours: all that a bilinear sample reads.
         grey_quads.append(_as_words(np.dstack([grey[:-1, :-1], grey[:-1, 1:], grey[1:, :-1], grey[1:, 1:]])))
         blurred = cv2.GaussianBlur(pixels, (3, 3), COLOUR_BLUR_SIGMA_PX)
         colours.append(_as_words(cv2.cvtColor(blurred, cv2.COLOR_RGB2RGBA)))
@@ -37,9 +38,9 @@ def pack_views(views: list[View], cameras: list[Camera], max_inverse_depths: lis
 
 
 def publish_depths(packed: PackedViews, view: int, inverse_depth: np.ndarray, known: np.ndarray) -> None:
-    """Store a view's depth map in `packed`, where the other views' consistency costs read it.
+    """Store the depth map of view number `view` in `packed`, where the other views' consistency costs read it.
 
-    `inverse_depth` (float32) and `known` (bool) are (rows, columns) of cells, and are enlarged to the view's pixels.
+    `inverse_depth` (float32) and `known` (bool) are (rows, columns), and are enlarged to the packed photo's size.
     """
     start, width, height = packed.layout[view]
     codes = np.clip(inverse_depth / packed.depth_units[view], 0, MAX_DEPTH_CODE).astype(np.int32)

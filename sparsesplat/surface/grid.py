@@ -18,7 +18,8 @@ BLOCK_SAMPLES = BLOCK_CELLS + 1  # along a side: the cells' corners. Neighbourin
 MARGIN_CELLS = 1.5  # kept on every side of each point of the surface
 UNIFORM_RADIUS = 0.6  # in local units: space is not contracted within this distance of the origin
 BLOCKS_PER_BATCH = 64  # few, since scikit-image's vertices are float32 and lose precision in a tall stack
-MIN_DISTANCE = 1e-3  # in magnitude, so that no vertex falls on a cell's corner, where its edge would be ambiguous
+# Signed distances are kept this far from 0, so that no vertex falls on a cell's corner, where its edge is ambiguous.
+MIN_DISTANCE = 1e-3
 
 # Three whole coordinates are packed into one int64 key, since finding unique numbers is far faster than unique rows.
 KEY_BITS = 21  # for each coordinate
@@ -36,8 +37,11 @@ class Grid:
         for points in surfaces:
             in_grid = self._contracted(points)
             offsets = itertools.product((-MARGIN_CELLS, MARGIN_CELLS), repeat=3)
-            keys.append(np.unique([_pack((in_grid + offset) // BLOCK_CELLS) for offset in offsets]))
-        self._block_origins = _unpack(np.unique(np.concatenate(keys))) * BLOCK_CELLS  # (blocks, 3) grid coordinates
+            # The blocks that hold the corners of a small cube round each point.
+            corner_keys = [_pack((in_grid + offset) // BLOCK_CELLS) for offset in offsets]
+            keys.append(np.unique(corner_keys))
+        block_keys = np.unique(np.concatenate(keys))
+        self._block_origins = _unpack(block_keys) * BLOCK_CELLS  # (blocks, 3) grid coordinates
         if len(self._block_origins) * BLOCK_SAMPLES**3 > MAX_GRID_SAMPLES:
             raise SparsesplatError("A grid this fine would not fit in memory. Lower --resolution.")
 
@@ -66,7 +70,9 @@ class Grid:
         fronts are on the positive side.
         """
         volumes = distances.reshape(-1, BLOCK_SAMPLES, BLOCK_SAMPLES, BLOCK_SAMPLES)
-        crossed = np.flatnonzero((volumes > 0).any((1, 2, 3)) & (volumes < 0).any((1, 2, 3)))
+        has_positive = (volumes > 0).any((1, 2, 3))
+        has_negative = (volumes < 0).any((1, 2, 3))
+        crossed = np.flatnonzero(has_positive & has_negative)  # the blocks that the surface passes through
         all_vertices = [np.empty((0, 3))]
         all_faces = [np.empty((0, 3), np.int64)]
         vertex_count = 0
@@ -87,6 +93,7 @@ def _march(volumes: np.ndarray, origins: np.ndarray) -> tuple[np.ndarray, np.nda
     The blocks are stacked along their first axis, so that one call of marching cubes does them all.
     """
     stack_shape = -1, BLOCK_SAMPLES, BLOCK_SAMPLES
+    # `fmin` also replaces NaN; the mask leaves those cells out.
     nonzero = np.where(volumes > 0, np.maximum(volumes, MIN_DISTANCE), np.fmin(volumes, -MIN_DISTANCE))
     mask = _known_cells(volumes).reshape(stack_shape)
     try:

@@ -31,15 +31,18 @@ class Plan:
     @property
     def gaussian_budget(self) -> int:
         """How many Gaussians the preset allows for these views."""
-        pixels = int(np.median([view.alpha.size for view in self.views]))
-        return self.preset.gaussians_for(len(self.views), pixels)
+        pixels_per_view = int(np.median([view.alpha.size for view in self.views]))
+        return self.preset.gaussians_for(len(self.views), pixels_per_view)
 
     def tensor(self, values: np.ndarray) -> Tensor:
         """An array as a contiguous float32 tensor on the device. On the CPU it may be a view of the array."""
         return torch.from_numpy(np.ascontiguousarray(values, np.float32)).to(self.device)
 
     def stretched(self, paper_events: range, paper_steps: int) -> list[int]:
-        """The steps of this run for events that a paper, which trains for `paper_steps`, has at `paper_events`."""
+        """Scale a paper's schedule, such as its steps of densification, to the length of this run.
+
+        The paper trains for `paper_steps`, and has its events at the steps `paper_events`. Returns this run's steps.
+        """
         factor = self.steps / paper_steps
         spacing = max(round(paper_events.step * factor), MIN_EVENT_SPACING)
         return list(range(round(paper_events.start * factor), round(paper_events.stop * factor), spacing))

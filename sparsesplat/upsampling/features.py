@@ -3,6 +3,9 @@
 It follows MPU (Wang et al. 2019, "Patch-based Progressive 3D Point Set Upsampling"), whose blocks PU-EVA widens.
 Unlike the paper's, these blocks find neighbours once, in space, and each block also refines the normals.
 
+A patch is a point (its centre) with its nearest neighbours (its members). An edge is the vector from the centre to a
+member, and the patch scale is the edges' mean length.
+
 Shapes use N for all patches, n for those of one chunk and K for a patch's members.
 """
 
@@ -18,7 +21,7 @@ from sparsesplat.upsampling.edges import EDGE_CHANNELS, EDGE_VECTOR, EXCESS_LENG
 from sparsesplat.upsampling.layers import full_precision, gather, map_in_chunks
 from sparsesplat.upsampling.patches import NORMAL_ROW, Patches
 
-_BLOCK_LAYERS = 3  # called a, b and c
+_BLOCK_LAYERS = 3  # called a, b and c: see `DenseBlock`
 _PLANE_FALLOFF = 2  # before learning, a member's weight in the plane fit is exp(-this x its distance in patch scales)
 _TILT_GAIN = 0.3  # scales the learned correction to a fitted unit normal
 _PLANE_RIDGE = 1e-3  # in squared patch scales; keeps the plane fit defined when the members are collinear
@@ -87,8 +90,8 @@ class DenseBlock(nn.Module):
         self, patches: Patches, patch_from_world: Tensor, inputs: Tensor, member_terms: Tensor, rows: slice
     ) -> tuple[Tensor, Tensor]:
         """The `rows` of `forward`'s results. `member_terms` is `self.member` of all N inputs."""
-        edges = describe_edges(patches, patch_from_world, rows)
-        members = torch.from_numpy(patches.members[rows])
+        edges = describe_edges(patches, patch_from_world, rows)  # (n, EDGE_CHANNELS, K), in each patch's own axes
+        members = torch.from_numpy(patches.members[rows])  # (n, K) indices among all N points
         centre_in_a, centre_in_b, centre_in_c = self.own(inputs[rows]).chunk(_BLOCK_LAYERS, 1)
 
         # Each layer is (n, K, growth).
@@ -97,12 +100,13 @@ class DenseBlock(nn.Module):
         b = (self.b_from_a(a) + centre_in_b[:, None]).relu_()
         c = self.c_from_a(a) + self.c_from_b(b)
 
-        pooled_c = _max_over_edges(c) + centre_in_c  # the same for every edge, so it can be added after the maximum
+        # The centre's term is the same for every edge, so it can be added after the maximum.
+        pooled_c = _max_over_edges(c) + centre_in_c
         pooled_b = b.sum(1) / b.shape[1]
         pooled_a = a.sum(1) / a.shape[1]
         pooled = torch.cat([pooled_c, pooled_b, pooled_a], 1)
 
-        plane_logits = self.on_plane(b).float().mT - _PLANE_FALLOFF * edges[:, EXCESS_LENGTH]
+        plane_logits = self.on_plane(b).float().mT - _PLANE_FALLOFF * edges[:, EXCESS_LENGTH]  # (n, 1, K)
         tilt = self.tilt(pooled).float()
         with full_precision():
             fitted = _fit_plane_normals(edges[:, EDGE_VECTOR], plane_logits.softmax(2))

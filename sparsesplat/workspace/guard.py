@@ -14,9 +14,9 @@ from sparsesplat.workspace.inputs import InputFiles, input_files
 from sparsesplat.workspace.ledger import Ledger
 from sparsesplat.workspace.staleness import STAGES, recorded
 
-_MAP_SUFFIXES = PHOTO_SUFFIXES | {".npy"}  # of photos, masks and depth maps, which are read by the folder
-_SIZED_PHOTO_FOLDER = re.compile(r"images(_\d+)?")
-_Identity = tuple[int, int]
+_PICTURE_SUFFIXES = PHOTO_SUFFIXES | {".npy"}  # of photos, masks and depth maps, which are read by the folder
+_SIZED_PHOTO_FOLDER = re.compile(r"images(_\d+)?")  # such as images_4, in which LLFF keeps quarter-size photos
+_Identity = tuple[int, int]  # a file's device and inode numbers
 
 
 @dataclass(frozen=True)
@@ -27,21 +27,23 @@ class Guard:
     named: Sequence[Path] = ()
 
     def check(self, outputs: Iterable[Path], also: Iterable[Path] = ()) -> None:
-        """Stop if an output would replace an input or one of `also`, or would later be read as an input."""
+        """Stop if an output would replace an input or a file in `also`, or would later be read as an input."""
         recorded_inputs = list(_recorded_inputs(self.workspace))
-        read = [file for found in recorded_inputs for file in found.files]
-        files = _identities([*read, *self.named, *also])
-        folders = _identities(_picture_folders(recorded_inputs))
+        recorded_files = [file for found in recorded_inputs for file in found.files]
+        protected_files = _identities([*recorded_files, *self.named, *also])
+        picture_folders = _identities(_picture_folders(recorded_inputs))
         searched = {found.searched.resolve() for found in recorded_inputs if found.searched}
-        ledger = Ledger(self.workspace)
+        ledger = Ledger(self.workspace)  # knows an input by its content, even if it has been moved
         for output in outputs:
             place = output.resolve()
-            if _is_map(output) and (_identity(output.parent) in folders or _would_be_found(place, searched)):
+            if _is_picture(output) and (
+                _identity(output.parent) in picture_folders or _would_be_found(place, searched)
+            ):
                 raise UsageError(
                     f"{output.parent} holds the scene's photos, masks or depth maps, or is searched for them. The "
                     "renders would replace them or be mistaken for them. Give -o another folder."
                 )
-            if _identity(output) in files or ledger.holds(place):
+            if _identity(output) in protected_files or ledger.holds(place):
                 raise UsageError(
                     f"{output} is the input of this command or an earlier one, and would be lost. "
                     "Give -o another name, or delete the file first if you mean to replace it."
@@ -65,7 +67,7 @@ def check_not_replaced_by_stages(workspace: Workspace, settings: StageSettings) 
 
 
 def _recorded_inputs(workspace: Workspace) -> Iterator[InputFiles]:
-    """Those of every stage, for the workspace's capture and for the earlier ones that it keeps."""
+    """The inputs that every stage has read, for the workspace's own photos and for earlier ones that it keeps."""
     for each in (workspace, Workspace(workspace.root / LAST_FINISHED), *workspace.earlier()):
         for stage in STAGES:
             if settings := recorded(each, stage):
@@ -83,7 +85,7 @@ def _all_files_under(settings: StageSettings) -> Iterator[InputFiles]:
 
 def _picture_folders(inputs: list[InputFiles]) -> set[Path]:
     """The folders of the pictures that were read, and those in which a dataset keeps them at other sizes."""
-    folders = {file.parent for found in inputs for file in found.files if _is_map(file)}
+    folders = {file.parent for found in inputs for file in found.files if _is_picture(file)}
     for found in inputs:
         folders.update(path for path in found.root.glob("images*") if _SIZED_PHOTO_FOLDER.fullmatch(path.name))
     return folders
@@ -94,20 +96,24 @@ def _would_be_found(path: Path, searched: set[Path]) -> bool:
     for folder in path.parents:
         if folder in searched:
             return True
-        if folder.name.startswith(".") or (folder / WORKSPACE_MARKER).exists():
+        if folder.name.startswith(".") or (folder / WORKSPACE_MARKER).exists():  # searches skip such folders
             return False
     return False
 
 
-def _is_map(path: Path) -> bool:
-    return path.suffix.lower() in _MAP_SUFFIXES and path.name != "poses_bounds.npy"
+def _is_picture(path: Path) -> bool:
+    """Whether the name is that of a photo, a mask or a depth map. LLFF's file of poses only shares their suffix."""
+    return path.suffix.lower() in _PICTURE_SUFFIXES and path.name != "poses_bounds.npy"
 
 
 def _belongs_to_a_workspace(path: Path) -> bool:
-    """Of a workspace's files, only its photos and its report have names that an output can have."""
+    """Whether an output here would lie among any workspace's own files.
+
+    Of those, only the photos and the report have names that an output can have.
+    """
     if any(folder.name == LAST_FINISHED and (folder / WORKSPACE_MARKER).exists() for folder in path.parents):
         return True  # that whole folder is deleted when the next model is finished
-    if path.parent.name == IMAGES and _is_map(path):
+    if path.parent.name == IMAGES and _is_picture(path):
         return (path.parent.parent / WORKSPACE_MARKER).exists()
     return path.name == REPORT and (path.parent / WORKSPACE_MARKER).exists()
 

@@ -28,14 +28,14 @@ from sparsesplat.geometry.neighbours import spatial_order
 
 RGB = slice(0, 3)  # of a picture's channels
 ALPHA = 3
-MEAN_HIGHEST = 65535  # 16 bits, for the upper bound
+MAX_MEAN_CODE = 65535  # a coordinate is stored in 16 bits: 0 at its lower bound, and this at its upper one
 CODEBOOK_SIZE = 256
 MAX_PALETTE_ENTRIES = 16384  # that are written; version 2 allows 65,536
 PALETTE_ENTRIES_PER_ROW = 64  # of its picture, in which an entry has a pixel for each coefficient
 V2_LARGEST_TAG = 252  # a rotation's alpha is this plus the index of its largest component
 V3_OPAQUE_BYTE = 204  # an opacity is (alpha / this) squared, so that some lie above 1
 
-WIDTH_MULTIPLE = 4  # pixels
+WIDTH_MULTIPLE = 4  # a written picture's width in pixels is rounded up to a multiple of this
 # In lossless WebP, these two only trade size for time. They are set for speed.
 WEBP_QUALITY = 25
 WEBP_METHOD = 1
@@ -79,28 +79,29 @@ class _Reader:
         return Splat(table, antialiased=self._meta.get("model") == "antialiased")
 
     def _means(self) -> np.ndarray:
-        """(3, N)."""
+        """(3, N): the Gaussians' centres."""
         lower_bounds = np.array(self._meta["means"]["mins"], float)[:, None]
         upper_bounds = np.array(self._meta["means"]["maxs"], float)[:, None]
         low_bytes = self._channels("means", file_idx=0)[RGB]
         high_bytes = self._channels("means", file_idx=1)[RGB]
-        signed_logs = lower_bounds + (upper_bounds - lower_bounds) * (low_bytes + 256 * high_bytes) / MEAN_HIGHEST
+        signed_logs = lower_bounds + (upper_bounds - lower_bounds) * (low_bytes + 256 * high_bytes) / MAX_MEAN_CODE
         return np.sign(signed_logs) * np.expm1(np.abs(signed_logs))
 
     def _logits(self, alpha: np.ndarray) -> np.ndarray:
-        """(N,), from the alpha bytes of the colours' picture."""
+        """(N,): the opacities' logits, from the alpha bytes of the colours' picture."""
         if self._version == 2:
             return packing.logits_from_bytes(alpha)
         return packing.logits_from_opacities(self._path, (alpha / V3_OPAQUE_BYTE) ** 2)
 
     def _higher_harmonics(self, row_total: int) -> np.ndarray:
-        """(row_total, N): each Gaussian's entry of the palette."""
+        """(row_total, N): the table's rows above degree 0, three to a coefficient, from the palette."""
         red, green, blue, _alpha = self._channels("shN", file_idx=1)
         labels = red + (green << 8)
         if self._version == 3:
             labels += blue << 16
         palette = self._pixels("shN", file_idx=0)[:, RGB].reshape(-1, row_total)
-        return self._codebook("shN")[palette[labels].T]
+        codes = palette[labels].T  # (row_total, N) indices into the codebook
+        return self._codebook("shN")[codes]
 
     def _codebook(self, section: str) -> np.ndarray:
         return np.array(self._meta[section]["codebook"], np.float32)
@@ -163,7 +164,10 @@ class _Pictures:
         self._square_width = WIDTH_MULTIPLE * math.ceil(math.sqrt(gaussian_count) / WIDTH_MULTIPLE)
 
     def add(self, stem: str, channels: np.ndarray, width: int | None = None) -> str:
-        """Encode up to four channels (C, pixels) of bytes, and return the file's name. Unused bytes are 255."""
+        """Encode up to four channels (C, pixels) of bytes, and return the file's name. Unused bytes are 255.
+
+        Without a `width` in pixels, the picture is about square if it has a pixel for each Gaussian.
+        """
         width = width or self._square_width
         channel_count, pixel_count = channels.shape
         height = math.ceil(pixel_count / width)
@@ -183,8 +187,10 @@ def _encode_means(table: np.ndarray, pictures: _Pictures) -> Section:
     lower_bounds = signed_logs.min(axis=1)
     upper_bounds = signed_logs.max(axis=1)
     ranges = np.maximum(upper_bounds - lower_bounds, packing.SMALLEST_RANGE)
-    steps = packing.quantise((signed_logs.T - lower_bounds) / ranges, MEAN_HIGHEST, np.uint16).T
-    files = [pictures.add("means_l", steps & 255), pictures.add("means_u", steps >> 8)]
+    steps = packing.quantise((signed_logs.T - lower_bounds) / ranges, MAX_MEAN_CODE, np.uint16).T
+    low_bytes = steps & 255
+    high_bytes = steps >> 8
+    files = [pictures.add("means_l", low_bytes), pictures.add("means_u", high_bytes)]
     return {"mins": lower_bounds.tolist(), "maxs": upper_bounds.tolist(), "files": files}
 
 
@@ -210,7 +216,7 @@ def _encode_higher_harmonics(table: np.ndarray, pictures: _Pictures) -> Section:
     entry_count = min(table.shape[1], MAX_PALETTE_ENTRIES)
     labels, centroids = _cluster(harmonics, entry_count)
     codebook, codes = _fit_codebook(centroids)
-    palette_pixels = codes.T.reshape(-1, 3)  # entry by entry, and within each coefficient by coefficient
+    palette_pixels = codes.T.reshape(-1, 3)  # an RGB pixel for each coefficient, one entry after another
     palette_width = PALETTE_ENTRIES_PER_ROW * len(harmonics) // 3
     files = [
         pictures.add("shN_centroids", palette_pixels.T, palette_width),
@@ -226,7 +232,8 @@ def _cluster(vectors: np.ndarray, cluster_count: int) -> tuple[np.ndarray, np.nd
     """
     count = vectors.shape[1]
     labels = np.empty(count, int)
-    labels[spatial_order(vectors.T, 1)] = np.arange(count) * cluster_count // count
+    order = spatial_order(vectors.T, leaf_size=1)
+    labels[order] = np.arange(count) * cluster_count // count
     sums = np.array([np.bincount(labels, weights=row) for row in vectors])
     return labels, sums / np.bincount(labels)
 

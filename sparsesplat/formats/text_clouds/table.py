@@ -1,4 +1,4 @@
-"""The numbers of a text cloud. NumPy reads blocks of plain rows; any other block is read cell by cell."""
+"""Reading the numbers of a point cloud in text: by NumPy for blocks of plain rows, and otherwise cell by cell."""
 
 import math
 from collections.abc import Iterator
@@ -27,7 +27,7 @@ from sparsesplat.settings import MAX_POINTS
 
 BLOCK_LINES = 4096  # read at once. One odd line makes its whole block slow
 QUOTED_CHARACTERS = 80  # of a faulty line, in a message
-_SWAP_MARKS = str.maketrans(",.", ".,")
+_SWAP_MARKS = str.maketrans(",.", ".,")  # turns decimal commas into the points that NumPy reads
 
 
 class TableReader:
@@ -36,15 +36,15 @@ class TableReader:
     def __init__(self, path: Path, layout: Layout) -> None:
         self._path = path
         self._layout = layout
-        self._next_line = layout.first_line
+        self._next_line = layout.first_line  # its number in the file, from 1
         self._count = 0  # of the points so far
-        self._count_line = layout.count_line  # a PTS file has one above each of its scans
-        self._count_before_scan = 0
+        self._count_line = layout.count_line  # states how many points follow; a PTS file has one for each scan
+        self._count_before_scan = 0  # of the points above that line
         self._lines_with_gaps: list[int] = []
         self._lines_commented_out: list[int] = []
 
     def read(self, lines: Iterator[str]) -> np.ndarray:
-        """The layout's columns (N, C) as float64, from the lines that start at its first point. Gaps are NaN."""
+        """(N, C) float64: the C columns at `layout.positions`, with NaN for gaps. `lines` starts at the first point."""
         blocks = []
         while True:
             block = list(islice(lines, BLOCK_LINES))
@@ -72,7 +72,9 @@ class TableReader:
             delimiter = delimiter.translate(_SWAP_MARKS)
         lines = text.replace(f"{delimiter}\n", "\n").split("\n")  # without a delimiter at a row's end
         # The other columns are read as one character each, so that NumPy still checks every row's width.
-        dtype = np.dtype([(str(n), float if n in layout.positions else "U1") for n in range(layout.width)])
+        dtype = np.dtype(
+            [(str(column), float if column in layout.positions else "U1") for column in range(layout.width)]
+        )
         try:
             rows = load_rows(lines, dtype, delimiter=None if delimiter == WHITESPACE else delimiter, quotechar='"')
         except ValueError:
@@ -99,7 +101,8 @@ class TableReader:
         points = []
         for row in split_rows(counted_lines(), layout.delimiter, self._next_line, strict=True):
             if row.is_comment:
-                # A spreadsheet shows ##### for a number too wide for its column, so one may be lacking.
+                # A spreadsheet shows ##### for a number too wide for its column. That makes a point look like a
+                # comment, with one number too few.
                 if count_numbers(row) >= max(len(layout.positions) - 1, MIN_COORDINATES):
                     self._lines_commented_out.append(row.line)
             elif self._count_line and is_count_line(row):
@@ -126,8 +129,10 @@ class TableReader:
                     f"line {row.line} has {cell!r} in column {position + 1}, which is not a number written as the "
                     "others are. Correct it, or delete the line."
                 )
-            # A spreadsheet with decimal points writes "1,234" between commas; anywhere else, the styles are mixed.
-            if layout.notation.is_doubtful(cell) and (layout.delimiter != "," or layout.notation is DECIMAL_COMMA):
+            # A doubtful cell, such as "1,234", has a mark that could stand for thousands or for decimals. It is taken
+            # as thousands only in a comma-separated table with decimal points, where spreadsheets write it so.
+            expects_thousands_marks = layout.delimiter == "," and layout.notation is not DECIMAL_COMMA
+            if layout.notation.is_doubtful(cell) and not expects_thousands_marks:
                 raise doubtful_number_error(row, cell)
             values.append(value)
         if any(map(math.isnan, values)):
@@ -135,7 +140,10 @@ class TableReader:
         return values
 
     def _check_width(self, row: Row) -> None:
-        """A cell too few or too many would move the rest to other columns. Only a description may be longer."""
+        """Stop if the row has too few or too many cells, which would move the rest to other columns.
+
+        Extra cells are allowed only in free text at the end of a row, which may contain the delimiter.
+        """
         layout = self._layout
         is_short = row.width < layout.min_width
         ends_in_text = layout.width > layout.min_width

@@ -1,6 +1,9 @@
 """Training the default deforming model: Gaussians on a lattice, whose nodes and colours follow splines in time.
 
 `spline_motion` describes the model. It starts from the tissue as optical flow followed it, and training refines that.
+
+A node has four channels: its ray's "slopes" x / z and y / z, log z, and the log of its Gaussians' size. A "tint" is
+what is added to a Gaussian's base colour at one time. The lattice has rows x columns nodes, and carries N Gaussians.
 """
 
 from typing import Any, ClassVar, NamedTuple
@@ -27,16 +30,16 @@ from sparsesplat.training.loss import as_floats
 from sparsesplat.training.plan import Plan
 from sparsesplat.training.scene_model import SceneModel, TrainerOptions
 
-# The start.
+# The initial Gaussians and splines.
 OPACITY = 0.8
-SCALE_IN_SPACINGS = 0.6
+SCALE_IN_SPACINGS = 0.6  # a Gaussian's standard deviation, over the distance to its neighbours
 NO_ROTATION = (1.0, 0.0, 0.0, 0.0)  # w, x, y, z
 NODE_SPLINE_DEGREE = 3
 MIN_STRETCH = 0.5  # the Gaussians' sizes follow the lattice's stretch between these factors
 MAX_STRETCH = 4
 
 # Learning rates at the first step. They fall exponentially.
-OFFSET_RATE = 0.01  # in pixels
+OFFSET_RATE = 0.01  # in pixels, for a Gaussian's offset from its place on the lattice
 SCALE_RATE = 0.003
 ROTATION_RATE = 0.003
 OPACITY_RATE = 0.01
@@ -45,7 +48,7 @@ NODE_SLOPE_RATE = 0.05  # in pixels
 NODE_LOG_DEPTH_RATE = 1e-4
 NODE_LOG_SIZE_RATE = 0.002
 TINT_RATE = 0.06
-FINAL_RATE_FRACTION = 0.2
+FINAL_RATE_FRACTION = 0.2  # of each first rate, at the last step
 
 RIGIDITY_WEIGHT = 1.0
 SQUARED_ERROR_WEIGHT = 200.0  # without this loss, highlights are fitted too slowly
@@ -71,13 +74,13 @@ class CurvedTissue(SceneModel):
         """`cloud` is the `tissue.composite` of the plan's `tissue_paths`, with a point for each Gaussian."""
         paths = plan.tissue_paths
         _, rows, columns, _ = paths.shape
-        subdivisions = round((len(cloud) / (rows * columns)) ** 0.5)
+        subdivisions = round((len(cloud) / (rows * columns)) ** 0.5)  # Gaussians per node, along each side
         camera = plan.views[0].camera
         times = np.array([view.camera.time for view in plan.views])
 
         degree = min(NODE_SPLINE_DEGREE, len(times) - 1)
         node_spline = make_interp_spline(times, _first_nodes(paths, camera, subdivisions), degree)
-        self._nodes = LearntSpline(node_spline.t, plan.tensor(node_spline.c))
+        self._nodes = LearntSpline(node_spline.t, plan.tensor(node_spline.c))  # SciPy's knots and coefficients
 
         mean_colours, tints = _first_colours(plan.views, paths, subdivisions)
         tint_knots = np.pad(times, 1, "edge")  # a spline of degree 1, with one coefficient for each frame
@@ -88,8 +91,9 @@ class CurvedTissue(SceneModel):
         self._frame_interval = float(np.median(np.diff(times)))
         self._slope_per_pixel = 1 / camera.fx
         self._node_pairs = _adjacent_pairs(rows, columns, plan.device)
+        # Flat indices of the pixels that tools hide in every frame, and of a margin round them.
         self._hidden_pixels = torch.from_numpy(always_hidden_pixels(plan.views)).to(plan.device)
-        self._is_seen = cloud.kinds == MEASURED
+        self._is_seen = cloud.kinds == MEASURED  # (N,): some frame shows this Gaussian's tissue
 
     def draw(self, camera: Camera, step: int, *, background: Colour, with_depth: bool) -> Picture:
         time = camera.time or 0
@@ -125,7 +129,14 @@ class CurvedTissue(SceneModel):
         decay = FINAL_RATE_FRACTION ** (step / self._steps)
 
         offset_rate = OFFSET_RATE * self._slope_per_pixel
-        table_rates = row_learning_rates(0, offset_rate, SCALE_RATE, ROTATION_RATE, OPACITY_RATE, COLOUR_RATE)
+        table_rates = row_learning_rates(
+            degree=0,
+            position=offset_rate,
+            scale=SCALE_RATE,
+            rotation=ROTATION_RATE,
+            opacity=OPACITY_RATE,
+            colour=COLOUR_RATE,
+        )
         self._adam.step(table_rates * decay)
 
         slope_rate = NODE_SLOPE_RATE * self._slope_per_pixel
@@ -163,11 +174,12 @@ def _adjacent_pairs(rows: int, columns: int, device: torch.device) -> Tensor:
 
 
 def _first_nodes(paths: np.ndarray, camera: Camera, subdivisions: int) -> np.ndarray:
-    """The nodes' channels (frames, 4, rows, columns), from `paths` (frames, rows, columns, 3).
+    """The nodes' channels (frames, 4, rows, columns), from `paths` (frames, rows, columns, 3): x, y and log depth.
 
     A node's size is the distance between the Gaussians around it, so that they still touch where the lattice stretches.
     """
     x, y, log_depths = np.moveaxis(paths, 3, 0)
+    # How x and y, in pixels, change from a node to the one below it and to the one on its right.
     x_down, x_right = np.gradient(x, axis=(1, 2))
     y_down, y_right = np.gradient(y, axis=(1, 2))
     node_spacings = np.sqrt((x_down**2 + x_right**2 + y_down**2 + y_right**2) / 2)  # in pixels

@@ -1,4 +1,4 @@
-"""The start of a deforming scene: the tissue, followed through the clip and filled in behind the tools.
+"""The start of a deforming scene: the tissue, followed through the clip and filled in behind the surgical tools.
 
 The tissue's "paths" are an array (frames, rows, columns, 3). For each training frame and each node of the lattice (see
 `lattice`), it holds the node's x and y in pixels, and the log of its depth.
@@ -31,12 +31,14 @@ SMOOTHING_SIGMA = 2  # nodes
 RETURN_FRACTION = 0.002  # towards zero, which removes drift
 
 DEPTH_WINDOW = NODE_SPACING - 1  # pixels; a node's depth is the mean over a square this wide, which must be odd
-MIN_KNOWN_FRACTION = 0.5  # of that square's depths
+MIN_KNOWN_FRACTION = 0.5  # of that square's depths; with no more than this, the node's depth is filled in
 DEPTH_SIGMA_FRAMES = 2.0  # the depths are smoothed in time
 DEPTH_SIGMA_NODES = 0.8  # and across the lattice
 EPSILON = 1e-9
 
-MIN_TISSUE_ALPHA = 250  # below this, an interpolated colour has some of a tool in it
+MIN_TISSUE_ALPHA = (
+    250  # of 255, in a mask that is 0 on tools; below this, an interpolated colour has some of a tool in it
+)
 
 
 def follow(views: list[View], moving: bool) -> np.ndarray:
@@ -56,7 +58,8 @@ def _follow_flow(views: list[View]) -> list[np.ndarray]:
     flows = parallel_map(lambda pair: half_size_flow(*pair), pairwise(views))
     for flow in with_progress("Following the tissue", flows, len(views) - 1):
         previous = node_pixels[-1]
-        displacements = previous + sample(flow, previous / 2) - at_rest
+        motion = sample(flow, previous / 2)  # the flow's grid is half size, but its values are full-size pixels
+        displacements = previous + motion - at_rest
         smooth = cv2.GaussianBlur(displacements, (0, 0), SMOOTHING_SIGMA, borderType=cv2.BORDER_REPLICATE)
         displacements += SMOOTHING_FRACTION * (smooth - displacements) - RETURN_FRACTION * displacements
         node_pixels.append(at_rest + displacements)
@@ -65,14 +68,13 @@ def _follow_flow(views: list[View]) -> list[np.ndarray]:
 
 def _log_depths_along(views: list[View], node_pixels: list[np.ndarray]) -> np.ndarray:
     """(frames, rows, columns, 1): each node's log depth, filled in where it is unknown, and smoothed."""
-    samples = np.array(
-        list(parallel_map(lambda frame: _sample_depth(views[frame], node_pixels[frame]), range(len(views))))
-    )
+    samples_by_frame = parallel_map(lambda frame: _sample_depth(views[frame], node_pixels[frame]), range(len(views)))
+    samples = np.array(list(samples_by_frame))  # (frames, rows, columns, 2)
     log_depths, known_fractions = np.split(samples, 2, axis=3)  # views of `samples`
     is_known = known_fractions[..., 0] > MIN_KNOWN_FRACTION
     if not is_known.any():
         raise SparsesplatError("The clip's depth maps are 0, which means unknown, on all the tissue. Check them.")
-    fill_gaps(samples, is_known, interpolate_linearly)
+    fill_gaps(samples, is_known, interpolate_linearly)  # in place, so it fills `log_depths`
     sigmas = (DEPTH_SIGMA_FRAMES, DEPTH_SIGMA_NODES, DEPTH_SIGMA_NODES, 0)
     return gaussian_filter(log_depths, sigmas, mode="nearest")
 
@@ -90,7 +92,7 @@ def _sample_depth(view: View, pixels: np.ndarray) -> np.ndarray:
 def tissue_colours(views: list[View], paths: np.ndarray, subdivisions: int) -> Iterable[tuple[np.ndarray, np.ndarray]]:
     """Sample each frame on a grid `subdivisions` times as fine as the lattice, which moves with it.
 
-    Yields the colours (rows, columns, 3) as uint8, and a mask (rows, columns) of where the frame shows tissue.
+    Yields, on that finer grid, the colours (rows, columns, 3) as uint8, and a mask (rows, columns) of visible tissue.
     """
 
     def sample_frame(frame: int) -> tuple[np.ndarray, np.ndarray]:

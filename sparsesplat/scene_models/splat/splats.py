@@ -1,4 +1,4 @@
-"""The default scene model: plain splats, trained in the way of `few_view`."""
+"""The default scene model: plain splats, with the training schedule and regularisers of `FewViewModel`."""
 
 from typing import Any
 
@@ -38,10 +38,12 @@ class Splats(FewViewModel):
         self._settings.position_rate_scale[split] /= SPLIT_SHRINK  # smaller Gaussians take smaller steps
         no_clones = torch.zeros_like(split)
         ancestors = densify_and_prune(self._adam, clone=no_clones, split=split, prune=is_faint, rng=self._plan.rng)
-        self._settings = self._settings.select(ancestors)
+        self._settings = self._settings.select(ancestors)  # each Gaussian inherits those of the one it came from
 
     def arrays(self) -> dict[str, Any]:
+        """The model to store: a table of the Gaussians that can be drawn."""
         table = self._adam.values.detach().cpu().clone()
+        # Dropout drew only a fraction of them in each step. The stored model draws all, so each must be fainter.
         table[LOGIT] = torch.logit(table[LOGIT].sigmoid() * self._drawn_fraction)
         array = table.numpy()
         return {"kind": "splat", "table": array[:, is_drawable(array)]}

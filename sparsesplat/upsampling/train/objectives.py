@@ -1,6 +1,8 @@
 """The training objectives: running each network on a batch of examples, and scoring the points that it proposes.
 
-A step uses only a crop of each example, which is the patches nearest to a random point. Errors are in patch scales.
+A step uses only a crop of each example, which is the patches nearest to a random point. Errors are in patch scales:
+the mean distance from a point to the members of its patch. An anchor is where a new point starts, before the network
+moves it. Each objective takes `fraction_done`, the progress of training from 0 to 1.
 """
 
 from typing import NamedTuple
@@ -34,7 +36,7 @@ class _Stage(NamedTuple):
 
     end: float  # as a fraction of all steps
     newest_unit: int  # the later units are not run
-    freeze_earlier: bool  # so that the untrained unit's gradients do not damage them
+    freeze_earlier: bool  # holds the earlier units fixed, so that the untrained unit's gradients do not damage them
 
 
 _MPU_STAGES = (
@@ -49,7 +51,7 @@ _MPU_STAGES = (
 
 
 def eva_objective(network: Eva, rng: Generator, batch: list[Example], fraction_done: float) -> tuple[Tensor, Tensor]:
-    """Return PU-EVA's loss on the batch, and its mean distance from the surface. It is the same throughout training."""
+    """Return PU-EVA's loss on the batch, and its points' mean distance from the surface. Ignores `fraction_done`."""
     crops = _random_crops(batch, rng)
     patches = Patches.concatenate(crops)
     with torch.autocast("cpu", torch.bfloat16):
@@ -58,7 +60,7 @@ def eva_objective(network: Eva, rng: Generator, batch: list[Example], fraction_d
 
 
 class MpuObjective:
-    """MPU's objective, which brings the units into training one after another."""
+    """MPU's objective, which brings the units into training one after another. Each unit doubles the cloud."""
 
     def __init__(self, network: Mpu, rng: Generator) -> None:
         self._units = network.units
@@ -89,7 +91,10 @@ class MpuObjective:
     def _run_unit(
         self, level: int, crops: list[Patches], per_patch: int, previous: Level | None
     ) -> tuple[Proposal, Level]:
-        """Run one unit on all the crops at once. Returns its proposal, and what the next unit's skip reads."""
+        """Run unit number `level` on all the crops at once, for `per_patch` new points in each patch.
+
+        Returns its proposal, and what the next unit's skip connection reads, as this one's reads `previous`.
+        """
         patches = Patches.concatenate(crops)
         crop_of_patch = np.repeat(np.arange(len(crops)), [len(crop) for crop in crops])
         patches.points[:] += _CROP_SEPARATION * crop_of_patch[:, None]
@@ -129,6 +134,7 @@ def _score(
     """
     sizes = [len(crop) for crop in crops]
     patch_from_world = proposal.features.patch_from_world
+    # Row vectors times the rotation: from each patch's axes to the example's. Then one tensor for each crop.
     point_offsets = (proposal.points @ patch_from_world).split(sizes)
     anchor_offsets = (proposal.anchors @ patch_from_world).split(sizes)
 
@@ -152,7 +158,10 @@ def _score(
 
 
 def _place(crop: Patches, offsets: Tensor) -> Tensor:
-    """Turn (n, R, 3) offsets from the crop's n points, in patch scales, into (n x R, 3) points of the example."""
+    """Turn (n, R, 3) offsets from the crop's n points, in patch scales, into (n x R, 3) points of the example.
+
+    R is `_SCORED_PER_PATCH`.
+    """
     centres = torch.from_numpy(crop.points.repeat(_SCORED_PER_PATCH, 0))
     scales = torch.from_numpy(crop.scales.repeat(_SCORED_PER_PATCH))
     return centres + offsets.flatten(0, 1) * scales[:, None]
@@ -182,6 +191,7 @@ def _score_crop(
     errors = distances_to_projections(queries=points)
     loss = losses.modified_chamfer(errors**2, losses.squared_distances_from_truth(example, crop, points, rng))
     if uniformity_weight:
+        # The new points share their patch's area of surface, so their spacing falls with the root of their number.
         wanted_spacings = crop.spacings.repeat(_SCORED_PER_PATCH) / _SCORED_PER_PATCH**0.5
         loss = loss + uniformity_weight * losses.uniformity_loss(points, torch.from_numpy(wanted_spacings))
     loss = loss + _ANCHOR_WEIGHT * distances_to_projections(queries=anchors).mean()
