@@ -1,6 +1,7 @@
 """CPU tensors that obey a GPU's rules: they cannot mix with others or become arrays. It stands in for gsplat too."""
 
 import math
+from concurrent.futures import Executor, Future
 from dataclasses import dataclass, field
 
 import gsplat
@@ -17,6 +18,15 @@ from sparsesplat.raster.options import Options
 CUDA = torch.device("cuda")
 # The calls that read a result back, and so wait for the GPU.
 WAITING = ("cpu", "item", "tolist", "nonzero", "__bool__", "__int__", "__float__", "__index__")
+
+
+class OnThisThread(Executor):
+    """A real GPU serves every thread, but the stand-in holds only in the one that entered it."""
+
+    def submit(self, function, *args):
+        future = Future()
+        future.set_result(function(*args))
+        return future
 
 
 def on_gpu(value):
@@ -149,7 +159,7 @@ def gpu_fixture(monkeypatch, tmp_path):
     monkeypatch.setattr(gsplat, "csrc", object(), raising=False)
     monkeypatch.setattr(gsplat, "rasterization", mode.rasterization)
     monkeypatch.setattr("sparsesplat.device.extension.user_cache_path", lambda name: tmp_path / "cache")
-    monkeypatch.setattr(
-        "sparsesplat.scene_models.few_view.EARLY_CUTOFF_SIGMAS", math.inf
-    )  # gsplat never cuts splats short
+    # gsplat never cuts splats short.
+    monkeypatch.setattr("sparsesplat.scene_models.few_view.EARLY_CUTOFF_SIGMAS", math.inf)
+    monkeypatch.setattr("sparsesplat.compute.threads._pool", lambda size: OnThisThread())
     return mode

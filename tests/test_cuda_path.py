@@ -74,14 +74,14 @@ def test_a_thousand_photos_take_only_a_fraction_of_the_gpus_memory(gpu, views, m
 
 
 # The uploads and waits are those of a step that neither prunes nor meets a new photo, beside gsplat's own two waits.
-# The default splats send the camera, the dropout mask and the learning rates. Two papers' losses index with lists.
+# The default splats send the camera, the dropout mask and the learning rates.
 @pytest.mark.parametrize(
     ("is_clip", "options", "uploads", "waits"),
     [
         (False, {"preset": "fast", "steps": 30}, 3, 0),
         (False, {"preset": "fast", "method": "none", "steps": 60}, 3, 0),  # which grows
         (False, {"preset": "fast", "model": "gvkf", "method": "none", "steps": 60}, 3, 0),
-        (False, {"preset": "gvkf", "steps": 6}, 24, 16),
+        (False, {"preset": "gvkf", "steps": 6}, 8, 0),
         (False, {"preset": "eap-gs", "steps": 100}, 2, 0),
         (True, {"steps": 20}, 7, 0),
         (True, {"preset": "surgical-gaussian", "steps": 8}, 69, 49),

@@ -1,6 +1,7 @@
 """A cloud given with --points may be in the cameras' frame, or in the one that the dataset moved them from."""
 
 import json
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -84,6 +85,14 @@ def test_other_records_of_the_original_frame(dataset, views, tmp_path):
     columns = [0, 0, -1, 0, 0, 1, 0, 0, 1, 0, 0, 0, 10, 0, 0, 1]  # (x, y, z) becomes (z + 10, y, -x)
     (capture / "mesh_info.json").write_text(json.dumps({"alignmentTransform": columns}))
     assert moved(capture) == [-3, 2, -9]
+
+
+def test_masked_pixels_give_no_colours(views, tmp_path):
+    points, _ = surface(views[2], 7)
+    write_cloud(tmp_path / "cloud.ply", PointFile(points))
+    masked = replace(views[2], pixels=np.zeros((180, 240, 4), np.uint8))
+    _, colours = read_points(tmp_path / "cloud.ply", [views[2], masked], points, None)
+    assert np.array_equal(colours, read_points(tmp_path / "cloud.ply", [views[2]], points, None)[1]) and colours.any()
 
 
 def test_densify_moves_a_cloud_from_the_original_model(dataset, views, tmp_path):

@@ -113,7 +113,7 @@ def test_a_stage_cut_off_while_it_commits_is_not_done(workspace, monkeypatch):
     def cut_off(draft, path):
         raise KeyboardInterrupt
 
-    monkeypatch.setattr("sparsesplat.workspace.settle", cut_off)
+    monkeypatch.setattr("sparsesplat.workspace.move_into_place", cut_off)
     with pytest.raises(KeyboardInterrupt):
         api.densify(workspace=workspace, method="none")
     assert api.status(workspace=workspace)["stages"]["densify"] == {

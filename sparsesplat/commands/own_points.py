@@ -124,7 +124,7 @@ def _fit(cloud: PointFile, features: np.ndarray, views: list[View]) -> Fit:
 
 
 def _in_photos(points: np.ndarray, views: list[View]) -> tuple[np.ndarray, np.ndarray]:
-    """Which points fall inside a photo (N,), and their colours (N, 3) in the last such photo."""
+    """Which points fall inside a photo (N,), and their colours (N, 3) in the last that does not mask them."""
     shown = np.zeros(len(points), bool)
     colours = np.zeros(points.shape, np.uint8)
     for view in views:
@@ -132,7 +132,8 @@ def _in_photos(points: np.ndarray, views: list[View]) -> tuple[np.ndarray, np.nd
         inside = view.camera.contains(pixels, depths)
         x, y = pixels[inside].astype(int).T
         shown[inside] = True
-        colours[inside] = view.pixels[y, x, :3]
+        is_unmasked = view.opaque[y, x]
+        colours[np.flatnonzero(inside)[is_unmasked]] = view.pixels[y, x, :3][is_unmasked]
     return shown, colours
 
 

@@ -14,6 +14,7 @@ Profile = bytes | cicp.ColourSpace | None  # bytes are an ICC profile, and None 
 
 PNG_SIGNATURE_BYTES = 8
 PNG_CHUNK_HEADER = struct.Struct(">I4s")  # length and type
+CICP_BYTES = 4
 PNG_CHECKSUM_BYTES = 4
 
 
@@ -38,7 +39,7 @@ def read_profile(image: Image.Image, path: Path) -> Profile:
 
 
 def _png_cicp(path: Path) -> bytes | None:
-    """The four code points in a PNG's cICP chunk, which Pillow skips. None if there is no such chunk."""
+    """The four code points in a PNG's cICP chunk, which Pillow skips. None if there is no such chunk, whole."""
     with path.open("rb") as file:
         file.seek(PNG_SIGNATURE_BYTES)
         while True:
@@ -47,7 +48,8 @@ def _png_cicp(path: Path) -> bytes | None:
                 return None
             length, kind = PNG_CHUNK_HEADER.unpack(header)
             if kind == b"cICP":
-                return file.read(length)
+                code_points = file.read(CICP_BYTES)
+                return code_points if length == len(code_points) == CICP_BYTES else None
             if kind == b"IDAT":  # the pixels, which cICP must precede
                 return None
             file.seek(length + PNG_CHECKSUM_BYTES, io.SEEK_CUR)

@@ -18,7 +18,7 @@ import numpy as np
 
 from sparsesplat.compute.threads import parallel_map
 from sparsesplat.errors import SparsesplatError
-from sparsesplat.formats.layers import TRANSPOSED, Layer, inverse_orientation
+from sparsesplat.formats.layers import TRANSPOSED, UPRIGHT, Layer, inverse_orientation
 from sparsesplat.formats.photos import working_size
 from sparsesplat.geometry.shots import Framing
 
@@ -31,7 +31,6 @@ FEWEST_EDGE_PIXELS = 100  # fewer are no evidence either way
 CLEAR_CONTRAST = 1.2  # a convention wins if its `_edge_contrast` is this many times both the other's and chance
 CHANCE_CONTRAST = 1.0  # about the most that `_edge_contrast` gives for a layer that is unrelated to its photo
 LAYERS_IN_FLIGHT = 4  # decoded at once, each at its full size in memory
-UNCHANGED = 1  # the EXIF orientation that leaves pixels as they are
 
 
 class Convention(Enum):
@@ -119,9 +118,9 @@ def _candidates(layer: Layer, framing: Framing, picture: np.ndarray) -> _Candida
 
 def _orientations_to_try(layer: Layer, framing: Framing) -> dict[Convention, int]:
     """For each convention that the layer may follow, the EXIF orientation that would lay it over the picture."""
-    orientations = {Convention.UPRIGHT: UNCHANGED if framing.upright else inverse_orientation(framing.orientation)}
-    if framing.orientation != UNCHANGED and not layer.known_upright:
-        orientations[Convention.STORED] = framing.orientation if framing.upright else UNCHANGED
+    orientations = {Convention.UPRIGHT: UPRIGHT if framing.upright else inverse_orientation(framing.orientation)}
+    if framing.orientation != UPRIGHT and not layer.known_upright:
+        orientations[Convention.STORED] = framing.orientation if framing.upright else UPRIGHT
     return orientations
 
 

@@ -50,7 +50,7 @@ def extract_mesh(table: np.ndarray, views: list[View], settings: MeshSettings) -
     max_resolution = MAX_CELLS_PER_PIXEL * photo_side
     if resolution > max_resolution:
         raise SparsesplatError(
-            f"Photos {photo_side:.0f} pixels wide hold no more detail than --resolution {max_resolution:.0f}. Lower it."
+            f"Photos {photo_side:.0f} pixels long hold no more detail than --resolution {max_resolution:.0f}. Lower it."
         )
 
     map_side = PIXELS_PER_CELL * resolution  # the depth maps' longer side, in pixels

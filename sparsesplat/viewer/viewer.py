@@ -87,27 +87,24 @@ class Viewer:
         file = model_to_show(workspace)
         if file is None:
             return " (training stopped)"  # its last snapshot is all that there is
-        if self._has_changed("file", (file.path, file.path.stat().st_mtime_ns)):
+        version = file.path, file.path.stat().st_mtime_ns
+        if version != self._shown.get("file"):
             self._scene = workspace_scene(file.workspace, Model.load(file.path, torch.device("cpu")))
+            self._shown["file"] = version  # only now, so that a load which met a writer is tried again
         return " (still training)" if file.is_snapshot else ""
 
     def _draw_layers(self, scene: Scene) -> None:
         """Draw each layer that is switched on, unless it was last drawn from the same things."""
         self._time_slider.visible = scene.model.moves
         time = self._time_slider.value
-        model_version = id(scene), time
+        model_version = self._shown.get("file"), time
         # Each set of photos has its own local frame, so the origin tells when the photos have changed.
         capture_version = scene.model.local_frame.origin.tobytes()
         for name, layer in LAYERS.items():
             is_on = self._boxes[name].value
             self._groups[name].visible = is_on
             version = model_version if layer.follows_model else capture_version
-            if is_on and self._has_changed(name, version):
+            if is_on and version != self._shown.get(name):
+                self._shown[name] = version  # first, since a layer that cannot be made would fail at every poll
                 self._status.value = f"Making the {name.lower()}"
                 layer.draw(self._server, scene, time)
-
-    def _has_changed(self, name: str, version: object) -> bool:
-        """Whether `version` differs from the last that was given for `name`. It is remembered for the next time."""
-        has_changed = self._shown.get(name) != version
-        self._shown[name] = version
-        return has_changed

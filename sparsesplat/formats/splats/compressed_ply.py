@@ -9,9 +9,9 @@ import numpy as np
 
 from sparsesplat.formats.columns import Columns
 from sparsesplat.formats.splats import packing
-from sparsesplat.formats.splats.splat import HIGHER_HARMONICS, base_harmonics, base_rgb, stack_table
+from sparsesplat.formats.splats.splat import base_harmonics, base_rgb, stack_table
 from sparsesplat.formats.splats.standard_ply import from_f_rest, to_f_rest
-from sparsesplat.geometry.gaussians import LOG_SCALES, MEANS, WXYZS
+from sparsesplat.geometry.gaussians import HIGHER_SH, LOG_SCALES, MEANS, WXYZS
 
 GAUSSIANS_PER_CHUNK = 256
 # A chunk has the fields min_<name> and max_<name> for each of these.
@@ -88,7 +88,7 @@ def encode(table: np.ndarray) -> dict[str, Columns]:
             "packed_color": packing.pack_bits([*colour_bytes, packing.opacity_bytes(table)], COLOUR_BITS),
         },
     }
-    sh_steps = SH_STEPS * table[HIGHER_HARMONICS] + SH_STEPS * SH_LIMIT
+    sh_steps = SH_STEPS * table[HIGHER_SH] + SH_STEPS * SH_LIMIT
     if len(sh_steps):
         elements["sh"] = to_f_rest(sh_steps.clip(0, 255).astype(np.uint8))
     return elements

@@ -22,8 +22,17 @@ from PIL import Image
 from scipy.spatial.transform import Rotation
 
 from sparsesplat.formats.splats import packing
-from sparsesplat.formats.splats.splat import HIGHER_HARMONICS, MAX_STORED_SH_DEGREE, Splat, check_gaussian_count
-from sparsesplat.geometry.gaussians import BASE_COLOURS, LOG_SCALES, LOGIT, MEANS, WXYZS, row_count, sh_degree
+from sparsesplat.formats.splats.splat import MAX_STORED_SH_DEGREE, Splat, check_gaussian_count
+from sparsesplat.geometry.gaussians import (
+    BASE_COLOURS,
+    HIGHER_SH,
+    LOG_SCALES,
+    LOGIT,
+    MEANS,
+    WXYZS,
+    row_count,
+    sh_degree,
+)
 from sparsesplat.geometry.neighbours import spatial_order
 
 RGB = slice(0, 3)  # of a picture's channels
@@ -75,7 +84,7 @@ class _Reader:
         table[BASE_COLOURS] = self._codebook("sh0")[colours[RGB]]
         table[LOGIT] = self._logits(colours[ALPHA])
         if degree:
-            table[HIGHER_HARMONICS] = self._higher_harmonics(len(table[HIGHER_HARMONICS]))
+            table[HIGHER_SH] = self._higher_harmonics(len(table[HIGHER_SH]))
         return Splat(table, antialiased=self._meta.get("model") == "antialiased")
 
     def _means(self) -> np.ndarray:
@@ -212,7 +221,7 @@ def _encode_colours(table: np.ndarray, pictures: _Pictures) -> Section:
 
 
 def _encode_higher_harmonics(table: np.ndarray, pictures: _Pictures) -> Section:
-    harmonics = table[HIGHER_HARMONICS]
+    harmonics = table[HIGHER_SH]
     entry_count = min(table.shape[1], MAX_PALETTE_ENTRIES)
     labels, centroids = _cluster(harmonics, entry_count)
     codebook, codes = _fit_codebook(centroids)

@@ -12,7 +12,7 @@ from sparsesplat.settings import MAX_GAUSSIANS
 
 MAX_SH_DEGREE = 3  # of the spherical harmonics that can be drawn
 MAX_STORED_SH_DEGREE = 4  # of those that files may hold
-HIGHER_HARMONICS = slice(BASE_COLOURS.stop, None)  # a table's rows above degree 0: the view-dependent colour
+
 SMALLEST_SCALE = 1e-30  # stands in for a stored scale of 0, which has no logarithm
 
 

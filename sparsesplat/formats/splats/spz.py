@@ -18,14 +18,13 @@ import zstandard
 from sparsesplat.errors import SparsesplatError
 from sparsesplat.formats.splats import packing, spz_extensions
 from sparsesplat.formats.splats.splat import (
-    HIGHER_HARMONICS,
     MAX_STORED_SH_DEGREE,
     Splat,
     check_gaussian_count,
     stack_table,
     without_extra_harmonics,
 )
-from sparsesplat.geometry.gaussians import BASE_COLOURS, LOG_SCALES, MEANS, WXYZS, sh_degree
+from sparsesplat.geometry.gaussians import BASE_COLOURS, HIGHER_SH, LOG_SCALES, MEANS, WXYZS, sh_degree
 from sparsesplat.progress import log
 
 MAGIC = b"NGSP"
@@ -188,7 +187,7 @@ def write(path: Path, splat: Splat) -> None:
         colours=packing.quantise(COLOUR_GAIN * table[BASE_COLOURS].T + 0.5),
         log_scales=packing.quantise((table[LOG_SCALES].T - MIN_LOG_SCALE) * (LOG_SCALE_STEPS / 255)),
         rotations=_encode_rotations(table[WXYZS]),
-        higher_harmonics=packing.quantise((table[HIGHER_HARMONICS].T + 1) * (SH_STEPS / 255)),
+        higher_harmonics=packing.quantise((table[HIGHER_SH].T + 1) * (SH_STEPS / 255)),
     )
     content = b"".join([HEADER.pack(*header), *(part.tobytes() for part in attributes)])
     path.write_bytes(gzip.compress(content, GZIP_LEVEL, mtime=0))
@@ -213,7 +212,7 @@ def _check_ranges(table: np.ndarray) -> None:
     clamped_fraction = np.mean((longest_axes < MIN_LOG_SCALE) | (longest_axes > MAX_LOG_SCALE))
     if clamped_fraction > MAX_CLAMPED_FRACTION:
         raise _range_error()
-    if clamped_fraction > 0 or np.abs(table[HIGHER_HARMONICS]).max(initial=0) > 1:
+    if clamped_fraction > 0 or np.abs(table[HIGHER_SH]).max(initial=0) > 1:
         log.warning("Some sizes or harmonics are past SPZ's range, and are held at its limit.")
 
 

@@ -15,8 +15,8 @@ import numpy as np
 
 from sparsesplat.formats.columns import AXES, Columns
 from sparsesplat.formats.splats import packing
-from sparsesplat.formats.splats.splat import HIGHER_HARMONICS, MAX_SH_DEGREE, stack_table
-from sparsesplat.geometry.gaussians import BASE_COLOURS, LOG_SCALES, LOGIT, MEANS, WXYZS, row_count
+from sparsesplat.formats.splats.splat import MAX_SH_DEGREE, stack_table
+from sparsesplat.geometry.gaussians import BASE_COLOURS, HIGHER_SH, LOG_SCALES, LOGIT, MEANS, WXYZS, row_count
 from sparsesplat.progress import log
 
 F_REST_COUNTS = (0, 9, 24, 45, 72)  # for harmonics of degree 0 to 4
@@ -49,7 +49,7 @@ def encode(table: np.ndarray) -> Columns:
     columns = dict(zip(AXES, table[MEANS], strict=True))
     columns |= dict.fromkeys(("nx", "ny", "nz"), np.zeros_like(columns["x"]))
     columns |= _numbered_columns("f_dc_", table[BASE_COLOURS])
-    columns |= to_f_rest(table[HIGHER_HARMONICS])
+    columns |= to_f_rest(table[HIGHER_SH])
     columns["opacity"] = table[LOGIT]
     columns |= _numbered_columns("scale_", table[LOG_SCALES])
     columns |= _numbered_columns("rot_", table[WXYZS])
