@@ -15,7 +15,7 @@ HELP = {
     "eval.masks": "A folder of masks named after the photos. Only white pixels are scored.",
     "depths": "A folder of depth maps named after the photos, as PNG or NPY: metric, relative or inverse.",
     "frames": "How many frames to take from a video. By default the camera's motion decides.",
-    "baseline": "The distance between a stereo clip's eyes, which sets the unit of length. By default 4.3, as in millimetres.",
+    "baseline": "The distance between a stereo clip's eyes; it sets the unit of length. By default 4.3, in mm.",
     "downscale": "Divide the photos' sides by this. By default the longer side becomes at most 1024.",
     "method": "How to make the starting points. By default, depth if there are depth maps, else stereo.",
     "points": "Start from your own point cloud, in the cameras' frame.",

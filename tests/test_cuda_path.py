@@ -84,7 +84,7 @@ def test_a_thousand_photos_take_only_a_fraction_of_the_gpus_memory(gpu, views, m
         (False, {"preset": "gvkf", "steps": 6}, 8, 0),
         (False, {"preset": "eap-gs", "steps": 100}, 2, 0),
         (True, {"steps": 20}, 7, 0),
-        (True, {"preset": "surgical-gaussian", "steps": 8}, 69, 49),
+        (True, {"preset": "surgical-gaussian", "steps": 8}, 21, 1),
     ],
 )
 def test_each_model_trains_to_the_cpus_quality_and_is_read(
