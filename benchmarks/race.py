@@ -7,7 +7,7 @@ import peer
 from common import blind_copy, row, timed
 from views import FEW_VIEWS, score
 
-PEER_STEPS = 25, 100, 400
+PEER_STEPS = 25, 100, 300
 
 
 def equal_quality(data: Path, work: Path) -> None:

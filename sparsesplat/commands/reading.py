@@ -4,7 +4,7 @@ import shlex
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager
 from pathlib import Path
-from typing import TYPE_CHECKING, cast
+from typing import TYPE_CHECKING, Any, cast
 
 from sparsesplat.errors import SparsesplatError
 from sparsesplat.files import digest
@@ -65,13 +65,14 @@ def _loaded(source: Trained | Path, compute: Compute, spz_axes: SpzAxes = "ply")
 def scored(workspace: Workspace, settings: EvalSettings, compute: Compute) -> EvalResult:
     """Score the model and write its report, unless both are up to date. Like a stage, `eval` keeps a record."""
     trained = _trained(workspace)
+    # `is_asked`: the folders are named on this command line, so an emptied one must not pass for the one last read.
     eval_fingerprint = fingerprint(workspace, "eval", settings, is_asked=True)
     inputs = input_from(trained.record) | eval_fingerprint.inputs  # a record is current while these match its own
     record = workspace.record("eval")
     has_report = is_current(workspace, workspace.record("report"), inputs)
     if record and is_current(workspace, record, inputs) and has_report and not compute.force:
         log.info("Up to date: %s.", f"eval {as_options(record.settings)}".strip())
-        workspace.touch("eval")  # renews the modification time of eval.json
+        workspace.touch("eval")  # so that Make sees eval.json as up to date
         return cast(EvalResult, record.result)
     with _loaded(trained, compute) as scene:
         from sparsesplat.commands.evaluate import evaluate
@@ -79,10 +80,8 @@ def scored(workspace: Workspace, settings: EvalSettings, compute: Compute) -> Ev
 
         views, result = evaluate(scene, settings)
         write_report(workspace.root / REPORT, scene, views, dict(result))
-    Ledger(workspace).add(eval_fingerprint.contents())  # lists the files that were read, to protect them
-    workspace.write_record(
-        "report", Record(settings={}, inputs=inputs, result={}, files=[REPORT], output=digest(result))
-    )
+    Ledger(workspace).add(eval_fingerprint.contents())  # so that no later output replaces the files that were read
+    _record_report(workspace, inputs)
     workspace.write_record("eval", Record(settings.to_json(), inputs, dict(result), output=digest(result)))
     return result
 
@@ -96,6 +95,9 @@ def reported(workspace: Workspace, compute: Compute) -> None:
             from sparsesplat.commands.report import write_report
 
             write_report(workspace.root / REPORT, scene)
-        workspace.write_record(
-            "report", Record(settings={}, inputs=inputs, result={}, files=[REPORT], output=digest(inputs))
-        )
+        _record_report(workspace, inputs)
+
+
+def _record_report(workspace: Workspace, inputs: dict[str, Any]) -> None:
+    """Note what the report was made from. No stage follows it, so any `output` will do: it only marks it as whole."""
+    workspace.write_record("report", Record({}, inputs, result={}, files=[REPORT], output=digest(inputs)))

@@ -75,7 +75,7 @@ def blend(queue: np.ndarray, lists: TileLists, with_depth: bool, background: np.
         count = np.uint64(0)
         for row in range(end - start):
             covered[row] = _covered_blocks(tile_splats, row, tile)
-            drawn[row] = 0
+            drawn[row] = 0  # by position in `order`; the backward pass skips the positions that stay empty
             order[count] = row
             count += np.uint64(covered[row] != 0)
         order = order[:count]
@@ -90,7 +90,10 @@ def blend(queue: np.ndarray, lists: TileLists, with_depth: bool, background: np.
 
 @inline
 def _covered_blocks(splats: np.ndarray, row: int, tile: Tile) -> np.uint64:
-    """The set of the tile's blocks whose centres lie inside the bounding ellipse of the splat in `row`."""
+    """The set of the tile's blocks whose centres lie inside the bounding ellipse of the splat in `row`.
+
+    Projection has widened that ellipse by about a block's radius, so it holds the centre of each block that is touched.
+    """
     centre_x = splats[row, layout.CENTRE_X] - np.float32(tile.left)
     centre_y = splats[row, layout.CENTRE_Y] - np.float32(tile.top)
     blocks = np.uint64(0)
@@ -157,7 +160,8 @@ def _draw_splats(
             splat = read_splat(splats, order[position])
             while blocks:
                 block, blocks = pop_block(blocks)  # `block` is where it starts in the state
-                weight = composite(state, block, splat).weight  # alpha times transmittance, at each of its pixels
+                # This lowers the block's transmittance in `state`. The weight is alpha times what that was before.
+                weight = composite(state, block, splat).weight
                 add_to_block(state, block + RED, weight * splat.red)
                 add_to_block(state, block + GREEN, weight * splat.green)
                 add_to_block(state, block + BLUE, weight * splat.blue)

@@ -99,6 +99,7 @@ class TableReader:
                 yield line
 
         points = []
+        # With `strict`, a quote that is never closed is an error, and does not swallow the rows after it.
         for row in split_rows(counted_lines(), layout.delimiter, self._next_line, strict=True):
             if row.is_comment:
                 # A spreadsheet shows ##### for a number too wide for its column. That makes a point look like a
@@ -145,8 +146,8 @@ class TableReader:
         Extra cells are allowed only in free text at the end of a row, which may contain the delimiter.
         """
         layout = self._layout
-        is_short = row.width < layout.min_width
-        ends_in_text = layout.width > layout.min_width
+        is_short = row.width < layout.min_width  # `row.width` counts empty cells at the end; `row.cells` omits them
+        ends_in_text = layout.width > layout.min_width  # `min_width` ends at the last numeric column
         is_long = len(row.cells) > layout.width and (not ends_in_text or is_number(row.cells[layout.min_width]))
         if is_short or is_long:
             quoted = " | ".join(row.cells)[:QUOTED_CHARACTERS]
