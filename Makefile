@@ -3,16 +3,18 @@ BIN := .venv/bin
 # Without an NVIDIA driver, torch's CPU build saves several GB. A machine that cannot reach its index skips this.
 CPU_INDEX ?= $(if $(shell command -v nvidia-smi),,$(if $(filter Linux,$(shell uname)),https://download.pytorch.org/whl/cpu))
 
-.PHONY: demo test
+.PHONY: demo lint test
 
 demo: .venv/installed
 	$(BIN)/sparsesplat demo
 
-test: .venv/installed-dev
+lint: .venv/installed-dev
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports --no-cache --no-logo
+
+test: lint
 	$(BIN)/pytest -q -n 2 --dist worksteal
 
 .venv/installed: pyproject.toml constraints.txt
