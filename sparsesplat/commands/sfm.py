@@ -192,7 +192,9 @@ def _find_cameras(
         log.info(
             "The focal length is estimated for %s, since no EXIF tag gives it.", list_names(guessed, NAMES_IN_A_NOTE)
         )
-    placed, tracks = reconstruct(colmap, shots, pictures, seed)
+    placement = reconstruct(colmap, shots, pictures, seed)
+    placed, tracks = placement.shots, placement.tracks
+    print(placement.doubts, len(placement.marks), file=__import__('sys').stderr)
     lost = sorted({shot.name for shot in shots} - {shot.name for shot in placed})
     if lost:
         log.warning(

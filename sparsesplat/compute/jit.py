@@ -34,6 +34,7 @@ _NUMBA_OPTIONS = {
 }
 # The files with helpers, constants or types that kernels in other files use.
 _SHARED = (
+    "compute/bilinear.py",
     "compute/jit.py",
     "compute/lanes.py",
     "compute/shuffles.py",

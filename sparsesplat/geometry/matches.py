@@ -1,8 +1,12 @@
 """Feature matches between photos, as plain arrays that any matcher can make."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 
 import numpy as np
+from scipy.cluster.hierarchy import DisjointSet
+
+DISTINCTIVE_RATIO = 0.6  # Lowe's ratio test, on squared distances
 
 Pair = tuple[int, int]  # two photos' indices in a list of photos, the smaller first
 
@@ -29,3 +33,24 @@ class Matches:
     def matched_photos(self) -> set[int]:
         """The indices of the photos that are in at least one pair."""
         return set().union(*self.pairs)
+
+
+def linked_groups(photos: Iterable[int], links: Iterable[tuple[int, int]]) -> list[set[int]]:
+    """The groups of photos that chains of links join, the largest first."""
+    groups = DisjointSet(photos)
+    for link in links:
+        groups.merge(*link)
+    return sorted(groups.subsets(), key=len, reverse=True)
+
+
+def count_distinctive_matches(queries: np.ndarray, candidates: np.ndarray) -> int:
+    """How many `queries` (N, 128) pass the ratio test against `candidates` (M, 128). All are of unit length."""
+    if min(len(queries), len(candidates)) < 2:
+        return 0
+    cosines = queries @ candidates.T
+    nearest = np.arange(len(queries)), cosines.argmax(axis=1)
+    # For unit vectors, 1 - cosine is half the squared distance.
+    nearest_distances = 1 - cosines[nearest]
+    cosines[nearest] = -1
+    second_distances = 1 - cosines.max(axis=1)
+    return int(np.sum(nearest_distances < DISTINCTIVE_RATIO * second_distances))

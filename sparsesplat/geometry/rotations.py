@@ -75,3 +75,9 @@ def _harmonics(directions: np.ndarray) -> np.ndarray:
     terms = factors * np.prod(directions[:, None] ** powers, axis=2)  # (N, terms)
     is_term_of = harmonic_idx[:, None] == np.arange(1, HIGHER_HARMONIC_COUNT + 1)  # (terms, 15)
     return terms @ is_term_of
+
+
+def degrees_between(first: np.ndarray, second: np.ndarray) -> float:
+    """The angle of the rotation that takes one rotation matrix (3, 3) to another."""
+    cosine = (np.sum(first * second) - 1) / 2
+    return float(np.degrees(np.arccos(np.clip(cosine, -1, 1))))

@@ -15,6 +15,10 @@ ZOOMS = np.geomspace(0.4, 4, 80)  # the focal lengths to try, as multiples of th
 ERROR_PERCENTILE = 85
 MAX_ERROR_FRACTION = 0.002
 STILL_DEGREES = 0.2  # a camera that rotated by less did not move at all
+NEVER_MOVED = (
+    "The camera never moved, so there is no parallax. Step sideways between shots. If the object turned on a "
+    "turntable, hide the background with --masks."
+)
 
 
 def median_parallax_degrees(shots: list[Shot], tracks: Tracks) -> float:
@@ -48,10 +52,7 @@ def refuse_pure_rotation(shots: list[Shot], matches: Matches) -> None:
     if not angles:
         return
     if max(angles) < STILL_DEGREES:
-        raise SparsesplatError(
-            "The camera never moved, so there is no parallax. Step sideways between shots. If the object turned on "
-            "a turntable, hide the background with --masks."
-        )
+        raise SparsesplatError(NEVER_MOVED)
     raise SparsesplatError(
         "The camera only turned on the spot, so there is no parallax and depth cannot be found. "
         "Step sideways between shots."

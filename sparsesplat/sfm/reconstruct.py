@@ -16,7 +16,8 @@ from sparsesplat.geometry.shots import Shot, Tracks
 from sparsesplat.progress import log
 from sparsesplat.sfm.matching import match_sift, verified
 from sparsesplat.sfm.parallax import median_parallax_degrees, refuse_pure_rotation
-from sparsesplat.sfm.refine import refine_cameras
+from sparsesplat.sfm.placement import Placement
+from sparsesplat.sfm.few.cameras import place_few
 
 INITIAL_ANGLES_DEGREES = (8.0, 2.0)  # the initial pair's least parallax, tried in turn: a wide pair is safer
 MIN_PARALLAX_DEGREES = 1.0  # the median over the points; a reconstruction with less is discarded
@@ -26,18 +27,20 @@ SCENE_DISTANCE = 3.0  # the result is scaled to put the cameras this far from th
 RESHOOT_ADVICE = "Take photos that each share over half their view with the next, and step sideways between them."
 
 
-def reconstruct(colmap: Colmap, shots: list[Shot], pictures: list[np.ndarray], seed: int) -> tuple[list[Shot], Tracks]:
-    """The largest group of shots that fit together, with their lenses and poses, and their tracks.
+def reconstruct(colmap: Colmap, shots: list[Shot], pictures: list[np.ndarray], seed: int) -> Placement:
+    """The largest group of shots that fit together. Placing none is an error.
 
     `pictures` are the shots' pixels, each (height, width, 3 or 4) uint8 at the size of its lens. In the result, +y is
     down, the origin is the points' median, and `SCENE_DISTANCE` sets the scale.
     """
-    placed, tracks = _match_and_place(colmap, shots, pictures, seed)
-    if len(placed) < MANY_PHOTOS:
-        picture_of = {shot.name: picture for shot, picture in zip(shots, pictures, strict=True)}
-        placed_pictures = [picture_of[shot.name] for shot in placed]
-        placed, tracks = refine_cameras(colmap, placed, placed_pictures, tracks, seed)
-    return _levelled_and_centred(placed, tracks)
+    if len(shots) < MANY_PHOTOS:
+        placement = place_few(shots, pictures, seed)
+    else:
+        placement = Placement(*_match_and_place(colmap, shots, pictures, seed))
+    if not placement.shots:
+        raise SparsesplatError(f"Placed 0 of {len(shots)} photos: no two of them share a view. {RESHOOT_ADVICE}")
+    placed, tracks = _levelled_and_centred(placement.shots, placement.tracks)
+    return replace(placement, shots=placed, tracks=tracks)
 
 
 def place_shots(colmap: Colmap, shots: list[Shot], matches: Matches, seed: int) -> tuple[list[Shot], Tracks]:

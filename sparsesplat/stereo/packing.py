@@ -3,6 +3,7 @@
 import cv2
 import numpy as np
 
+from sparsesplat.compute.bilinear import as_quads, as_words
 from sparsesplat.geometry.camera import Camera, View
 from sparsesplat.stereo.patchmatch import MAX_DEPTH_CODE, PackedViews
 
@@ -21,11 +22,9 @@ def pack_views(views: list[View], cameras: list[Camera], max_inverse_depths: lis
     pixel_count = 0
     for view, camera in zip(views, cameras, strict=True):
         pixels = cv2.resize(view.pixels[..., :3], (camera.width, camera.height), interpolation=cv2.INTER_AREA)
-        grey = np.pad(cv2.cvtColor(pixels, cv2.COLOR_RGB2GRAY), (0, 1), mode="edge")
-        # A quad is a pixel with its right, lower and lower right neighbours: all that a bilinear sample reads.
-        grey_quads.append(_as_words(np.dstack([grey[:-1, :-1], grey[:-1, 1:], grey[1:, :-1], grey[1:, 1:]])))
+        grey_quads.append(as_quads(cv2.cvtColor(pixels, cv2.COLOR_RGB2GRAY)))
         blurred = cv2.GaussianBlur(pixels, (3, 3), COLOUR_BLUR_SIGMA_PX)
-        colours.append(_as_words(cv2.cvtColor(blurred, cv2.COLOR_RGB2RGBA)))
+        colours.append(as_words(cv2.cvtColor(blurred, cv2.COLOR_RGB2RGBA)))
         layout.append((pixel_count, camera.width, camera.height))
         pixel_count += camera.width * camera.height
     return PackedViews(
@@ -47,8 +46,3 @@ def publish_depths(packed: PackedViews, view: int, inverse_depth: np.ndarray, kn
     words = codes | (known.astype(np.int32) << KNOWN_BIT)
     enlarged = cv2.resize(words, (width, height), interpolation=cv2.INTER_NEAREST_EXACT)
     packed.depths[start : start + width * height] = enlarged.ravel()
-
-
-def _as_words(channels: np.ndarray) -> np.ndarray:
-    """(height, width, 4) uint8 as (height * width,) uint32."""
-    return np.ascontiguousarray(channels).view(np.uint32).ravel()

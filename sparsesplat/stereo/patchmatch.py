@@ -18,6 +18,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from sparsesplat.compute.bilinear import interpolate, locate
 from sparsesplat.compute.jit import inline, kernel, tasks
 from sparsesplat.compute.lanes import (
     LANES,
@@ -587,28 +588,17 @@ def _with_edge_on_cost(problem: Problem, grid: Grid, planes: Planes, cost: Lanes
 
 
 @inline
-def _locate(views: PackedViews, view: int, x: Lanes, y: Lanes) -> tuple[Lanes, Lanes, Lanes]:
-    """The pixel centre above and left of (x, y), as a flat index in the view, and the offsets (0..1) from it."""
-    width, height = views.layout[view, WIDTH], views.layout[view, HEIGHT]
-    column = minimum(maximum(x - 0.5, 0), width - 1)
-    row = minimum(maximum(y - 0.5, 0), height - 1)
-    return floor(row) * width + floor(column), column - floor(column), row - floor(row)
-
-
-@inline
 def _grey_at(views: PackedViews, view: int, x: Lanes, y: Lanes) -> Lanes:
     """The grey at (x, y), interpolated bilinearly."""
-    index, right, down = _locate(views, view, x, y)
-    top_left, top_right, bottom_left, bottom_right = gather_bytes(views.grey_quads, views.layout[view, START], index)
-    top = top_left + (top_right - top_left) * right
-    bottom = bottom_left + (bottom_right - bottom_left) * right
-    return top + (bottom - top) * down
+    width, height = views.layout[view, WIDTH], views.layout[view, HEIGHT]
+    return interpolate(views.grey_quads, views.layout[view, START], width, height, x, y)
 
 
 @inline
 def _bytes_at(views: PackedViews, words: np.ndarray, view: int, x: Lanes, y: Lanes) -> tuple[Lanes, ...]:
     """The four bytes of the pixel that contains (x, y). `words` is `views.colours` or `views.depths`."""
-    index, _, _ = _locate(views, view, x + 0.5, y + 0.5)  # the shift makes it the nearest centre
+    width, height = views.layout[view, WIDTH], views.layout[view, HEIGHT]
+    index, _, _ = locate(width, height, x + 0.5, y + 0.5)  # the shift makes it the nearest centre
     return gather_bytes(words, views.layout[view, START], index)
 
 

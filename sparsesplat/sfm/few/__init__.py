@@ -1,0 +1,1 @@
+"""Cameras for a few photos, which may be far apart."""
