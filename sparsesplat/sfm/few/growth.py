@@ -17,7 +17,6 @@ from sparsesplat.sfm.few.windows import align
 
 WINDOW_LEVELS = 0, 2  # of the pyramid, tried in turn. Blurred or noisy surfaces match only in the larger window
 MIN_SEED_SCORE = 7.0  # in standard deviations; see `windows.align`
-MIN_PLANE_SCORE = 5.0
 MIN_GROWN_SCORE = 5.0
 MIN_IMPROVEMENT = 1.05  # the factor by which a patch must outscore another to take its cell
 SAME_SURFACE_PX = 1.5  # two patches lie on one surface if each predicts the other this well
@@ -72,15 +71,21 @@ class Patches(Seeds):
     regions: np.ndarray  # (N,): a number that the patches of one connected surface share
 
 
-def grow_both_ways(first: Photo, second: Photo, seeds: Seeds) -> tuple[Patches, Patches]:
-    """The patches from `first` to `second`, and those back. Where the two disagree, both are dropped."""
+def grow_both_ways(first: Photo, second: Photo, seeds: Seeds, persist: bool = True) -> tuple[Patches, Patches]:
+    """The patches from `first` to `second`, and those back. Where the two disagree, both are dropped.
+
+    With `persist`, the planes are continued in the second photo too, which pays where seeds are scarce.
+    """
     forward = grow(first, second, seeds, MIN_SEED_SCORE)
-    forward = grow(first, second, _continued_planes(first, forward), MIN_PLANE_SCORE, known=forward)
-    backward = grow(second, first, forward.reversed(), MIN_PLANE_SCORE)
+    forward = grow(first, second, _continued_planes(first, forward), known=forward)
+    backward = grow(second, first, forward.reversed())
+    if persist:
+        backward = grow(second, first, _continued_planes(second, backward), known=backward)
+        forward = grow(first, second, backward.reversed(), known=forward)
     return forward[_comes_back(forward, second, backward)], backward[_comes_back(backward, first, forward)]
 
 
-def grow(first: Photo, second: Photo, seeds: Seeds, min_seed_score: float, known: Patches | None = None) -> Patches:
+def grow(first: Photo, second: Photo, seeds: Seeds, min_seed_score: float = MIN_GROWN_SCORE, known: Patches | None = None) -> Patches:
     """The patches that `seeds` lead to, with those `known` already. Each cell keeps the best that reaches it.
 
     Regions that are small, or that lie on a repeated pattern, are left out.

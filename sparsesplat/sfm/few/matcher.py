@@ -82,7 +82,7 @@ def _match(
     def match(pair: Pair) -> tuple[Patches, Patches]:
         first, second = pair
         seeds = find_seeds(features[first], features[second], seed_count)
-        return grow_both_ways(photos[first], photos[second], seeds)
+        return grow_both_ways(photos[first], photos[second], seeds, persist=seed_count == SLANTED_SEEDS)
 
     matched = {}
     found = with_progress("Matching", parallel_map(match, pairs), len(pairs))

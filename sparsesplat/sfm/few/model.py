@@ -77,6 +77,11 @@ def patch_count(graph: Graph) -> int:
     return sum(len(patches) for patches in graph.values())
 
 
+def pair_count(graph: Graph, pair: tuple[int, int]) -> int:
+    """The patches between two photos, in both directions."""
+    return len(graph.get(pair, ())) + len(graph.get(pair[::-1], ()))
+
+
 def thinned(graph: Graph, per_pair: int) -> Graph:
     """About `per_pair` patches of each pair at most. Every pair prefers the same cells, so that tracks stay whole."""
     golden_ratio = (1 + 5**0.5) / 2

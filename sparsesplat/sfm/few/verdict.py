@@ -11,18 +11,24 @@ from typing import NamedTuple
 import numpy as np
 
 from sparsesplat.geometry.matches import Pair, linked_groups
+from sparsesplat.geometry.rotations import degrees_between
 from sparsesplat.sfm.few.bundle import ROTATION, Adjusted, adjust
 from sparsesplat.sfm.few.conflicts import conflicting_pairs
-from sparsesplat.sfm.few.mapper import Mapper
-from sparsesplat.sfm.few.model import Graph, Model, thinned
+from sparsesplat.sfm.few.mapper import MAPPING_PATCHES, Mapper
+from sparsesplat.sfm.few.model import Graph, Model, pair_count, thinned
 from sparsesplat.sfm.few.photo import Photo
 
 TOLERANCES_PX = 1.5, 1.0  # the cameras are fitted to the patches within each in turn
 FINAL_PATCHES = 400  # of each pair, in each direction
 FINAL_LOSS_PX = 0.3
 
-MIN_AGREEING_PATCHES = 150  # of a pair, counting both directions
-MAX_ROTATION_SPREAD_DEGREES = 1.0
+AMPLE_PATCHES = 700
+MIN_AGREEING_PATCHES = 150
+MIN_AGREEING_FRACTION = 0.35
+MAX_ROTATION_SPREAD_DEGREES = 1.3
+TESTED_REGIONS = 4
+MAX_SWING_DEGREES = 4.0
+SW = []
 FRESH_STARTS = 2  # after a conflict
 
 WEAK = "too little of the view agrees with the other photos"
@@ -75,7 +81,7 @@ def _firm_part(mapper: Mapper, model: Model, doubts: dict[int, str]) -> Verdict:
         adjusted, graph = refined
         model = adjusted.model
         if DEBUG: DEBUG(adjusted, graph)
-        new_doubts = _infirm(adjusted, graph)
+        new_doubts = _infirm(adjusted, graph, mapper.graph)
         if not new_doubts and len(model.poses) == 2 and mapper.has_rival(model, *model.poses):
             new_doubts = dict.fromkeys(model.poses, AMBIGUOUS)
         if not new_doubts:
@@ -98,17 +104,45 @@ def _refined(model: Model, all_patches: Graph) -> tuple[Adjusted, Graph] | None:
     return adjusted, graph
 
 
-def _infirm(adjusted: Adjusted, graph: Graph) -> dict[int, str]:
-    """The cameras outside the largest firm group, with the reason."""
-
-    def agreeing_count(pair: Pair) -> int:
-        return len(graph.get(pair, ())) + len(graph.get(pair[::-1], ()))
-
+def _infirm(adjusted: Adjusted, graph: Graph, all_patches: Graph) -> dict[int, str]:
+    """The cameras outside the largest firm group, with the reason. `graph` is the explained part of `all_patches`."""
     placed = adjusted.model.poses.keys()
-    agreeing = [pair for pair in itertools.combinations(placed, 2) if agreeing_count(pair) >= MIN_AGREEING_PATCHES]
-    firm = [pair for pair in agreeing if rotation_spread_degrees(adjusted, *pair) < MAX_ROTATION_SPREAD_DEGREES]
-    for links, reason in ((agreeing, WEAK), (firm, LOOSE)):
-        largest, *others = linked_groups(placed, links)
-        if others:
-            return dict.fromkeys(placed - largest, reason)
-    return {}
+    counts = {pair: pair_count(graph, pair) for pair in itertools.combinations(sorted(placed), 2)}
+    ample = [pair for pair, count in counts.items() if count >= AMPLE_PATCHES]
+    scant = [
+        pair
+        for pair, count in counts.items()
+        if AMPLE_PATCHES > count >= max(MIN_AGREEING_PATCHES, MIN_AGREEING_FRACTION * pair_count(all_patches, pair))
+    ]
+    largest, *others = linked_groups(placed, ample + scant)
+    if others:
+        return dict.fromkeys(placed - largest, WEAK)
+
+    def is_fixed(pair: Pair) -> bool:
+        return rotation_spread_degrees(adjusted, *pair) < MAX_ROTATION_SPREAD_DEGREES
+
+    firm = list(filter(is_fixed, ample))
+    for pair in sorted(filter(is_fixed, scant), key=lambda pair: -counts[pair]):
+        is_needed = not any(group >= set(pair) for group in linked_groups(placed, firm))
+        if is_needed and not _hangs_on_one_region(adjusted.model, graph, pair):
+            firm.append(pair)
+    largest, *_ = linked_groups(placed, firm)
+    return dict.fromkeys(placed - largest, LOOSE)
+
+
+def _hangs_on_one_region(model: Model, graph: Graph, pair: Pair) -> bool:
+    """Whether the pair's rotation swings when one of its larger regions is ignored. That one may be a chance match."""
+    sample = thinned(graph, MAPPING_PATCHES)
+    sample.pop(pair[::-1], None)  # they would put each region back
+    patches = graph[pair]
+    rotation = model.stereo(*pair).second_from_first[:3, :3]
+    regions, sizes = np.unique(patches.regions, return_counts=True)
+    for region in regions[np.argsort(-sizes)[:TESTED_REGIONS]]:
+        rest = model.placed_part(sample | {pair: patches[patches.regions != region]})
+        if len(rest.get(pair, ())) < 30: continue
+        without = adjust(model, rest, FINAL_LOSS_PX)
+        swing = degrees_between(without.model.stereo(*pair).second_from_first[:3, :3], rotation)
+        if DEBUG: SW.append((round(swing, 1), round(rotation_spread_degrees(without, *pair), 1)))
+        if swing > MAX_SWING_DEGREES:
+            return True
+    return False
