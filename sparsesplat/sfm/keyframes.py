@@ -18,9 +18,11 @@ THUMBNAIL_SIDE_PX = 256  # frames are squeezed into grey squares of this side, t
 # If the number of keyframes is not given, it follows from the motion, within limits.
 MOTION_PER_KEYFRAME = 0.08  # as a fraction of the frame's side
 MIN_KEYFRAMES = 8
-MAX_KEYFRAMES = 24
+MAX_KEYFRAMES = 200  # every later stage takes time in proportion
 
-JOLT_FACTOR = 5  # a frame's motion counts up to this many times the median, since a jolt is not travel
+# Motion is measured from a reference frame, which is renewed once the view is this far from it, as a fraction of the
+# frame's side. Shake and noise within that distance do not add up, as they would from each frame to the next.
+REFERENCE_MOTION = 0.02
 MIN_MOTION = 1e-5  # added to every frame's, so that a still video is divided by time
 SEARCH_RADIUS = 0.3  # how far a keyframe may be from its even place, as a fraction of the gap between keyframes
 
@@ -30,7 +32,7 @@ def extract_keyframes(video: Path, folder: Path, count: int | None) -> list[Path
     if count and count > MAX_PHOTOS:
         raise SparsesplatError(f"At most {MAX_PHOTOS} frames can be used. Lower --frames.")
     footage = Footage(video)
-    motion, sharpness = _measure_frames(footage)
+    motion, sharpness = measure_frames(footage.thumbnails(THUMBNAIL_SIDE_PX))
     chosen = choose_keyframes(motion, sharpness, count)
     log.info("Kept %d of the %d frames of %s.", len(chosen), len(motion), video.name)
     paths = [folder / f"frame-{frame_idx:06d}.png" for frame_idx in chosen]
@@ -41,35 +43,42 @@ def extract_keyframes(video: Path, folder: Path, count: int | None) -> list[Path
     return paths
 
 
-def _measure_frames(footage: Footage) -> tuple[np.ndarray, np.ndarray]:
-    """Each frame's motion and sharpness, both (F,).
+def measure_frames(thumbnails: Iterable[np.ndarray]) -> tuple[np.ndarray, np.ndarray]:
+    """The motion and sharpness, both (F,), of F frames that are each (side, side) uint8.
 
-    Motion is the mean optical flow from the frame before, as a fraction of the frame's side. Sharpness is the variance
-    of the Laplacian.
+    A frame's motion is how much further it is from the reference frame than any before it, by their mean optical flow,
+    as a fraction of the side. Sharpness is the variance of the Laplacian.
     """
     optical_flow = cv2.DISOpticalFlow.create(cv2.DISOPTICAL_FLOW_PRESET_ULTRAFAST)
-    previous = None
+    reference = None
+    furthest = 0.0
     motion = []
     sharpness = []
-    for thumbnail in footage.thumbnails(THUMBNAIL_SIDE_PX):
+    for thumbnail in thumbnails:
         halved = cv2.pyrDown(thumbnail)
-        flow = optical_flow.calc(halved if previous is None else previous, halved, None)
-        motion.append(np.linalg.norm(flow, axis=2).mean() / len(halved))
+        if reference is None:
+            reference = halved
+        flow = optical_flow.calc(reference, halved, None)
+        distance = float(np.linalg.norm(flow, axis=2).mean()) / len(halved)
+        motion.append(max(distance - furthest, 0))
         sharpness.append(cv2.Laplacian(thumbnail, cv2.CV_32F).var())
-        previous = halved
+        furthest = max(furthest, distance)
+        if furthest >= REFERENCE_MOTION:
+            reference = halved
+            furthest = 0.0
     return np.array(motion), np.array(sharpness)
 
 
 def choose_keyframes(motion: np.ndarray, sharpness: np.ndarray, count: int | None) -> list[int]:
     """The indices, in order, of the sharpest frame near each of `count` places evenly spaced along the camera's path.
 
-    `motion` and `sharpness` are (F,), as `_measure_frames` gives them.
+    `motion` and `sharpness` are (F,), as `measure_frames` gives them. Without a `count`, the motion decides.
     """
-    if not count:
-        count = int(np.clip(motion.sum() / MOTION_PER_KEYFRAME, MIN_KEYFRAMES, MAX_KEYFRAMES))
+    # A jolt or a cut has no frames within it, so it earns one keyframe at most.
+    travelled = np.cumsum(np.minimum(motion, MOTION_PER_KEYFRAME) + MIN_MOTION)
+    count = count or _keyframe_count(travelled[-1])
     if count >= len(motion):
         return list(range(len(motion)))
-    travelled = np.cumsum(np.minimum(motion, JOLT_FACTOR * np.median(motion)) + MIN_MOTION)
     # Each frame's position along the path, in units that put the even places at 0, 1, ..., count - 1.
     positions = (travelled - travelled[0]) / (travelled[-1] - travelled[0]) * (count - 1)
     is_chosen = np.zeros(len(motion), bool)
@@ -79,6 +88,18 @@ def choose_keyframes(motion: np.ndarray, sharpness: np.ndarray, count: int | Non
         sharpest = np.where(is_candidate, sharpness, -1).argmax()  # a true sharpness is never negative
         is_chosen[sharpest] = True
     return np.flatnonzero(is_chosen).tolist()
+
+
+def _keyframe_count(total_motion: float) -> int:
+    """How many keyframes to take for this motion, in sides of the frame. Reaching the limit is reported."""
+    wanted = int(total_motion / MOTION_PER_KEYFRAME)
+    if wanted > MAX_KEYFRAMES:
+        log.info(
+            "The camera moves far enough for %d frames, but %d are taken. If some cannot be placed, raise --frames.",
+            wanted,
+            MAX_KEYFRAMES,
+        )
+    return min(max(wanted, MIN_KEYFRAMES), MAX_KEYFRAMES)
 
 
 def _save_without_bars(frames: Iterable[np.ndarray], paths: list[Path]) -> None:
