@@ -64,7 +64,7 @@ def find_matches(
 ) -> Matches:
     """Verified matches between the shots, whose pictures are in `folder` under their `database.image_name`.
 
-    `pairs` are indices into `shots`. Without them, each photo is matched with the `neighbours` photos that look most
+    `pairs` are indices into `shots`. If it is None, each photo is matched with the `neighbours` photos that look most
     like it and with the next ones in order, or with all others if there are few. `effort_name` is a key of `EFFORTS`.
     """
     effort = EFFORTS[effort_name]
@@ -72,7 +72,7 @@ def find_matches(
         _extract_features(database_path, folder, shots, effort)
         if pairs is None and len(shots) > neighbours + NEXT_IN_ORDER:
             pairs = _similar_pairs(database_path, neighbours * effort.neighbours_factor)
-        if not pairs:
+        if pairs is None:
             pairs = list(itertools.combinations(range(len(shots)), 2))
         _match_pairs(database_path, pairs, effort, seed)
         return read_matches(database_path)
@@ -106,22 +106,29 @@ def _extract_features(database_path: Path, folder: Path, shots: list[Shot], effo
 
 
 def _similar_pairs(database_path: Path, neighbours: int) -> list[Pair]:
-    """Pair each photo with the next ones in order, and with the `neighbours` that have most features like its own."""
+    """The pairs of `choose_pairs`, with two photos as similar as the number of their large features that match."""
     with pycolmap.Database.open(database_path) as database:
         photo_count = database.num_images()
         descriptors = [_largest_features(database, photo + FIRST_ID) for photo in range(photo_count)]
     match_counts = np.zeros((photo_count, photo_count))
     for earlier, later in itertools.combinations(range(photo_count), 2):
         match_counts[earlier, later] = _count_distinctive_matches(descriptors[later], descriptors[earlier])
-    match_counts = match_counts + match_counts.T
+    return choose_pairs(match_counts + match_counts.T, neighbours)
 
+
+def choose_pairs(similarities: np.ndarray, neighbours: int) -> list[Pair]:
+    """Pair each photo with the next ones in order, and with the `neighbours` others that are most similar to it.
+
+    `similarities` is (N, N) and symmetric. Similar photos that are far apart in order close the loops of a walk.
+    """
+    photo_count = len(similarities)
     pairs = set()
     for photo in range(photo_count):
         following = range(photo + 1, min(photo + 1 + NEXT_IN_ORDER, photo_count))
-        most_similar = np.argsort(-match_counts[photo], kind="stable")[:neighbours].tolist()
+        ranking = np.argsort(-similarities[photo], kind="stable")
+        most_similar = ranking[ranking != photo][:neighbours].tolist()
         for other in [*following, *most_similar]:
-            if other != photo:
-                pairs.add((min(photo, other), max(photo, other)))
+            pairs.add((min(photo, other), max(photo, other)))
     return sorted(pairs)
 
 
