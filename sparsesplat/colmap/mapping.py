@@ -23,6 +23,8 @@ INITIAL_PAIR_MIN_INLIERS = 50
 REGISTRATION_MIN_INLIERS = 15
 REGISTRATION_MAX_ERROR_PX = 8.0
 MIN_POINT_ANGLE_DEGREES = 0.5  # between the rays to a point
+# Many photos can spare the observations that fit worse than this, as those in blurred frames do. COLMAP allows 4.
+MANY_PHOTOS_MAX_ERROR_PX = 1.5
 MAPPING_TOLERANCE = 1e-4  # a bundle adjustment stops once its cost falls by less than this fraction
 # A refinement is one round of bundle adjustment and filtering: of the whole model, or round the newest photo.
 MAPPING_GLOBAL_REFINEMENTS = 2
@@ -166,6 +168,10 @@ def _reconstruction_options(
     options.mapper.abs_pose_max_error = REGISTRATION_MAX_ERROR_PX
     options.mapper.filter_min_tri_angle = MIN_POINT_ANGLE_DEGREES
     options.triangulation.min_angle = MIN_POINT_ANGLE_DEGREES
+    if not are_few:
+        options.mapper.filter_max_reproj_error = MANY_PHOTOS_MAX_ERROR_PX
+        options.triangulation.merge_max_reproj_error = MANY_PHOTOS_MAX_ERROR_PX
+        options.triangulation.complete_max_reproj_error = MANY_PHOTOS_MAX_ERROR_PX
 
     growth = GROWTH_WITH_FEW_PHOTOS if are_few else GROWTH_WITH_MANY_PHOTOS
     options.ba_refine_extra_params = not are_few  # the distortion
