@@ -49,6 +49,17 @@ def notes(caplog):
     return caplog
 
 
+def write_shoot(folder, views):
+    synthetic.write_dataset(folder, views)
+    (folder / "test.txt").write_text("001\n003\n")
+    return folder
+
+
+def train_on(folder, shoot):
+    api.run(shoot, workspace=folder, test_list=shoot / "test.txt", **QUICK)
+    return folder
+
+
 @pytest.fixture(scope="session")
 def views():
     return synthetic.photograph_views(synthetic.orbit(5, 240, 180))
@@ -56,17 +67,12 @@ def views():
 
 @pytest.fixture(scope="session")
 def shoot(tmp_path_factory, views):
-    folder = tmp_path_factory.mktemp("shoot")
-    synthetic.write_dataset(folder, views)
-    (folder / "test.txt").write_text("001\n003\n")
-    return folder
+    return write_shoot(tmp_path_factory.mktemp("shoot"), views)
 
 
 @pytest.fixture(scope="session")
 def trained(tmp_path_factory, shoot):
-    folder = tmp_path_factory.mktemp("trained")
-    api.run(shoot, workspace=folder, test_list=shoot / "test.txt", **QUICK)
-    return folder
+    return train_on(tmp_path_factory.mktemp("trained"), shoot)
 
 
 @pytest.fixture
@@ -77,3 +83,26 @@ def dataset(tmp_path, shoot):
 @pytest.fixture
 def workspace(tmp_path, trained):
     return Path(shutil.copytree(trained, tmp_path / "workspace"))
+
+
+# The same at half the size, which is quicker, for tests that do not need the detail.
+
+
+@pytest.fixture(scope="session")
+def small_views():
+    return synthetic.photograph_views(synthetic.orbit(5, 120, 90))
+
+
+@pytest.fixture(scope="session")
+def small_shoot(tmp_path_factory, small_views):
+    return write_shoot(tmp_path_factory.mktemp("small_shoot"), small_views)
+
+
+@pytest.fixture(scope="session")
+def small_trained(tmp_path_factory, small_shoot):
+    return train_on(tmp_path_factory.mktemp("small_trained"), small_shoot)
+
+
+@pytest.fixture
+def small_workspace(tmp_path, small_trained):
+    return Path(shutil.copytree(small_trained, tmp_path / "workspace"))

@@ -9,10 +9,14 @@ import pytest
 from imageio_ffmpeg import get_ffmpeg_exe
 
 from sparsesplat import api, synthetic
+from sparsesplat.colmap import Colmap
+from sparsesplat.colmap.sift import choose_pairs
 from sparsesplat.errors import SparsesplatError
 from sparsesplat.formats.photos import read_photo
 from sparsesplat.formats.video import write_video
-from sparsesplat.sfm.keyframes import choose_keyframes, extract_keyframes
+from sparsesplat.geometry.shots import pinhole_shot
+from sparsesplat.sfm.keyframes import choose_keyframes, extract_keyframes, measure_frames
+from sparsesplat.sfm.matching import match_sift
 
 
 def ffmpeg(*args):
@@ -35,6 +39,63 @@ def video(tmp_path_factory, frames):
 def test_stops_follow_the_motion_and_not_the_clock():
     chosen = choose_keyframes(np.r_[np.full(100, 1e-3), np.full(20, 5e-3)], np.arange(120) % 2, 5)
     assert len(set(chosen)) == 5 and all(n % 2 for n in chosen) and sum(n > 80 for n in chosen) == 3
+
+
+def panned(offsets_px):
+    """Thumbnails of 256x256 pixels, each this far along a textured wall."""
+    noise = np.random.default_rng(0).integers(0, 256, (32, 80), np.uint8)
+    wall = cv2.resize(noise, (640, 256), interpolation=cv2.INTER_CUBIC)
+    return [wall[:, offset : offset + 256] for offset in offsets_px]
+
+
+@pytest.mark.parametrize("step_px", [1, 8])
+def test_a_pan_by_one_side_is_measured_as_that_at_any_speed(step_px):
+    motion, _ = measure_frames(panned(range(0, 257, step_px)))
+    assert motion.sum() == pytest.approx(1, abs=0.1)  # the quickest optical flow falls a little short
+
+
+def test_shake_does_not_add_up():
+    motion, _ = measure_frames(panned([0, 3] * 50))
+    assert motion.sum() == pytest.approx(3 / 256, rel=0.2)
+
+
+@pytest.mark.parametrize(("sides", "expected"), [(0, 8), (1.7, 21), (7, 87), (30, 200)])
+def test_the_number_of_frames_follows_the_motion_within_limits(notes, sides, expected):
+    assert len(choose_keyframes(np.full(1000, sides / 1000), np.ones(1000), None)) == expected
+    assert ("raise --frames" in notes.text) == (expected == 200)
+
+
+def test_a_fast_turn_after_a_long_pause_is_covered():
+    motion = np.r_[np.full(300, 1e-4), np.full(40, 0.04), np.full(100, 4e-3)]
+    chosen = choose_keyframes(motion, np.ones(len(motion)), None)
+    assert np.diff(motion.cumsum()[chosen]).max() < 0.13  # twice the usual gap would be 0.16
+
+
+def test_a_cut_earns_one_frame():
+    motion = np.full(100, 0.01)
+    motion[50] = 1
+    assert len(choose_keyframes(motion, np.ones(100), None)) == 13  # 12 without the cut
+
+
+def test_a_walk_that_returns_is_matched_with_its_start():
+    angles = np.arange(30) * 2 * np.pi / 30
+    pairs = choose_pairs(np.cos(angles[:, None] - angles), neighbours=2)
+    in_order = {(first, second) for first in range(30) for second in range(first + 1, min(first + 3, 30))}
+    assert set(pairs) == in_order | {(0, 29)}
+
+
+def test_a_photo_is_not_its_own_neighbour():
+    similarities = np.eye(8)
+    similarities[0, 7] = similarities[7, 0] = 0.5
+    assert (0, 7) in choose_pairs(similarities, neighbours=1)
+
+
+def test_an_empty_list_of_pairs_matches_nothing(small_views):
+    shots = [pinhole_shot(view) for view in small_views[:2]]
+    pictures = [view.pixels for view in small_views[:2]]
+    with Colmap() as colmap:
+        assert not match_sift(colmap, shots, pictures, "usual", seed=0, pairs=[]).pairs
+        assert list(match_sift(colmap, shots, pictures, "usual", seed=0, pairs=None).pairs) == [(0, 1)]
 
 
 def test_a_video_gives_sharp_frames_and_cameras(video, tmp_path):
