@@ -9,7 +9,6 @@ import pytest
 import torch
 from torch import Tensor
 from torch.overrides import TorchFunctionMode
-from torch.utils._pytree import tree_leaves, tree_map
 
 from sparsesplat.geometry.camera import Camera
 from sparsesplat.raster import cpu
@@ -29,13 +28,26 @@ class OnThisThread(Executor):
         return future
 
 
+def leaves(values):
+    """What is in these nested tuples and lists. It runs on every call to torch, whose own pytrees are far slower."""
+    for value in values:
+        if isinstance(value, (tuple, list)):
+            yield from leaves(value)
+        else:
+            yield value
+
+
+def with_cpu_for_device(value):
+    return torch.device("cpu") if isinstance(value, torch.device) else value
+
+
 def on_gpu(value):
     return getattr(value, "on_gpu", False)
 
 
 def marked(result):
     """Mark every tensor in `result`, however nested, as being on the GPU."""
-    for tensor in tree_leaves(result):
+    for tensor in leaves([result]):
         if isinstance(tensor, Tensor):
             tensor.on_gpu = True
     return result
@@ -79,7 +91,7 @@ class PretendGpu(TorchFunctionMode):
             pinned.pinned = True
             return pinned
         kwargs = kwargs or {}
-        arguments = tree_leaves((args, kwargs))
+        arguments = list(leaves([*args, *kwargs.values()]))
         involves_gpu = any(on_gpu(x) or (isinstance(x, torch.device) and x == CUDA) for x in arguments)
         if not involves_gpu:
             return function(*args, **kwargs)
@@ -93,7 +105,8 @@ class PretendGpu(TorchFunctionMode):
         for operand in operands_of(name, args, arguments):
             if isinstance(operand, Tensor) and not on_gpu(operand):
                 assert operand.ndim == 0, f"{name} mixes devices"  # single numbers may stay on the CPU
-        args, kwargs = tree_map(lambda x: torch.device("cpu") if isinstance(x, torch.device) else x, (args, kwargs))
+        args = tuple(map(with_cpu_for_device, args))
+        kwargs = {keyword: with_cpu_for_device(value) for keyword, value in kwargs.items()}
         if name == "conv2d" and torch.backends.cudnn.allow_tf32:
             args = as_tf32(args[0]), as_tf32(args[1]), *args[2:]
         result = function(*args, **kwargs)

@@ -90,11 +90,11 @@ def test_a_state_that_does_not_fit_changes_nothing(changes):
 
 
 @pytest.mark.parametrize("change", ["version alone", "no version", "other names"])
-def test_training_starts_afresh_from_a_checkpoint_that_does_not_fit(workspace, notes, change):
-    options = {"workspace": workspace, "preset": "fast", "steps": 12}
+def test_training_starts_afresh_from_a_checkpoint_that_does_not_fit(small_workspace, notes, change):
+    options = {"workspace": small_workspace, "preset": "fast", "steps": 12}
     with stop_at(5), pytest.raises(KeyboardInterrupt):
         api.train(**options)
-    (path,) = workspace.rglob("checkpoint.npz")
+    (path,) = small_workspace.rglob("checkpoint.npz")
     arrays = dict(np.load(path))
     if change == "version alone":  # with no format, as version 0.2.0 wrote it
         arrays["version"] = VERSION
@@ -117,10 +117,11 @@ def test_training_starts_afresh_from_a_checkpoint_that_does_not_fit(workspace, n
         (True, {"preset": "surgical-gaussian", "steps": 4}, 2),
     ],
 )
-def test_a_break_changes_nothing(shoot, tmp_path, notes, is_clip, options, stop):
-    api.sfm(write_clip(tmp_path / "clip", 5) if is_clip else shoot, workspace=tmp_path / "w")
+def test_a_break_changes_nothing(small_shoot, tmp_path, notes, is_clip, options, stop):
+    api.sfm(write_clip(tmp_path / "clip", 5) if is_clip else small_shoot, workspace=tmp_path / "w")
     options = options | {"workspace": tmp_path / "w"}
-    api.densify(workspace=tmp_path / "w", method=options.pop("method", None))
+    if "method" in options:
+        api.densify(workspace=tmp_path / "w", method=options.pop("method"))
     with stop_at(stop), pytest.raises(KeyboardInterrupt):
         api.train(**options)
     resumed = dict(np.load(api.train(**options)["model"]))

@@ -78,8 +78,8 @@ def test_the_readers_never_train_and_never_replace_photos(shoot, trained, tmp_pa
 
 
 @pytest.mark.skipif(torch.cuda.is_available(), reason="needs a machine with no GPU")
-def test_cuda_without_a_gpu_stops_with_the_fix(workspace):
-    assert "use --device cpu" in invoke("train", "-w", workspace, "--device", "cuda").stderr
+def test_cuda_without_a_gpu_stops_with_the_fix(small_workspace):
+    assert "use --device cpu" in invoke("train", "-w", small_workspace, "--preset", "fast", "--device", "cuda").stderr
 
 
 def test_running_out_of_memory_names_a_setting(workspace, monkeypatch):
@@ -141,26 +141,26 @@ def test_the_demo_and_the_types_of_its_results(tmp_path):
     )
 
 
-def test_the_python_example(shoot, tmp_path):
-    printed = subprocess.check_output([sys.executable, EXAMPLES / "api.py", shoot], cwd=tmp_path, text=True)
+def test_the_python_example(small_shoot, tmp_path):
+    printed = subprocess.check_output([sys.executable, EXAMPLES / "api.py", small_shoot], cwd=tmp_path, text=True)
     assert float(printed.split()[0]) > 29 and (tmp_path / "scene.spz").exists()
 
 
-def test_the_sweep_runs_in_parallel_and_a_second_make_does_nothing(shoot, tmp_path):
+def test_the_sweep_runs_in_parallel_and_a_second_make_does_nothing(small_shoot, tmp_path):
     variables = [
-        f"DATA={shoot.parent}",
-        f"SCENES={shoot.name}",
-        "VIEWS=3",
+        f"DATA={small_shoot.parent}",
+        f"SCENES={small_shoot.name}",
+        "VIEWS=2",
         "SEEDS=0 1",
         "LAUNCH=env",
         f"SPARSESPLAT={COMMAND}",
         f"PYTHON={sys.executable}",
-        "OPTIONS=--preset fast --steps 20",
+        "OPTIONS=--steps 20",
     ]
     command = ["make", "-f", EXAMPLES / "Makefile", "-j2", *variables]
     subprocess.run(command, cwd=tmp_path, check=True)
-    scores = [json.loads(path.read_text())["result"]["psnr"] for path in tmp_path.glob("sweep/*/3/*/eval.json")]
-    assert len(scores) == 2 and f"| {shoot.name} | 3 | 2 | {sum(scores) / 2:.2f} ± " in (
+    scores = [json.loads(path.read_text())["result"]["psnr"] for path in tmp_path.glob("sweep/*/2/*/eval.json")]
+    assert len(scores) == 2 and f"| {small_shoot.name} | 2 | 2 | {sum(scores) / 2:.2f} ± " in (
         tmp_path / "sweep" / "results.md"
     ).read_text("utf-8")
     assert subprocess.run([*command, "--question"], cwd=tmp_path, check=False).returncode == 0

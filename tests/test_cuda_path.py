@@ -33,7 +33,7 @@ def traffic_by_step(gpu, monkeypatch):
 
 
 def first_losses(result):
-    return np.load(Path(result["train"]["model"]).with_name("losses.npy"))[:5]
+    return np.load(Path(result["model"]).with_name("losses.npy"))[:5]
 
 
 def test_the_stand_in_refuses_what_a_gpu_would(gpu):
@@ -88,11 +88,9 @@ def test_a_thousand_photos_take_only_a_fraction_of_the_gpus_memory(gpu, views, m
     ],
 )
 def test_each_model_trains_to_the_cpus_quality_and_is_read(
-    gpu, traffic_by_step, shoot, tmp_path, is_clip, options, uploads, waits
+    gpu, traffic_by_step, small_shoot, tmp_path, is_clip, options, uploads, waits
 ):
-    source = write_clip(tmp_path / "clip", 9) if is_clip else shoot
-    expected = api.run(source, workspace=tmp_path / "w", holdout=4, device="cpu", **options)
-    losses = first_losses(expected)
+    source = write_clip(tmp_path / "clip", 5) if is_clip else small_shoot
     on_cuda = {"workspace": tmp_path / "w", "device": "cuda", "force": True}
     with gpu:
         found = api.run(source, holdout=4, **options, **on_cuda)
@@ -100,9 +98,14 @@ def test_each_model_trains_to_the_cpus_quality_and_is_read(
         assert api.export(output=tmp_path / "a.html", gaussians=50, **on_cuda)["gaussians"] == 50
         if is_clip and "preset" not in options:
             assert api.mesh(output=tmp_path / "a.ply", resolution=40, **on_cuda)["faces"] > 0
-    assert found["train"]["device"] == "cuda" and first_losses(found) == pytest.approx(losses, rel=1e-3)
+    losses = first_losses(found["train"])
+    on_cpu = on_cuda | {"device": "cpu"}
+    training = {name: value for name, value in options.items() if name != "method"}
+    expected = api.train(**training, **on_cpu)
+    assert (found["train"]["device"], expected["device"]) == ("cuda", "cpu")
+    assert losses == pytest.approx(first_losses(expected), rel=1e-3)
     # Once a rounding error changes which Gaussians split, such short runs drift apart by up to about 1 dB.
-    assert found["eval"]["psnr"] == pytest.approx(expected["eval"]["psnr"], abs=2)
+    assert found["eval"]["psnr"] == pytest.approx(api.evaluate(**on_cpu)["psnr"], abs=2)
     late_steps = traffic_by_step[len(traffic_by_step) // 2 :]
     assert min(len(step.uploads) for step in late_steps) == uploads
     assert min(len(step.waits) for step in late_steps) == waits

@@ -142,10 +142,10 @@ def test_held_out_frames_shape_nothing_and_a_break_changes_nothing(clip, tmp_pat
     assert np.array_equal(*tables)
 
 
-def test_the_right_eye_gives_depth(clip, tmp_path):
-    shutil.copytree(clip, tmp_path / "c", ignore=shutil.ignore_patterns("depth"))
+def test_the_right_eye_gives_depth(tmp_path):
+    shutil.rmtree(write_clip(tmp_path / "c", 5) / "depth")
     api.sfm(tmp_path / "c", workspace=tmp_path / "w")
-    found = np.load(tmp_path / "w" / "depths" / "016.npy")
+    found = np.load(tmp_path / "w" / "depths" / "004.npy")
     _, true = tissue(EYE, 1)
     assert np.mean(found > 0) > 0.6 and np.median(np.abs(found - true)[found > 0]) < 1
 

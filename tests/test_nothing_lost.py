@@ -11,7 +11,8 @@ from types import SimpleNamespace
 
 import numpy as np
 import pytest
-from conftest import QUICK, cli
+from conftest import QUICK
+from test_cli import invoke
 from test_deform import write_clip
 
 from sparsesplat import api, files, synthetic
@@ -41,6 +42,24 @@ def point_at(workspace, stage, **paths):
     (workspace / f"{stage}.json").write_text(json.dumps(record))
 
 
+# These tests follow files and not quality, so the small scene stands in for the usual one throughout.
+
+
+@pytest.fixture
+def views(small_views):
+    return small_views
+
+
+@pytest.fixture
+def shoot(small_shoot):
+    return small_shoot
+
+
+@pytest.fixture
+def trained(small_trained):
+    return small_trained
+
+
 @pytest.fixture
 def own(workspace, dataset):
     """A trained workspace whose source the test may change."""
@@ -62,7 +81,7 @@ def test_no_output_replaces_an_input(shoot, views, tmp_path):
         np.save(data / "depth" / f"{view.name}.npy", synthetic.true_depth(view.camera))
         write_png(data / "normals" / f"{view.name}.png", view.alpha)  # masks, in a folder of an awkward name
     camera = views[2].camera
-    points = camera.unproject(camera.pixel_grid(), synthetic.true_depth(camera))[::9, ::9].reshape(-1, 3)
+    points = camera.unproject(camera.pixel_grid(), synthetic.true_depth(camera))[::4, ::4].reshape(-1, 3)
     write_cloud(data / "scan-00000.ply", PointFile(points))
     shutil.copy(scan := data / "scan-00000.ply", data / "raw.ply")
     (data / "link.ply").symlink_to(scan)
@@ -100,7 +119,7 @@ def test_inputs_stay_protected_after_a_move_and_after_other_settings(shoot, view
     data = Path(shutil.copytree(shoot, tmp_path / "project" / "data"))
     shutil.copytree(data / "images", data / "images_4")
     camera = views[2].camera
-    points = camera.unproject(camera.pixel_grid(), synthetic.true_depth(camera))[::9, ::9].reshape(-1, 3)
+    points = camera.unproject(camera.pixel_grid(), synthetic.true_depth(camera))[::4, ::4].reshape(-1, 3)
     write_cloud(data / "scan.ply", PointFile(points))
     api.run(data, points=data / "scan.ply", workspace=data.with_name("w"), **BRIEF)
     with pytest.raises(UsageError, match="holds the scene's photos"):  # at a size that was not read
@@ -121,12 +140,13 @@ def test_renders_are_kept_out_of_folders_that_are_searched_for_photos(workspace,
     assert api.render(workspace=workspace, output=workspace / "renders", split="test")["frames"] == 2
 
 
-def test_a_video_is_not_rendered_over(workspace, views, tmp_path):
-    write_video(video := tmp_path / "walk.mp4", [view.pixels for view in views], (240, 180), 30)
+def test_a_video_is_not_rendered_over(workspace, views, tmp_path, monkeypatch):
+    write_video(video := tmp_path / "walk.mp4", [view.pixels for view in views], views[0].camera.size, 30)
     point_at(workspace, "sfm", source=video)
     before = video.read_bytes()
-    done = cli("render", "-o", "walk.mp4", cwd=tmp_path)
-    assert done.returncode == 2 and "walk.mp4 is the input" in done.stderr and video.read_bytes() == before
+    monkeypatch.chdir(tmp_path)
+    done = invoke("render", "-o", "walk.mp4")
+    assert done.exit_code == 2 and "walk.mp4 is the input" in done.stderr and video.read_bytes() == before
 
 
 @pytest.mark.parametrize("folder", ["second", "dataset"])
@@ -172,7 +192,7 @@ def test_a_second_capture_that_fails_changes_nothing(workspace, views, tmp_path)
 
 def test_a_clip_follows_upsampled_photos(workspace, shoot, tmp_path):
     api.upsample(workspace=workspace, ratio=1)
-    assert api.run(write_clip(tmp_path / "clip", 9), workspace=workspace, steps=2)["train"]["steps"] == 2
+    assert api.run(write_clip(tmp_path / "clip", 5), workspace=workspace, steps=2)["train"]["steps"] == 2
     assert api.export(workspace=workspace / "earlier" / shoot.name, output=tmp_path / "a.ply")["gaussians"] > 1000
 
 

@@ -209,14 +209,14 @@ def test_photos_past_the_limit_and_spheres_are_refused(tmp_path, notes):
     )
 
 
-def test_an_untidy_folder(views, tmp_path):
+def test_an_untidy_folder(small_views, tmp_path):
     folder = tmp_path / "my photos [ü]"
     folder.mkdir()
-    for name, view in zip(["[red] é.1.JPG", "a.jpg", "a.png", "<b>x&y.png"], views, strict=False):
+    for name, view in zip(["[red] é.1.JPG", "a.jpg", "a.png", "<b>x&y.png"], small_views, strict=False):
         Image.fromarray(view.pixels).save(folder / name, quality=97)
     shutil.copy(folder / "a.png", folder / "copy.png")
-    (folder / "cut.jpg").write_bytes((folder / "a.jpg").read_bytes()[:4000])
-    Image.effect_noise((240, 180), 60).save(folder / "other.png")
+    (folder / "cut.jpg").write_bytes((folder / "a.jpg").read_bytes()[:2000])
+    Image.effect_noise((120, 90), 60).save(folder / "other.png")
     for junk in ("empty.jpg", ".DS_Store", "._a.jpg", "Thumbs.db", "a.xmp", "a.MOV", "a.dng"):
         (folder / junk).touch()
     before = {path: path.read_bytes() for path in folder.iterdir()}
@@ -252,19 +252,19 @@ def test_mixed_zooms_and_sizes(tmp_path):
     assert degrees_between(found[3].rotation @ found[0].rotation.T, cameras[3].rotation @ cameras[0].rotation.T) < 0.6
 
 
-def test_the_largest_group_is_used(views, tmp_path, notes):
-    mirrored = [255 - view.pixels[:, ::-1] for view in views[:2]]
+def test_the_largest_group_is_used(small_views, tmp_path, notes):
+    mirrored = [255 - view.pixels[:, ::-1] for view in small_views[:2]]
     result = api.sfm(
-        folder_of(tmp_path / "in", [view.pixels for view in views[:3]] + mirrored), workspace=tmp_path / "w"
+        folder_of(tmp_path / "in", [view.pixels for view in small_views[:3]] + mirrored), workspace=tmp_path / "w"
     )
     assert (result["placed"], result["left_out"]) == (3, ["3", "4"]) and "Could not place 3, 4" in notes.text
 
 
 def test_a_turntable_needs_masks(tmp_path):
-    cameras, masks, pictures = synthetic.orbit(3, 480, 360, 24), [], []
-    wall = cv2.resize(np.random.default_rng(0).integers(0, 256, (90, 120, 3), np.uint8), (480, 360))
+    cameras, masks, pictures = synthetic.orbit(3, 320, 240, 24), [], []
+    wall = cv2.resize(np.random.default_rng(0).integers(0, 256, (60, 80, 3), np.uint8), (320, 240))
     for camera in cameras:
-        masks.append(cv2.circle(np.zeros((360, 480), np.uint8), (240, 200), 120, 255, -1))
+        masks.append(cv2.circle(np.zeros((240, 320), np.uint8), (160, 133), 80, 255, -1))
         pictures.append(np.where(masks[-1][..., None], synthetic.photograph(camera), wall))
     with pytest.raises(SparsesplatError, match=r"turntable.*--masks"):
         api.sfm(folder_of(tmp_path / "in", pictures), workspace=tmp_path / "w")

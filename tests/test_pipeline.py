@@ -56,9 +56,9 @@ def test_held_out_noise_changes_nothing_and_neither_do_the_threads(trained, view
     assert np.array_equal(table(tmp_path / "w"), table(trained))
 
 
-def test_another_seed_gives_another_model(workspace, trained):
-    api.train(workspace=workspace, seed=1, **QUICK)
-    assert not np.array_equal(table(workspace), table(trained))
+def test_another_seed_gives_another_model(small_workspace, small_trained):
+    api.train(workspace=small_workspace, seed=1, **QUICK)
+    assert not np.array_equal(table(small_workspace), table(small_trained))
 
 
 def test_photos_alone(shoot, views, tmp_path):
@@ -83,10 +83,13 @@ def test_photos_alone(shoot, views, tmp_path):
         api.evaluate(workspace=tmp_path / "w", photos=tmp_path / "new")
 
 
-def test_map_coordinates_cost_no_quality(views, trained, tmp_path):
+def test_map_coordinates_cost_no_quality(small_views, small_trained, tmp_path):
     origin = np.array([636_000.0, 4_849_000, 120])
-    moved = [replace(v, camera=v.camera.with_pose(v.camera.rotation, origin + 10 * v.camera.centre)) for v in views]
-    assert rerun(tmp_path, moved)["eval"]["psnr"] == pytest.approx(api.evaluate(workspace=trained)["psnr"], abs=0.7)
+    moved = [
+        replace(v, camera=v.camera.with_pose(v.camera.rotation, origin + 10 * v.camera.centre)) for v in small_views
+    ]
+    near_origin = api.evaluate(workspace=small_trained)["psnr"]
+    assert rerun(tmp_path, moved)["eval"]["psnr"] == pytest.approx(near_origin, abs=0.7)
     offset = api.export(workspace=tmp_path / "w", output=tmp_path / "a.ply")["offset"]
     assert np.linalg.norm(np.median(read_splat(tmp_path / "a.ply")[:3], axis=1) + offset - origin) < 20
 
@@ -112,17 +115,19 @@ def test_a_cut_out_object_leaves_empty_space_and_no_dark_fringe(views, tmp_path)
         assert scene.model.render(cut[1].camera).alpha[cut[1].alpha == 0].mean() < 0.02
 
 
+# The starts from features alone need the larger photos, which have more of them.
 @pytest.mark.parametrize(
-    ("start", "training", "least_psnr", "least_ssim"),
+    ("scene", "start", "training", "least_psnr", "least_ssim"),
     [
-        ({"method": "none"}, {"steps": 200}, 27, 0.8),
-        ({}, {"preset": "eap-gs", "steps": 200}, 24, 0.73),  # seeds give 24.8 to 25.6 dB
-        ({}, {"preset": "best", "steps": 160}, GOOD, 0.93),
-        ({}, {"preset": "gvkf", "steps": 60}, 34, 0.94),
-        ({"method": "none"}, {"model": "gvkf", "steps": 200}, 24, 0.7),
+        ("workspace", {"method": "none"}, {"steps": 200}, 27, 0.8),
+        ("workspace", {}, {"preset": "eap-gs", "steps": 200}, 24, 0.73),  # seeds give 24.8 to 25.6 dB
+        ("small_workspace", {}, {"preset": "best", "steps": 160}, GOOD, 0.93),
+        ("small_workspace", {}, {"preset": "gvkf", "steps": 60}, 34, 0.94),
+        ("workspace", {"method": "none"}, {"model": "gvkf", "steps": 200}, 24, 0.7),
     ],
 )
-def test_other_starts_and_presets(workspace, start, training, least_psnr, least_ssim):
+def test_other_starts_and_presets(request, scene, start, training, least_psnr, least_ssim):
+    workspace = request.getfixturevalue(scene)
     if start:
         api.densify(workspace=workspace, **start)
     result = api.train(workspace=workspace, **training)
@@ -142,15 +147,15 @@ def test_voxels_match_plain_splats_in_a_fraction_of_the_bytes(workspace):
     assert Path(voxels["model"]).stat().st_size < 16 * plain["gaussians"]
 
 
-def test_the_users_own_cloud(workspace, views, tmp_path, notes):
-    camera = views[2].camera
+def test_the_users_own_cloud(small_workspace, small_views, tmp_path, notes):
+    camera = small_views[2].camera
     points = camera.unproject(camera.pixel_grid(), synthetic.true_depth(camera))[::3, ::3].reshape(-1, 3)
     write_cloud(tmp_path / "own.ply", PointFile(points))
-    assert api.densify(workspace=workspace, points=tmp_path / "own.ply")["points"] == len(points)
+    assert api.densify(workspace=small_workspace, points=tmp_path / "own.ply")["points"] == len(points)
     assert "has no colours" in notes.text
     write_cloud(tmp_path / "elsewhere.ply", PointFile(points - 500))
     with pytest.raises(SparsesplatError, match="fall inside a training photo"):
-        api.densify(workspace=workspace, points=tmp_path / "elsewhere.ply")
+        api.densify(workspace=small_workspace, points=tmp_path / "elsewhere.ply")
 
 
 def test_training_starts_from_the_upsampled_cloud(workspace):
@@ -171,7 +176,7 @@ def test_supplied_depth(shoot, views, tmp_path, notes, kind):
             np.save(
                 tmp_path / "depth" / f"{view.name}.npy", (2 + n) * true ** (1 if kind == "relative" else -1) + 3 * n + 1
             )
-    api.run(shoot, depths=tmp_path / "depth", workspace=tmp_path / "w", **QUICK)
+    api.run(shoot, depths=tmp_path / "depth", workspace=tmp_path / "w", views=3, **QUICK)
     assert f"depth is {kind}" in notes.text
     with opened(tmp_path / "w") as scene:
         assert (
@@ -202,12 +207,12 @@ def test_a_scene_with_z_up_is_exported_with_a_hint_of_upright(views, trained, tm
     assert re.search(r"tilted by about (8\d|9\d) degrees. Add --upright", notes.text)
 
 
-def test_the_masks_of_scores_are_turned_with_their_photos(views, tmp_path):
-    mask = np.zeros((180, 240), bool)
-    mask[40:90, 50:200] = True
+def test_the_masks_of_scores_are_turned_with_their_photos(small_views, tmp_path):
+    mask = np.zeros((90, 120), bool)
+    mask[20:45, 25:100] = True
     for folder in ("photos", "upright", "stored"):
         (tmp_path / folder).mkdir()
-    for view in views[:3]:
+    for view in small_views[:3]:
         Image.fromarray(np.rot90(view.pixels)).save(tmp_path / "photos" / f"{view.name}.png", exif=exif(6))
     Image.fromarray(mask).save(tmp_path / "upright" / "000.png")
     Image.fromarray(np.rot90(mask)).save(tmp_path / "stored" / "000.png")

@@ -99,9 +99,16 @@ def test_a_trained_model_gets_no_warning(trained, tmp_path):
 
 
 @pytest.mark.parametrize("method", ["stereo", "none"])
-def test_a_five_step_blur_is_told_to_train_for_longer(workspace, shoot, tmp_path, method):
-    api.run(shoot, workspace=workspace, test_list=shoot / "test.txt", method=method, preset="fast", steps=5)
-    text = page(workspace, tmp_path)
+def test_a_five_step_blur_is_told_to_train_for_longer(small_workspace, small_shoot, tmp_path, method):
+    api.run(
+        small_shoot,
+        workspace=small_workspace,
+        test_list=small_shoot / "test.txt",
+        method=method,
+        preset="fast",
+        steps=5,
+    )
+    text = page(small_workspace, tmp_path)
     assert MISFIT in text and "train --steps 650" in text and "Take the next" not in text
     assert ("densify --method stereo" in text) == (method == "none")
 

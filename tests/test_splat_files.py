@@ -133,10 +133,10 @@ def test_an_export_renders_as_the_model_does(trained, views, tmp_path, suffix):
     assert exported_psnr > model_psnr - 0.5
 
 
-def test_upright_puts_the_floor_level_and_down_where_each_format_has_it(views, tmp_path):
+def test_upright_puts_the_floor_level_and_down_where_each_format_has_it(small_views, tmp_path):
     rotation = Rotation.from_rotvec([1.0, 0.4, 2]).as_matrix()
     tilted = []
-    for view in views:
+    for view in small_views:
         camera = view.camera.with_pose(view.camera.rotation @ rotation.T, rotation @ view.camera.centre + 7)
         tilted.append(replace(view, camera=camera))
     synthetic.write_dataset(tmp_path / "d", tilted)

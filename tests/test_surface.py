@@ -147,15 +147,15 @@ def test_formats_and_the_face_budget(trained, tmp_path, suffix):
 
 
 @pytest.mark.parametrize("factor", [0.01, 100])
-def test_a_scaled_scene_gives_the_same_mesh_scaled(trained, views, shoot, tmp_path, factor):
+def test_a_scaled_scene_gives_the_same_mesh_scaled(small_trained, small_views, small_shoot, tmp_path, factor):
     synthetic.write_dataset(
         tmp_path / "d",
-        [replace(v, camera=v.camera.with_pose(v.camera.rotation, factor * v.camera.centre)) for v in views],
+        [replace(v, camera=v.camera.with_pose(v.camera.rotation, factor * v.camera.centre)) for v in small_views],
     )
-    api.run(tmp_path / "d", workspace=tmp_path / "w", test_list=shoot / "test.txt", **QUICK)
+    api.run(tmp_path / "d", workspace=tmp_path / "w", test_list=small_shoot / "test.txt", **QUICK)
     plain, scaled = (
         trimesh.load_mesh(api.mesh(workspace=w, output=tmp_path / "a.ply", resolution=80)["output"])
-        for w in (trained, tmp_path / "w")
+        for w in (small_trained, tmp_path / "w")
     )
     assert scaled.area / factor**2 == pytest.approx(plain.area, rel=0.03)
     assert scaled.centroid / factor == pytest.approx(plain.centroid, abs=0.03)

@@ -116,9 +116,9 @@ def test_the_papers_sizes_run():
         assert np.isfinite(points).all()
 
 
-@both_methods
-def test_the_training_command_writes_weights(tmp_path, method):
-    train(method, tmp_path / "w.npz", steps=9)
+@pytest.mark.parametrize(("method", "steps"), [("eva", 3), ("mpu", 9)])  # MPU must reach its last stage
+def test_the_training_command_writes_weights(tmp_path, method, steps):
+    train(method, tmp_path / "w.npz", steps=steps)
     torch.manual_seed(0)
     fresh = NETWORKS[method]()
     learned = load_weights(NETWORKS[method](), tmp_path / "w.npz")

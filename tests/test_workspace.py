@@ -2,8 +2,10 @@
 
 import errno
 import json
+import shutil
 import signal
 import subprocess
+import sys
 import time
 import zipfile
 from pathlib import Path
@@ -11,7 +13,7 @@ from unittest.mock import ANY
 
 import numpy as np
 import pytest
-from conftest import COMMAND, QUICK, cli, opened
+from conftest import QUICK, cli, opened
 from PIL import Image
 
 from sparsesplat import api, files
@@ -20,6 +22,14 @@ from sparsesplat.progress import listening
 from sparsesplat.settings import SplitOptions
 from sparsesplat.workspace import Workspace
 from sparsesplat.workspace.split import choose_split
+
+# The command line, without the wait for its first checkpoint.
+WITH_EARLY_CHECKPOINTS = """
+from sparsesplat.commands import train
+train.CHECKPOINT_SECONDS = 0.1
+from sparsesplat_cli.main import main
+main()
+"""
 
 
 def states(workspace):
@@ -43,9 +53,10 @@ def test_each_set_of_settings_keeps_its_model(workspace, notes):
     assert api.train(workspace=workspace, **QUICK) == first and "Running" not in notes.text
 
 
-def test_only_content_makes_stages_stale_and_outputs_are_never_input(dataset):
+def test_only_content_makes_stages_stale_and_outputs_are_never_input(small_shoot, tmp_path):
+    dataset = Path(shutil.copytree(small_shoot, tmp_path / "dataset"))
     inside, photo = dataset / "images" / "workspace", dataset / "images" / "002.png"
-    api.run(dataset, workspace=inside, preset="fast", steps=1)
+    api.run(dataset, workspace=inside, method="none", preset="fast", steps=1)
     (inside / "images" / "notes.txt").write_text("mine")
     photo.write_bytes(photo.read_bytes())
     assert states(inside) == {"sfm": "done", "densify": "done", "train": "done", "eval": "missing"}
@@ -56,8 +67,8 @@ def test_only_content_makes_stages_stale_and_outputs_are_never_input(dataset):
 
 
 @pytest.mark.parametrize("options", [{}, {"model": "gvkf"}, {"preset": "best"}, {"preset": "eap-gs", "steps": 120}])
-def test_interrupted_training_carries_on_exactly(workspace, options):
-    options = {"workspace": workspace, "preset": "fast", "steps": 40} | options
+def test_interrupted_training_carries_on_exactly(small_workspace, options):
+    options = {"workspace": small_workspace, "preset": "fast", "steps": 40} | options
     unbroken, seen = Path(api.train(**options)["model"]).read_bytes(), []
 
     def interrupt(task, done, total):
@@ -74,8 +85,9 @@ def test_interrupted_training_carries_on_exactly(workspace, options):
 
 
 @pytest.mark.parametrize(("number", "code"), [(signal.SIGINT, 130), (signal.SIGTERM, 143), (signal.SIGKILL, -9)])
-def test_signals_lose_nothing_and_a_second_writer_is_refused(workspace, number, code):
-    command = [COMMAND, "train", "-w", workspace, "--preset", "fast", "--steps", "1000000", "--threads", "1"]
+def test_signals_lose_nothing_and_a_second_writer_is_refused(small_workspace, number, code):
+    options = ["-w", small_workspace, "--preset", "fast", "--steps", "1000000", "--threads", "1"]
+    command = [sys.executable, "-c", WITH_EARLY_CHECKPOINTS, "train", *options]
     with subprocess.Popen(
         command,
         stderr=subprocess.PIPE,
@@ -83,20 +95,20 @@ def test_signals_lose_nothing_and_a_second_writer_is_refused(workspace, number, 
         preexec_fn=lambda: signal.signal(signal.SIGINT, signal.default_int_handler),
     ) as child:
         try:
-            while not list(workspace.glob("models/*/live.npz")) and child.poll() is None:
+            while not list(small_workspace.glob("models/*/live.npz")) and child.poll() is None:
                 time.sleep(0.1)
             with pytest.raises(SparsesplatError, match=f"process {child.pid}"):
-                api.train(workspace=workspace, **QUICK)
+                api.train(workspace=small_workspace, **QUICK)
         finally:
             child.send_signal(number)
         said = child.communicate()[1]
     assert child.returncode == code and "Traceback" not in said and (code < 0 or "carries on" in said)
-    assert np.load(next(workspace.glob("models/*/checkpoint.npz")))["done"] > 0
-    assert states(workspace)["train"] == "done" and api.train(workspace=workspace, **QUICK)["steps"] == 90
+    assert np.load(next(small_workspace.glob("models/*/checkpoint.npz")))["done"] > 0
+    assert states(small_workspace)["train"] == "done" and api.train(workspace=small_workspace, **QUICK)["steps"] == 90
 
 
-def test_a_full_disk_keeps_the_last_good_model(workspace, monkeypatch):
-    model = Path(api.train(workspace=workspace, **QUICK)["model"])
+def test_a_full_disk_keeps_the_last_good_model(small_workspace, monkeypatch):
+    model = Path(api.train(workspace=small_workspace, **QUICK)["model"])
     before = model.read_bytes()
 
     def full(path, **_):
@@ -105,8 +117,8 @@ def test_a_full_disk_keeps_the_last_good_model(workspace, monkeypatch):
 
     monkeypatch.setattr(np, "savez", full)
     with pytest.raises((OSError, SparsesplatError), match="No space left"):
-        api.train(workspace=workspace, force=True, **QUICK)
-    assert model.read_bytes() == before and states(workspace)["train"] == "done"
+        api.train(workspace=small_workspace, force=True, **QUICK)
+    assert model.read_bytes() == before and states(small_workspace)["train"] == "done"
 
 
 def test_a_stage_cut_off_while_it_commits_is_not_done(workspace, monkeypatch):
