@@ -150,10 +150,11 @@ def test_the_right_eye_gives_depth(tmp_path):
     assert np.mean(found > 0) > 0.6 and np.median(np.abs(found - true)[found > 0]) < 1
 
 
-def test_the_papers_network_learns(clip, tmp_path):
+def test_the_papers_network_learns(tmp_path):
+    clip = write_clip(tmp_path / "clip", 5)
     scores = [
-        api.run(clip, workspace=tmp_path, holdout=8, preset="surgical-gaussian", steps=n)["eval"]["psnr"]
-        for n in (0, 30)
+        api.run(clip, workspace=tmp_path / "w", holdout=8, preset="surgical-gaussian", steps=n)["eval"]["psnr"]
+        for n in (0, 16)
     ]
     assert scores[1] > scores[0] + 2
 

@@ -1,6 +1,7 @@
 """A cloud given with --points may be in the cameras' frame, or in the one that the dataset moved them from."""
 
 import json
+import shutil
 from dataclasses import replace
 
 import numpy as np
@@ -95,9 +96,10 @@ def test_masked_pixels_give_no_colours(views, tmp_path):
     assert np.array_equal(colours, read_points(tmp_path / "cloud.ply", [views[2]], points, None)[1]) and colours.any()
 
 
-def test_densify_moves_a_cloud_from_the_original_model(dataset, views, tmp_path):
+def test_densify_moves_a_cloud_from_the_original_model(small_shoot, small_views, tmp_path):
+    dataset = shutil.copytree(small_shoot, tmp_path / "dataset")
     edit(dataset, lambda content: content.update(applied_transform=APPLIED))
-    points, _ = surface(views[2], 7)
+    points, _ = surface(small_views[2], 3)
     write_cloud(tmp_path / "cloud.ply", PointFile(unmoved(points)))
     api.sfm(dataset, workspace=tmp_path / "w")
     api.densify(workspace=tmp_path / "w", points=tmp_path / "cloud.ply")

@@ -94,22 +94,22 @@ def test_map_coordinates_cost_no_quality(small_views, small_trained, tmp_path):
     assert np.linalg.norm(np.median(read_splat(tmp_path / "a.ply")[:3], axis=1) + offset - origin) < 20
 
 
-def test_exposure_is_evened_out(views, tmp_path):
+def test_exposure_is_evened_out(small_views, tmp_path):
     gains = [0.8, 1, 1, 1, 1.25]
     dim = [
         replace(v, pixels=(v.pixels * 0.75 * gain).round().astype(np.uint8))
-        for v, gain in zip(views, gains, strict=True)
+        for v, gain in zip(small_views, gains, strict=True)
     ]
     assert rerun(tmp_path, dim)["eval"]["psnr"] > GOOD
     assert read_start(Workspace(tmp_path / "w"), False).gains[:, 1] == pytest.approx([1.25, 1, 0.8], abs=0.02)
 
 
-def test_a_cut_out_object_leaves_empty_space_and_no_dark_fringe(views, tmp_path):
+def test_a_cut_out_object_leaves_empty_space_and_no_dark_fringe(small_views, tmp_path):
     def cut_out(view):
         things = synthetic.trace(view.camera.centre, view.camera.rays(view.camera.pixel_grid()).reshape(-1, 3))[1]
-        return replace(view, pixels=with_alpha(view.pixels, (things.reshape(180, 240) > 1) * np.uint8(255)))
+        return replace(view, pixels=with_alpha(view.pixels, (things.reshape(view.alpha.shape) > 1) * np.uint8(255)))
 
-    cut = list(map(cut_out, views))
+    cut = list(map(cut_out, small_views))
     assert rerun(tmp_path, cut, background="white")["eval"]["psnr"] > 26
     with opened(tmp_path / "w") as scene:
         assert scene.model.render(cut[1].camera).alpha[cut[1].alpha == 0].mean() < 0.02
@@ -140,10 +140,10 @@ def test_other_starts_and_presets(request, scene, start, training, least_psnr, l
         assert densified["method"] == "apa" and densified["points"] > 3 * densified["coarse_points"]
 
 
-def test_voxels_match_plain_splats_in_a_fraction_of_the_bytes(workspace):
-    plain, score = api.train(workspace=workspace, **QUICK), api.evaluate(workspace=workspace)["psnr"]
-    voxels = api.train(workspace=workspace, model="gvkf", **QUICK)
-    assert api.evaluate(workspace=workspace)["psnr"] > score - 1
+def test_voxels_match_plain_splats_in_a_fraction_of_the_bytes(small_workspace):
+    plain, score = api.train(workspace=small_workspace, **QUICK), api.evaluate(workspace=small_workspace)["psnr"]
+    voxels = api.train(workspace=small_workspace, model="gvkf", **QUICK)
+    assert api.evaluate(workspace=small_workspace)["psnr"] > score - 1
     assert Path(voxels["model"]).stat().st_size < 16 * plain["gaussians"]
 
 
@@ -166,9 +166,9 @@ def test_training_starts_from_the_upsampled_cloud(workspace):
 
 
 @pytest.mark.parametrize("kind", ["metric", "relative", "inverse"])
-def test_supplied_depth(shoot, views, tmp_path, notes, kind):
+def test_supplied_depth(small_shoot, small_views, tmp_path, notes, kind):
     (tmp_path / "depth").mkdir()
-    for n, view in enumerate(views):
+    for n, view in enumerate(small_views):
         true = synthetic.true_depth(view.camera)
         if kind == "metric":
             Image.fromarray((1000 * true).astype(np.uint16)).save(tmp_path / "depth" / f"{view.name}.png")
@@ -176,11 +176,13 @@ def test_supplied_depth(shoot, views, tmp_path, notes, kind):
             np.save(
                 tmp_path / "depth" / f"{view.name}.npy", (2 + n) * true ** (1 if kind == "relative" else -1) + 3 * n + 1
             )
-    api.run(shoot, depths=tmp_path / "depth", workspace=tmp_path / "w", views=3, **QUICK)
+    api.run(small_shoot, depths=tmp_path / "depth", workspace=tmp_path / "w", views=3, **QUICK)
     assert f"depth is {kind}" in notes.text
     with opened(tmp_path / "w") as scene:
         assert (
-            np.nanmedian(np.abs(scene.model.depths(views[1].camera) / synthetic.true_depth(views[1].camera) - 1))
+            np.nanmedian(
+                np.abs(scene.model.depths(small_views[1].camera) / synthetic.true_depth(small_views[1].camera) - 1)
+            )
             < 0.006
         )
 
@@ -195,11 +197,13 @@ def test_supplied_depth_is_used_unless_another_method_is_chosen(shoot, views, tm
         assert api.status(workspace=tmp_path / "w")["stages"]["densify"]["state"] == "done"
 
 
-def test_a_scene_with_z_up_is_exported_with_a_hint_of_upright(views, trained, tmp_path, notes):
+def test_a_scene_with_z_up_is_exported_with_a_hint_of_upright(small_views, small_trained, tmp_path, notes):
     z_up = np.array([[1.0, 0, 0], [0, 0, 1], [0, -1, 0]])  # from a world whose down is +y
-    turned = [replace(v, camera=v.camera.with_pose(v.camera.rotation @ z_up.T, z_up @ v.camera.centre)) for v in views]
+    turned = [
+        replace(v, camera=v.camera.with_pose(v.camera.rotation @ z_up.T, z_up @ v.camera.centre)) for v in small_views
+    ]
     rerun(tmp_path, turned, method="none", steps=1)
-    api.export(workspace=trained, output=tmp_path / "level.spz")
+    api.export(workspace=small_trained, output=tmp_path / "level.spz")
     api.export(workspace=tmp_path / "w", output=tmp_path / "page.html")
     api.export(workspace=tmp_path / "w", output=tmp_path / "levelled.spz", upright=True)
     assert "--upright" not in notes.text
