@@ -209,6 +209,13 @@ def test_ascii_map_coordinates_keep_their_digits(tmp_path, suffix):
     assert read_cloud(saved(tmp_path, ASCII_HEADERS[suffix] + "0.1 0.2 0.3\n1 2 3\n", f"b{suffix}")).is_float32
 
 
+def test_a_pcd_with_an_absurd_count_is_refused_at_once(tmp_path):
+    header = "VERSION .7\nFIELDS x y z\nSIZE 4 4 4\nTYPE F F F\nCOUNT 1 1 999999999999\nWIDTH 1\nHEIGHT 1\nPOINTS 1\n"
+    (tmp_path / "a.pcd").write_text(header + "DATA ascii\n1 2 3\n")
+    with pytest.raises(SparsesplatError, match="gives each point 1,000,000,000,001 values"):
+        read_cloud(tmp_path / "a.pcd")
+
+
 def test_pcd_has_the_types_that_pcl_loads(tmp_path, notes):
     cloud = some_cloud()
     write_cloud(tmp_path / "a.pcd", cloud)

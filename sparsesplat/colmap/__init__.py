@@ -3,7 +3,7 @@
 Pass a function of this package to a `Colmap`, followed by its arguments:
 
     with Colmap() as colmap:
-        adjusted = colmap(mapping.adjust, shots, tracks, loss_scale_px=0.3)
+        pose = colmap(mapping.absolute_pose, lens, pixels, points, seed=0)
 
 Arguments and results are pickled, so they must be our own types or arrays, never pycolmap's.
 """

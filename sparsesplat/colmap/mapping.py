@@ -43,18 +43,7 @@ PAPER_LOCAL_ITERATIONS = 40
 PAPER_LOCAL_REFINEMENTS = 3
 PAPER_GLOBAL_ITERATIONS = 100
 
-# For `adjust` and `absolute_pose`.
-ADJUSTMENT_ITERATIONS = 40
-ADJUSTMENT_TOLERANCE = 1e-5  # as `MAPPING_TOLERANCE`
-ABSOLUTE_POSE_MAX_ERROR_PX = 4.0  # of an inlier
-
-
-class Adjusted(NamedTuple):
-    """The result of a bundle adjustment."""
-
-    shots: list[Shot]
-    tracks: Tracks
-    median_error_px: float  # over the points, of each one's mean reprojection error
+ABSOLUTE_POSE_MAX_ERROR_PX = 4.0  # of an inlier, in `absolute_pose`
 
 
 class AbsolutePose(NamedTuple):
@@ -108,27 +97,6 @@ def triangulate(shots: list[Shot], matches: Matches, two_view_tracks: bool, as_p
         model = pycolmap.triangulate_points(cameras_only, database_path, folder, folder, options=options)
     _, tracks = from_reconstruction(model, shots)
     return tracks
-
-
-def adjust(shots: list[Shot], tracks: Tracks, loss_scale_px: float) -> Adjusted:
-    """Bundle adjustment of poses, focal lengths and points. A Cauchy loss discounts errors beyond `loss_scale_px`."""
-    model = to_reconstruction(shots, tracks)
-    options = pycolmap.BundleAdjustmentOptions(refine_extra_params=False)  # the distortion stays
-    options.ceres.loss_function_type = pycolmap.LossFunctionType.CAUCHY
-    options.ceres.loss_function_scale = loss_scale_px
-    options.ceres.solver_options.num_threads = 1
-    options.ceres.solver_options.max_num_iterations = ADJUSTMENT_ITERATIONS
-    options.ceres.solver_options.function_tolerance = ADJUSTMENT_TOLERANCE
-    config = pycolmap.BundleAdjustmentConfig()
-    for image_id in model.reg_image_ids():
-        config.add_image(image_id)
-    config.fix_gauge(pycolmap.BundleAdjustmentGauge.TWO_CAMS_FROM_WORLD)
-    pycolmap.create_default_bundle_adjuster(options, config, model).solve()
-
-    model.update_point_3d_errors()
-    median_error_px = float(np.median([point.error for point in model.points3D.values()]))
-    shots, tracks = from_reconstruction(model, shots)
-    return Adjusted(shots, tracks, median_error_px)
 
 
 def absolute_pose(lens: Lens, pixels: np.ndarray, points: np.ndarray, seed: int) -> AbsolutePose | None:

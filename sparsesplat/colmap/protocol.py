@@ -16,7 +16,7 @@ class Call(NamedTuple):
 
     @property
     def name(self) -> str:
-        """For messages, such as "mapping.adjust"."""
+        """For messages, such as "mapping.triangulate"."""
         module = self.function.__module__.removeprefix(f"{__package__}.")
         return f"{module}.{self.function.__name__}"
 

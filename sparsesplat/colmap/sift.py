@@ -13,7 +13,7 @@ from sparsesplat.colmap.binding import pycolmap
 from sparsesplat.colmap.database import image_name, read_matches, temporary_database
 from sparsesplat.colmap.models import FIRST_ID
 from sparsesplat.colmap.verification import MAX_ERROR_PX, verification_options
-from sparsesplat.geometry.matches import Matches, Pair
+from sparsesplat.geometry.matches import Matches, Pair, count_distinctive_matches
 from sparsesplat.geometry.shots import Shot
 from sparsesplat.progress import report_progress
 
@@ -26,7 +26,6 @@ PAIRS_PER_THREAD = 32
 # For choosing which pairs to match.
 NEXT_IN_ORDER = 2  # each photo is matched with this many that follow it, since those are often taken nearby
 RETRIEVAL_FEATURES = 384  # photos are compared by this many of their largest features
-RETRIEVAL_RATIO = 0.6  # Lowe's ratio test, on squared distances
 
 
 @dataclass(frozen=True)
@@ -112,7 +111,7 @@ def _similar_pairs(database_path: Path, neighbours: int) -> list[Pair]:
         descriptors = [_largest_features(database, photo + FIRST_ID) for photo in range(photo_count)]
     match_counts = np.zeros((photo_count, photo_count))
     for earlier, later in itertools.combinations(range(photo_count), 2):
-        match_counts[earlier, later] = _count_distinctive_matches(descriptors[later], descriptors[earlier])
+        match_counts[earlier, later] = count_distinctive_matches(descriptors[later], descriptors[earlier])
     return choose_pairs(match_counts + match_counts.T, neighbours)
 
 
@@ -140,17 +139,6 @@ def _largest_features(database: pycolmap.Database, image_id: int) -> np.ndarray:
     descriptors = database.read_descriptors(image_id).data[largest].astype(np.float32)
     lengths = np.linalg.norm(descriptors, axis=1, keepdims=True)
     return descriptors / np.maximum(lengths, 1)  # they were bytes, so only one of all zeros is shorter than 1
-
-
-def _count_distinctive_matches(queries: np.ndarray, candidates: np.ndarray) -> int:
-    """How many `queries` (N, 128) pass the ratio test against `candidates` (M, 128). All are of unit length."""
-    if min(len(queries), len(candidates)) < 2:
-        return 0
-    cosines = np.partition(queries @ candidates.T, -2)  # (N, M), with each row's two largest last
-    # For unit vectors, 1 - cosine is half the squared distance.
-    nearest = 1 - cosines[:, -1]
-    second_nearest = 1 - cosines[:, -2]
-    return int(np.sum(nearest < RETRIEVAL_RATIO * second_nearest))
 
 
 def _match_pairs(database_path: Path, pairs: list[Pair], effort: _Effort, seed: int) -> None:

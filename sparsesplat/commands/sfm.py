@@ -16,6 +16,7 @@ from sparsesplat.errors import SparsesplatError
 from sparsesplat.formats.discover import Source, discover
 from sparsesplat.formats.listing import RAW_SUFFIXES, classify_pictures, list_photos
 from sparsesplat.formats.names import natural_key
+from sparsesplat.formats.photos import with_alpha
 from sparsesplat.formats.posed import polycam, read_dataset
 from sparsesplat.formats.posed.original_frame import read_original_frame
 from sparsesplat.formats.posed.unread import unread_pose_files
@@ -65,9 +66,7 @@ def build(job: Job, settings: SfmSettings) -> dict[str, Any]:
             views = clip_views(source, shots, pictures, stereo_baseline, settings.seed)
             tracks = Tracks()
         else:
-            shots, views, tracks = _still_views(
-                colmap, shots, pictures, are_posed=bool(source.poses), seed=settings.seed
-            )
+            shots, views, tracks = _still_views(colmap, source, shots, pictures, settings.seed)
         if source.kind == "polycam":
             views = polycam.without_artefacts(source, shots, views)
         pinhole_shots = [pinhole_shot(view) for view in views]
@@ -160,7 +159,7 @@ def _keeps_stored_colours(source: Source, shots: list[Shot]) -> bool:
 
 
 def _still_views(
-    colmap: Colmap, shots: list[Shot], pictures: list[np.ndarray], are_posed: bool, seed: int
+    colmap: Colmap, source: Source, shots: list[Shot], pictures: list[np.ndarray], seed: int
 ) -> tuple[list[Shot], list[View], Tracks]:
     """For a still scene: the shots that have or get a camera, their undistorted views, and tracks in those views.
 
@@ -172,35 +171,21 @@ def _still_views(
     pictures = [pictures[shot_idx] for shot_idx in kept]
     picture_of = {shot.name: picture for shot, picture in zip(shots, pictures, strict=True)}
     tracks = Tracks()
-    if not are_posed:
-        shots, tracks = _find_cameras(colmap, shots, pictures, seed)
+    if not source.poses:
+        from sparsesplat.sfm.reconstruct import reconstruct  # slow, and posed data has no need of it
+
+        placement = reconstruct(colmap, shots, pictures, source.kind == "video", seed)
+        shots, tracks = placement.shots, placement.tracks
+        for name, mark in placement.marks.items():
+            picture_of[name] = with_alpha(picture_of[name], ~mark * np.uint8(255))
+        if placement.marks:
+            marked = list_names(list(placement.marks), NAMES_IN_A_NOTE)
+            log.warning("Hid what is fixed to the frame of %s, such as a watermark or a date.", marked)
     undistorter = Undistorter(colmap)
     views = [undistorter.view(shot, picture_of[shot.name]) for shot in shots]
     if len(tracks.points):
         tracks = undistorter.undistorted_tracks(tracks, shots, views)
     return shots, views, tracks
-
-
-def _find_cameras(
-    colmap: Colmap, shots: list[Shot], pictures: list[np.ndarray], seed: int
-) -> tuple[list[Shot], Tracks]:
-    """The shots that can be placed, and their tracks. Guessed focal lengths and lost photos are reported."""
-    from sparsesplat.sfm.reconstruct import RESHOOT_ADVICE, reconstruct  # slow, and posed data has no need of it
-
-    guessed = [shot.name for shot in shots if not shot.lens.focal_known]
-    if guessed:
-        log.info(
-            "The focal length is estimated for %s, since no EXIF tag gives it.", list_names(guessed, NAMES_IN_A_NOTE)
-        )
-    placement = reconstruct(colmap, shots, pictures, seed)
-    placed, tracks = placement.shots, placement.tracks
-    print(placement.doubts, len(placement.marks), file=__import__('sys').stderr)
-    lost = sorted({shot.name for shot in shots} - {shot.name for shot in placed})
-    if lost:
-        log.warning(
-            "Could not place %s: too little of their view is shared with the rest. %s", list_names(lost), RESHOOT_ADVICE
-        )
-    return placed, tracks
 
 
 def _photo_record(shot: Shot, device: str, source: Source) -> dict[str, Any]:

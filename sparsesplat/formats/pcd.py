@@ -9,10 +9,12 @@ from typing import BinaryIO, NamedTuple
 
 import numpy as np
 
+from sparsesplat.errors import SparsesplatError
 from sparsesplat.formats.columns import AXES, RGB, Columns, as_columns, check_count, float32_offset, read_ascii
 from sparsesplat.progress import log
 from sparsesplat.settings import MAX_POINTS
 
+MAX_VALUES_PER_POINT = 10_000  # PCL's longest descriptors have about 2,000
 OFFSET_COMMENT = "# sparsesplat offset"  # then x, y and z, to be added to the points
 RGB_SHIFTS = (16, 8, 0)  # bits: a colour is packed into 4 bytes as 0xRRGGBB, whatever type the header gives them
 
@@ -32,6 +34,8 @@ def read(path: Path) -> tuple[Columns, Viewpoint]:
         header = _read_header(file)
         metadata = MetaData.parse_header(header)
         check_count(path, metadata.points, MAX_POINTS)
+        if sum(metadata.count) > MAX_VALUES_PER_POINT:  # pypcd4 would name a field for each
+            raise SparsesplatError(f"{path} is damaged: its header gives each point {sum(metadata.count):,} values.")
         if metadata.data == Encoding.ASCII:  # pypcd4 takes nothing but single spaces between values
             columns = read_ascii(file, metadata.build_dtype(), metadata.points)
         else:

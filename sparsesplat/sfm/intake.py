@@ -79,6 +79,17 @@ def read_pictures(shots: list[Shot], downscale: float | None, to_srgb: bool) -> 
     return _with_depth_orientations(readable, pictures), _masked(readable, pictures)
 
 
+def without_masks(shots: list[Shot], pictures: list[np.ndarray]) -> list[np.ndarray]:
+    """The `pictures` that `read_pictures` gave, read again in sRGB wherever a mask has hidden part of them."""
+
+    def read(shot_idx: int) -> np.ndarray:
+        shot, picture = shots[shot_idx], pictures[shot_idx]
+        height, width = picture.shape[:2]
+        return read_photo(shot.path, (width, height), shot.framing.upright, True) if shot.mask else picture
+
+    return list(parallel_map(read, range(len(shots)), max_pending=PHOTOS_IN_FLIGHT))
+
+
 def _read(shot: Shot, downscale: float | None, to_srgb: bool) -> tuple[Shot, np.ndarray]:
     """The shot with what its file's header says of it, and its picture at the working size."""
     header = read_header(shot.path)

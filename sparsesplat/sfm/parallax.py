@@ -8,6 +8,8 @@ from sparsesplat.geometry.camera import camera_centre
 from sparsesplat.geometry.matches import Matches
 from sparsesplat.geometry.shots import Lens, Shot, Tracks
 
+MIN_PARALLAX_DEGREES = 1.0  # the median over the points; a reconstruction with less is discarded
+
 MIN_PAIR_MATCHES = 30  # a pair with fewer is not judged
 MAX_SAMPLED_MATCHES = 300  # of a pair, to fit a rotation to
 ZOOMS = np.geomspace(0.4, 4, 80)  # the focal lengths to try, as multiples of the lens's, which may be only a guess

@@ -1,86 +1,95 @@
-"""Cameras from photos alone: match them, place them, refine their cameras, and level the result.
+"""Cameras from photos alone: place the photos, tell the user what became of them, and level the result.
 
 To place a photo is to find its pose. To level the scene is to rotate it so that +y points down.
 """
 
+from collections import defaultdict
+from contextlib import suppress
 from dataclasses import replace
 
 import numpy as np
 
-from sparsesplat.colmap import Colmap, mapping
+from sparsesplat.colmap import Colmap
 from sparsesplat.errors import SparsesplatError
-from sparsesplat.geometry.camera import camera_centre
-from sparsesplat.geometry.matches import Matches
+from sparsesplat.geometry.camera import camera_centre, is_opaque
 from sparsesplat.geometry.rotations import levelling_rotation
 from sparsesplat.geometry.shots import Shot, Tracks
-from sparsesplat.progress import log
-from sparsesplat.sfm.matching import match_sift, verified
-from sparsesplat.sfm.parallax import median_parallax_degrees, refuse_pure_rotation
+from sparsesplat.progress import list_names, log
+from sparsesplat.sfm.background import stood_still
+from sparsesplat.sfm.incremental import place_by_features
+from sparsesplat.sfm.intake import NAMES_IN_A_NOTE, without_masks
+from sparsesplat.sfm.patches.place import place_by_patches
 from sparsesplat.sfm.placement import Placement
-from sparsesplat.sfm.few.cameras import place_few
 
-INITIAL_ANGLES_DEGREES = (8.0, 2.0)  # the initial pair's least parallax, tried in turn: a wide pair is safer
-MIN_PARALLAX_DEGREES = 1.0  # the median over the points; a reconstruction with less is discarded
-PHOTOS_PER_TOLERATED_LOSS = 25  # losing one photo in this many is no reason to match again
-MANY_PHOTOS = 25  # from here on, features alone give cameras that need no refinement
+MAX_PHOTOS_FOR_PATCHES = 200  # each stays in memory, in about 5 MB
+# A codec copies faint detail from frame to frame, a little out of place. Patches follow that, and a long walk drifts.
+MAX_FRAMES_FOR_PATCHES = 24
 SCENE_DISTANCE = 3.0  # the result is scaled to put the cameras this far from the origin, at the median
-RESHOOT_ADVICE = "Take photos that each share over half their view with the next, and step sideways between them."
+UNMATCHED = "too little of the view is shared with the rest"
+RESHOOT_ADVICE = "Add photos in between, so that each shares half its view with the next, and step sideways for each."
 
 
-def reconstruct(colmap: Colmap, shots: list[Shot], pictures: list[np.ndarray], seed: int) -> Placement:
+def reconstruct(colmap: Colmap, shots: list[Shot], pictures: list[np.ndarray], is_video: bool, seed: int) -> Placement:
     """The largest group of shots that fit together. Placing none is an error.
 
     `pictures` are the shots' pixels, each (height, width, 3 or 4) uint8 at the size of its lens. In the result, +y is
     down, the origin is the points' median, and `SCENE_DISTANCE` sets the scale.
     """
-    if len(shots) < MANY_PHOTOS:
-        placement = place_few(shots, pictures, seed)
-    else:
-        placement = Placement(*_match_and_place(colmap, shots, pictures, seed))
-    if not placement.shots:
-        raise SparsesplatError(f"Placed 0 of {len(shots)} photos: no two of them share a view. {RESHOOT_ADVICE}")
+    guessed = [shot.name for shot in shots if not shot.lens.focal_known]
+    if guessed:
+        names = list_names(guessed, NAMES_IN_A_NOTE)
+        log.info("The focal length is estimated for %s, since no EXIF tag gives it.", names)
+
+    def place(pictures: list[np.ndarray]) -> Placement:
+        if len(shots) <= (MAX_FRAMES_FOR_PATCHES if is_video else MAX_PHOTOS_FOR_PATCHES):
+            return place_by_patches(shots, pictures, seed)
+        return place_by_features(colmap, shots, pictures, seed)
+
+    placement = place(pictures)
+    if len(placement.shots) < len(shots) and any(shot.mask for shot in shots):
+        with suppress(SparsesplatError):  # such as a camera that never moved, which the masks are there to mend
+            whole = place(without_masks(shots, pictures))
+            if len(whole.shots) > len(placement.shots) and stood_still(placement, whole):
+                log.info("The hidden background stood still, so it was used to find the cameras, and for nothing else.")
+                placement = _with_visible_tracks(whole, shots, pictures)
+    _report(placement, shots)
     placed, tracks = _levelled_and_centred(placement.shots, placement.tracks)
     return replace(placement, shots=placed, tracks=tracks)
 
 
-def place_shots(colmap: Colmap, shots: list[Shot], matches: Matches, seed: int) -> tuple[list[Shot], Tracks]:
-    """The largest group of shots that any matcher's `matches` place, and their tracks. Both may be empty.
-
-    The lenses must have a single focal length, as SIMPLE_RADIAL does. The frame and scale of the result are arbitrary.
-    """
-    matches = verified(colmap, shots, matches, seed)
-    refuse_pure_rotation(shots, matches)
-    best_shots: list[Shot] = []
-    best_tracks = Tracks()
-    for initial_angle in INITIAL_ANGLES_DEGREES:
-        if len(best_shots) >= len(matches.matched_photos()):
-            break
-        placed, tracks = colmap(mapping.reconstruct, shots, matches, initial_angle, seed)
-        if len(placed) > len(best_shots) and median_parallax_degrees(placed, tracks) > MIN_PARALLAX_DEGREES:
-            best_shots = placed
-            best_tracks = tracks
-    return best_shots, best_tracks
+def _with_visible_tracks(placement: Placement, shots: list[Shot], pictures: list[np.ndarray]) -> Placement:
+    """Without the points that any of the shots' masked `pictures` hides, unless that would leave none."""
+    picture_of = {shot.name: picture for shot, picture in zip(shots, pictures, strict=True)}
+    tracks = placement.tracks
+    is_visible = np.ones(len(tracks.points), bool)
+    for view_idx, shot in enumerate(placement.shots):
+        picture = picture_of[shot.name]
+        if picture.shape[2] == 4:
+            in_view = tracks.view_idx == view_idx
+            x, y = np.clip(tracks.pixels[in_view], 0, (shot.lens.width - 1, shot.lens.height - 1)).astype(int).T
+            is_visible[tracks.point_idx[in_view][~is_opaque(picture[y, x, 3])]] = False
+    return replace(placement, tracks=tracks.select(is_visible)) if is_visible.any() else placement
 
 
-def _match_and_place(
-    colmap: Colmap, shots: list[Shot], pictures: list[np.ndarray], seed: int
-) -> tuple[list[Shot], Tracks]:
-    """Place the shots from quick matches and, if that loses photos, from slow ones. Placing none is an error."""
-    matches = match_sift(colmap, shots, pictures, "usual", seed)
-    placed, tracks = place_shots(colmap, shots, matches, seed)
-    unplaced_count = len(shots) - len(placed)
-    if unplaced_count > len(shots) // PHOTOS_PER_TOLERATED_LOSS:
-        log.info("The first try placed %d of %d photos. Trying harder.", len(placed), len(shots))
-        matches = match_sift(colmap, shots, pictures, "hard", seed)
-        placed_again, tracks_again = place_shots(colmap, shots, matches, seed)
-        if len(placed_again) > len(placed):
-            return placed_again, tracks_again
+def _report(placement: Placement, shots: list[Shot]) -> None:
+    """Name the photos that have no camera, by their reasons, and those whose place is partly a guess."""
+    placed = {shot.name for shot in placement.shots}
     if not placed:
-        cause = (
-            "they overlap too little, or the camera barely moved" if matches.pairs else "no two of them share a view"
-        )
+        cause = next(reversed(placement.doubts.values()), "no two of them share a view")
         raise SparsesplatError(f"Placed 0 of {len(shots)} photos: {cause}. {RESHOOT_ADVICE}")
-    return placed, tracks
+    lost = defaultdict(list)
+    for shot in shots:
+        if shot.name not in placed:
+            lost[placement.doubts.get(shot.name, UNMATCHED)].append(shot.name)
+    if lost:
+        sentences = [f"Could not place {list_names(names)}: {reason}." for reason, names in lost.items()]
+        log.warning("%s %s", " ".join(sentences), RESHOOT_ADVICE)
+    if placement.guessed:
+        log.warning(
+            "No three photos share any of what %s show, so the size of that part is estimated from what lies beside it. "
+            "Add photos in between to measure it.",
+            list_names(placement.guessed),
+        )
 
 
 def _levelled_and_centred(shots: list[Shot], tracks: Tracks) -> tuple[list[Shot], Tracks]:

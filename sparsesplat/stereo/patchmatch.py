@@ -27,7 +27,6 @@ from sparsesplat.compute.lanes import (
     any_lane,
     broadcast,
     exp2,
-    floor,
     gather_bytes,
     lane_indices,
     load,

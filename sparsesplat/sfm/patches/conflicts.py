@@ -8,10 +8,10 @@ import numpy as np
 
 from sparsesplat.compute.threads import parallel_map
 from sparsesplat.geometry.matches import Pair
-from sparsesplat.sfm.few.growth import Seeds, align_at_any_level, best_of_each
-from sparsesplat.sfm.few.model import Graph, Model, Surface, thinned
-from sparsesplat.sfm.few.optics import Stereo, rays
-from sparsesplat.sfm.few.photo import Photo
+from sparsesplat.sfm.patches.growth import Seeds, align_at_any_level, best_of_each
+from sparsesplat.sfm.patches.model import Graph, Model, Surface, thinned
+from sparsesplat.sfm.patches.optics import Stereo, rays
+from sparsesplat.sfm.patches.photo import Photo
 
 TESTED_PATCHES = 200  # of each pair, in each direction
 STEP_PX = 4.0  # to the two points that give a facet its slant

@@ -6,20 +6,22 @@ eliminated by the Schur complement. COLMAP's adjuster is not used, because it ta
 A camera's unknowns are a small rotation and a translation, both in its own coordinates, and then its lens.
 """
 
-from dataclasses import replace
+from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
 from scipy.spatial.transform import Rotation
 
-from sparsesplat.sfm.few.model import Graph, Model
-from sparsesplat.sfm.few.optics import DISTORTION, FOCAL, MIN_DEPTH_RATIO, TINY, error_scales, project, rays
+from sparsesplat.sfm.patches.model import Graph, Model
+from sparsesplat.sfm.patches.optics import DISTORTION, FOCAL, MIN_DEPTH_RATIO, TINY, error_scales, project, rays
 
 ROTATION = slice(0, 3)
 TRANSLATION = slice(3, 6)
 POSE = slice(0, 6)
 LENS = slice(6, 10)
 UNKNOWNS = 10
+FIXED = -1
 
 MAX_ITERATIONS = 25
 FIRST_DAMPING = 1e-5  # as a fraction of the Hessian's diagonal
@@ -28,11 +30,26 @@ DAMPING_FACTOR = 10
 TOLERANCE = 1e-3  # it stops once the cost falls by less than this fraction
 
 
-class Adjusted(NamedTuple):
+@dataclass(frozen=True, eq=False)
+class Adjusted:
     model: Model
     median_error_px: float
-    # (photos, 10, photos, 10): of the cameras' unknowns, if patches erred independently by a pixel each.
-    covariance: np.ndarray
+    hessian: np.ndarray  # (C, C), of the cameras' free unknowns
+    columns: np.ndarray  # see `_columns`
+
+    @cached_property
+    def _covariance(self) -> np.ndarray:
+        return np.linalg.inv(self.hessian)
+
+    def rotation_spread_degrees(self, first: int, second: int) -> float:
+        """The standard deviation of two cameras' relative rotation, if patches erred independently by a pixel each.
+
+        They err by less than that, but together.
+        """
+        columns = self.columns[[first, second], ROTATION].ravel()
+        by_rotations = np.hstack([-self.model.stereo(first, second).second_from_first[:3, :3], np.eye(3)])
+        variance = np.trace(by_rotations @ self._covariance[np.ix_(columns, columns)] @ by_rotations.T)
+        return float(np.degrees(np.sqrt(abs(variance))))
 
 
 class _Observations(NamedTuple):
@@ -92,14 +109,14 @@ def adjust(model: Model, graph: Graph, loss_scale_px: float, only: int | None = 
     With `only`, that photo's pose moves, and its lens if no other placed photo has it.
     """
     observations, inverse_depths = _gather(model, graph)
-    freedoms = _freedoms(model, only)
+    columns = _columns(model, only)
     geometry = _evaluate(model, observations, inverse_depths)
     cost = _cost(model, geometry, loss_scale_px)
-    equations = _linearise(model, observations, geometry, freedoms, loss_scale_px)
+    equations = _linearise(model, observations, geometry, columns, loss_scale_px)
     damping = FIRST_DAMPING
     for _ in range(MAX_ITERATIONS):
         step, depth_steps = equations.steps(damping)
-        new_model = _moved(model, (freedoms @ step).reshape(-1, UNKNOWNS))
+        new_model = _moved(model, np.where(columns == FIXED, 0, step[columns]))
         new_inverse_depths = inverse_depths + depth_steps
         new_geometry = _evaluate(new_model, observations, new_inverse_depths)
         new_cost = _cost(new_model, new_geometry, loss_scale_px)
@@ -108,15 +125,14 @@ def adjust(model: Model, graph: Graph, loss_scale_px: float, only: int | None = 
             model, inverse_depths, geometry, cost = new_model, new_inverse_depths, new_geometry, new_cost
             damping = max(damping / DAMPING_FACTOR, LEAST_DAMPING)
             if not has_settled:
-                equations = _linearise(model, observations, geometry, freedoms, loss_scale_px)
+                equations = _linearise(model, observations, geometry, columns, loss_scale_px)
         else:
             damping *= DAMPING_FACTOR
         if has_settled:
             break
 
-    covariance = freedoms @ np.linalg.solve(equations.damped(LEAST_DAMPING), freedoms.T)
     median_error_px = float(np.median(np.linalg.norm(geometry.residuals, axis=1)))
-    return Adjusted(model, median_error_px, covariance.reshape(len(model.lenses), UNKNOWNS, -1, UNKNOWNS))
+    return Adjusted(model, median_error_px, equations.damped(LEAST_DAMPING), columns)
 
 
 def _gather(model: Model, graph: Graph) -> tuple[_Observations, np.ndarray]:
@@ -146,8 +162,8 @@ def _spans(counts: list[int]) -> list[slice]:
     return [slice(end - count, end) for end, count in zip(np.cumsum(counts), counts, strict=True)]
 
 
-def _freedoms(model: Model, only: int | None) -> np.ndarray:
-    """(photos * 10, C) of zeros and ones: how the C free unknowns change every camera. A lens's are shared."""
+def _columns(model: Model, only: int | None) -> np.ndarray:
+    """(photos, 10): each unknown's number among the C free ones, or `FIXED`. Photos with one lens share its numbers."""
     calibration = model.calibration
     moving = list(model.poses) if only is None else [only]
     held = [photo for photo in model.poses if photo not in moving]
@@ -156,8 +172,10 @@ def _freedoms(model: Model, only: int | None) -> np.ndarray:
     has_free_lens = np.isin(calibration.groups, calibration.groups[moving])
     has_free_lens &= ~np.isin(calibration.groups, calibration.groups[held])
     owners[:, LENS] = np.where(has_free_lens[:, None] & (calibration.spreads > 0), calibration.groups[:, None], -1)
-    labels = (owners * UNKNOWNS + np.arange(UNKNOWNS)).ravel()
-    return (labels[:, None] == np.unique(labels[labels >= 0])).astype(float)
+    is_free = owners >= 0
+    columns = np.full_like(owners, FIXED)
+    _, columns[is_free] = np.unique((owners * UNKNOWNS + np.arange(UNKNOWNS))[is_free], return_inverse=True)
+    return columns
 
 
 def _evaluate(model: Model, observations: _Observations, inverse_depths: np.ndarray) -> _Geometry:
@@ -176,21 +194,21 @@ def _evaluate(model: Model, observations: _Observations, inverse_depths: np.ndar
 def _cost(model: Model, geometry: _Geometry, loss_scale_px: float) -> float:
     squared_errors = np.square(geometry.residuals).sum(axis=1)
     precisions, deviations = _priors(model)
-    return loss_scale_px**2 * np.log1p(squared_errors / loss_scale_px**2).sum() + precisions @ deviations**2
+    return loss_scale_px**2 * np.log1p(squared_errors / loss_scale_px**2).sum() + np.sum(precisions * deviations**2)
 
 
 def _priors(model: Model) -> tuple[np.ndarray, np.ndarray]:
-    """For every camera's unknowns, flat: the weight of its prior, and its distance from that. A lens counts once."""
+    """The weight of each unknown's prior, and its distance from that, both (photos, 10). A lens counts once."""
     calibration = model.calibration
     precisions, deviations = np.zeros((2, len(model.lenses), UNKNOWNS))
     counts = (calibration.groups == np.arange(len(model.lenses)))[:, None] & (calibration.spreads > 0)
     precisions[:, LENS][counts] = calibration.spreads[counts] ** -2
     deviations[:, LENS] = model.lenses - calibration.expected
-    return precisions.ravel(), deviations.ravel()
+    return precisions, deviations
 
 
 def _linearise(
-    model: Model, observations: _Observations, geometry: _Geometry, freedoms: np.ndarray, loss_scale_px: float
+    model: Model, observations: _Observations, geometry: _Geometry, columns: np.ndarray, loss_scale_px: float
 ) -> _Equations:
     by_cameras, by_depth = _jacobians(geometry)
     loss_weights = (1 + np.square(geometry.residuals).sum(axis=1, keepdims=True) / loss_scale_px**2) ** -0.5
@@ -204,25 +222,25 @@ def _linearise(
     point_gradient = np.bincount(observations.point_idx, np.sum(by_depth * residuals, axis=1))
 
     precisions, deviations = _priors(model)
-    hessian = freedoms.T @ (precisions[:, None] * freedoms)
-    gradient = freedoms.T @ (precisions * deviations)
-    freedoms_by_photo = freedoms.reshape(len(model.lenses), UNKNOWNS, -1)
+    is_free = columns != FIXED
+    hessian = np.diag(np.bincount(columns[is_free], precisions[is_free]))
+    gradient = np.bincount(columns[is_free], (precisions * deviations)[is_free])
     eliminated = []
     for first, points in observations.point_spans.items():
         spans = {pair: span for pair, span in observations.spans.items() if pair[0] == first}
-        columns = np.flatnonzero(freedoms_by_photo[np.array(list(spans), int)].any(axis=(0, 1, 2)))
-        block = np.ix_(columns, columns)
-        coupling = np.zeros((points.stop - points.start, len(columns)))
+        involved = np.setdiff1d(columns[np.array(list(spans))], FIXED)
+        block = np.ix_(involved, involved)
+        coupling = np.zeros((points.stop - points.start, len(involved)))
         for pair, span in spans.items():
-            pair_freedoms = np.concatenate(freedoms_by_photo[list(pair)])[:, columns]
+            to_involved = (columns[list(pair)].reshape(-1, 1) == involved).astype(float)  # (20, K)
             rows = by_cameras[span].reshape(-1, 2 * UNKNOWNS)
-            hessian[block] += pair_freedoms.T @ (rows.T @ rows) @ pair_freedoms
-            gradient[columns] += residuals[span].ravel() @ rows @ pair_freedoms
-            coupling[observations.point_idx[span] - points.start] += couplings[span] @ pair_freedoms
+            hessian[block] += to_involved.T @ (rows.T @ rows) @ to_involved
+            gradient[involved] += residuals[span].ravel() @ rows @ to_involved
+            coupling[observations.point_idx[span] - points.start] += couplings[span] @ to_involved
         scaled = coupling / diagonal[points, None]
         hessian[block] -= scaled.T @ coupling
-        gradient[columns] -= scaled.T @ point_gradient[points]
-        eliminated.append(_Points(columns, coupling, diagonal[points], point_gradient[points]))
+        gradient[involved] -= scaled.T @ point_gradient[points]
+        eliminated.append(_Points(involved, coupling, diagonal[points], point_gradient[points]))
     return _Equations(hessian, gradient, eliminated)
 
 

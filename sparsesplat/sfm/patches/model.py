@@ -5,9 +5,9 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
-from sparsesplat.sfm.few.calibration import Calibration
-from sparsesplat.sfm.few.growth import Patches
-from sparsesplat.sfm.few.optics import Stereo, error_scales
+from sparsesplat.sfm.patches.calibration import Calibration
+from sparsesplat.sfm.patches.growth import Patches
+from sparsesplat.sfm.patches.optics import Stereo, error_scales
 
 # The patches from one photo to another, by the photos' indices. Each pair is there in both orders.
 Graph = dict[tuple[int, int], Patches]

@@ -12,8 +12,8 @@ import numpy as np
 from scipy.sparse import coo_array
 from scipy.sparse.csgraph import connected_components
 
-from sparsesplat.sfm.few.photo import Photo
-from sparsesplat.sfm.few.windows import align
+from sparsesplat.sfm.patches.photo import Photo
+from sparsesplat.sfm.patches.windows import align
 
 WINDOW_LEVELS = 0, 2  # of the pyramid, tried in turn. Blurred or noisy surfaces match only in the larger window
 MIN_SEED_SCORE = 7.0  # in standard deviations; see `windows.align`

@@ -1,6 +1,7 @@
 """Chooses which pairs of photos to match, and how hard, so that easy captures do not pay for hard ones."""
 
 import itertools
+from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import NamedTuple
@@ -8,16 +9,20 @@ from typing import NamedTuple
 from sparsesplat.compute.threads import parallel_map
 from sparsesplat.geometry.matches import Pair, count_distinctive_matches, linked_groups
 from sparsesplat.progress import with_progress
-from sparsesplat.sfm.few.features import Features, find_seeds, plain_features, slanted_features
-from sparsesplat.sfm.few.growth import Patches, grow_both_ways
-from sparsesplat.sfm.few.model import Graph
-from sparsesplat.sfm.few.photo import Photo
+from sparsesplat.sfm.patches.features import Features, find_seeds, plain_features, slanted_features
+from sparsesplat.sfm.patches.growth import Patches, grow_both_ways
+from sparsesplat.sfm.patches.model import Graph
+from sparsesplat.sfm.patches.photo import Photo
 
 QUICK_CELL_PX = 14
 NEIGHBOURS = 4  # each photo is matched with this many: those next to it in order, and those that look most like it
+# Likeness is judged by the largest features. Pairs grow as the square of the photos, so many photos get fewer each.
+COMPARED_FEATURES = 10_000  # in all
+MIN_COMPARED_FEATURES = 200
 PLAIN_SEEDS = 600  # for each pair
 WELL_MATCHED_FRACTION = 0.2  # of a photo's usable cells. Chance and repeated patterns rarely match so many
 
+FEW_PHOTOS = 24
 SLANTED_SEEDS = 10_000
 MAX_SLANTED_PAIRS = 90
 
@@ -42,17 +47,21 @@ class Matcher:
     def quickly(self) -> Matched:
         """Match the neighbours, from plain features and with large cells."""
         photos = [replace(photo, cell_px=QUICK_CELL_PX) for photo in self._photos]
-        return Matched(photos, _match(photos, self._neighbouring_pairs(), self._plain, PLAIN_SEEDS))
+        return Matched(photos, _match(photos, self._neighbouring_pairs(), self._plain))
 
-    def thoroughly(self, groups: list[set[int]]) -> Matched:
-        """Match with small cells, and from slanted features wherever two photos are not in one of the `groups`."""
+    def thoroughly(self, quick: Matched, groups: list[set[int]]) -> Matched:
+        """Match from slanted features wherever two photos are not in one of the `groups`.
+
+        A few photos are also matched afresh with small cells. Many keep their `quick` patches.
+        """
         hard_pairs = [pair for pair in self._ranked_pairs if not any(group >= set(pair) for group in groups)]
         hard_pairs = hard_pairs[:MAX_SLANTED_PAIRS]
-        easy_pairs = [pair for pair in self._neighbouring_pairs() if pair not in hard_pairs]
+        photos, graph = quick
+        if len(photos) <= FEW_PHOTOS:
+            photos = self._photos
+            graph = _match(photos, [pair for pair in self._neighbouring_pairs() if pair not in hard_pairs], self._plain)
         slanted = self._find_features(slanted_features, sorted(set().union(*hard_pairs)))
-        easy = _match(self._photos, easy_pairs, self._plain, PLAIN_SEEDS)
-        hard = _match(self._photos, hard_pairs, slanted, SLANTED_SEEDS)
-        return Matched(self._photos, easy | hard)
+        return Matched(photos, graph | _match(photos, hard_pairs, slanted, are_hard=True))
 
     def _find_features(self, find: Callable[[Photo], Features], indices: Sequence[int]) -> dict[int, Features]:
         found = parallel_map(find, (self._photos[index] for index in indices))
@@ -61,28 +70,35 @@ class Matcher:
     def _rank_pairs(self) -> list[Pair]:
         """All pairs. Those that are next in order come first, since photos are often taken so. Then the most alike."""
 
+        count = max(MIN_COMPARED_FEATURES, COMPARED_FEATURES // len(self._photos))
+        largest = {index: features.largest_descriptors(count) for index, features in self._plain.items()}
+
         def rank(pair: Pair) -> tuple[bool, int]:
             first, second = pair
-            alike = count_distinctive_matches(self._plain[first].descriptors, self._plain[second].descriptors)
+            alike = count_distinctive_matches(largest[first], largest[second])
             return second - first > 1, -alike
 
         pairs = list(itertools.combinations(range(len(self._photos)), 2))
         return [pair for _, pair in sorted(zip(parallel_map(rank, pairs), pairs, strict=True))]
 
     def _neighbouring_pairs(self) -> list[Pair]:
-        chosen = set()
-        for photo in range(len(self._photos)):
-            chosen.update([pair for pair in self._ranked_pairs if photo in pair][:NEIGHBOURS])
+        """For each photo, the first few of the ranked pairs that it is in."""
+        seen = Counter[int]()
+        chosen = []
+        for pair in self._ranked_pairs:
+            if min(seen[photo] for photo in pair) < NEIGHBOURS:
+                chosen.append(pair)
+            seen.update(pair)
         return sorted(chosen)
 
 
 def _match(
-    photos: list[Photo], pairs: list[Pair], features: dict[int, Features], seed_count: int
+    photos: list[Photo], pairs: list[Pair], features: dict[int, Features], are_hard: bool = False
 ) -> Graph:
     def match(pair: Pair) -> tuple[Patches, Patches]:
         first, second = pair
-        seeds = find_seeds(features[first], features[second], seed_count)
-        return grow_both_ways(photos[first], photos[second], seeds, persist=seed_count == SLANTED_SEEDS)
+        seeds = find_seeds(features[first], features[second], SLANTED_SEEDS if are_hard else PLAIN_SEEDS)
+        return grow_both_ways(photos[first], photos[second], seeds, persist=are_hard)
 
     matched = {}
     found = with_progress("Matching", parallel_map(match, pairs), len(pairs))

@@ -8,8 +8,8 @@ from typing import NamedTuple
 import cv2
 import numpy as np
 
-from sparsesplat.sfm.few.growth import Seeds
-from sparsesplat.sfm.few.photo import Photo
+from sparsesplat.sfm.patches.growth import Seeds
+from sparsesplat.sfm.patches.photo import Photo
 
 # Each slant squeezes the picture by a factor, along a direction in degrees from the x axis. Upright photos foreshorten
 # floors along y and walls along x, so the steep slants keep near those.
@@ -34,6 +34,10 @@ class Features(NamedTuple):
     centres: np.ndarray  # (N, 2)
     frames: np.ndarray  # (N, 2, 2): the columns are the descriptor's axes
     descriptors: np.ndarray  # (N, 128) float32, of unit length
+
+    def largest_descriptors(self, count: int) -> np.ndarray:
+        squared_sizes = np.square(self.frames).sum(axis=(1, 2))
+        return self.descriptors[np.argsort(-squared_sizes, kind="stable")[:count]]
 
 
 def plain_features(photo: Photo) -> Features:

@@ -6,7 +6,7 @@ from typing import Self
 import numpy as np
 
 from sparsesplat.geometry.shots import Lens
-from sparsesplat.sfm.few.optics import CX, CY, DISTORTION, FOCAL
+from sparsesplat.sfm.patches.optics import CX, CY, DISTORTION, FOCAL
 
 # Standard deviations. The first three are fractions of the focal length.
 TAGGED_FOCAL_SPREAD = 0.015  # EXIF rounds it, and focusing changes it

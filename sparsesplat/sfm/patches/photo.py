@@ -1,7 +1,4 @@
-"""A photo as the matcher sees it: grey, at a size of its own, and divided into cells.
-
-Throughout this package, pixel coordinates and lenses are at that size, with pixel centres at +0.5.
-"""
+"""A photo as the matcher sees it: grey, at a size of its own, and divided into cells."""
 
 from dataclasses import dataclass
 from functools import cached_property
@@ -10,7 +7,7 @@ import cv2
 import numpy as np
 
 from sparsesplat.geometry.camera import is_opaque
-from sparsesplat.sfm.few.windows import Pyramid, build_pyramid
+from sparsesplat.sfm.patches.windows import Pyramid, build_pyramid
 
 MIN_SIDE_PX = 480  # pictures are resized to bring their longer side between these
 MAX_SIDE_PX = 800

@@ -1,1 +1,0 @@
-"""Cameras for a few photos, which may be far apart."""

@@ -1,0 +1,122 @@
+"""Refines a model, and decides which of its cameras can be trusted. A wrong camera is worse than a missing one.
+
+A pair of cameras is *firm* if enough of their photos aligns as they predict, and that fixes their relative rotation.
+The trusted cameras are the largest group that firm pairs join, and in which no photo contradicts another.
+"""
+
+import itertools
+from collections import Counter
+from typing import NamedTuple
+
+from sparsesplat.geometry.matches import Pair, linked_groups
+from sparsesplat.geometry.rotations import degrees_between
+from sparsesplat.sfm.patches.bundle import Adjusted, adjust
+from sparsesplat.sfm.patches.conflicts import conflicting_pairs
+from sparsesplat.sfm.patches.evidence import AGREEING_ROTATION_DEGREES, Evidence
+from sparsesplat.sfm.patches.mapper import best_model
+from sparsesplat.sfm.patches.model import Graph, Model, pair_count, thinned
+from sparsesplat.sfm.patches.photo import Photo
+
+TOLERANCES_PX = 1.5, 1.0  # the cameras are fitted to the patches within each in turn
+FINAL_PATCHES = 400  # of each pair, in each direction
+FINAL_LOSS_PX = 0.3
+
+# Counting both directions, a pair agrees if its cameras explain ample patches; or fewer, if those are a good part of all
+# that it has. Chance and repeated patterns give a few hundred, but among many more that no pose explains.
+AMPLE_PATCHES = 700
+MIN_PATCHES = 150
+MIN_EXPLAINED_FRACTION = 0.35
+MAX_ROTATION_SPREAD_DEGREES = 1.1  # true errors are mostly under twice the spread, and rarely four times
+RIVAL_SUPPORT = 0.9  # of the best hypothesis's
+FRESH_STARTS = 2  # after conflicts
+
+WEAK = "too little of the view agrees with the other photos"
+LOOSE = "the shared view does not fix the camera's direction"
+AMBIGUOUS = "two different cameras fit equally well"
+CONFLICT = "the view contradicts the other photos"
+DEBUG = None
+
+
+class Verdict(NamedTuple):
+    model: Model  # with the trusted cameras only, which are none or at least two
+    graph: Graph  # the patches that they explain
+    doubts: dict[int, str]  # why each of the others was left out
+
+
+def trusted_cameras(evidence: Evidence, empty: Model, photos: list[Photo]) -> Verdict:
+    """The trusted part of the best model that starts from the lenses of `empty`.
+
+    Where two photos conflict, the patches that tied them may be of look-alikes, so mapping starts again without those.
+    If that does not help, the photo with most conflicts is left out.
+    """
+    verdict = _firm_part(best_model(evidence, empty), evidence, {})
+    conflicts = conflicting_pairs(verdict.model, verdict.graph, photos)
+    for _ in range(FRESH_STARTS):
+        if not conflicts:
+            break
+        if DEBUG: print('CONFLICTS', conflicts)
+        evidence = evidence.without({way: verdict.graph[way] for pair in conflicts for way in (pair, pair[::-1])})
+        verdict = _firm_part(best_model(evidence, empty), evidence, {})
+        conflicts = conflicting_pairs(verdict.model, verdict.graph, photos)
+    while conflicts:
+        ((worst, _),) = Counter(itertools.chain(*conflicts)).most_common(1)
+        rest = verdict.model.only(verdict.model.poses.keys() - {worst})
+        verdict = _firm_part(rest, evidence, verdict.doubts | {worst: CONFLICT})
+        conflicts = conflicting_pairs(verdict.model, verdict.graph, photos)
+    return verdict
+
+
+def _firm_part(model: Model, evidence: Evidence, doubts: dict[int, str]) -> Verdict:
+    """Refine the model and leave out what is not firm, until all of it is. That adds to the `doubts`."""
+    while refined := _refined(model, evidence.graph):
+        adjusted, graph = refined
+        model = adjusted.model
+        if DEBUG: DEBUG(adjusted, graph)
+        new_doubts = _infirm(adjusted, graph, evidence)
+        if not new_doubts:
+            return Verdict(model, graph, doubts)
+        doubts = doubts | new_doubts
+        model = model.only(model.poses.keys() - doubts.keys())
+    last_doubt = next(reversed(doubts.values()), WEAK)  # a photo that is left alone shares its last partner's fate
+    return Verdict(model.only(set()), {}, doubts | dict.fromkeys(model.poses, last_doubt))
+
+
+def _refined(model: Model, all_patches: Graph) -> tuple[Adjusted, Graph] | None:
+    """The model adjusted to the patches that it explains, and those patches; or None if there are none."""
+    for tolerance_px in TOLERANCES_PX:
+        graph = model.explained_part(all_patches, tolerance_px)
+        if not graph:
+            return None
+        adjusted = adjust(model, thinned(graph, FINAL_PATCHES), FINAL_LOSS_PX)
+        model = adjusted.model
+    return adjusted, graph
+
+
+def _infirm(adjusted: Adjusted, graph: Graph, evidence: Evidence) -> dict[int, str]:
+    """The cameras outside the largest firm group, with the reason. `graph` has the patches that the model explains."""
+
+    def is_agreeing(pair: Pair) -> bool:
+        good_part = max(MIN_PATCHES, MIN_EXPLAINED_FRACTION * pair_count(evidence.graph, pair))
+        return pair_count(graph, pair) >= min(AMPLE_PATCHES, good_part)
+
+    agreeing = list(filter(is_agreeing, evidence.pairs))
+    firm = [pair for pair in agreeing if adjusted.rotation_spread_degrees(*pair) < MAX_ROTATION_SPREAD_DEGREES]
+    placed = adjusted.model.poses.keys()
+    for links, reason in ((agreeing, WEAK), (firm, LOOSE)):
+        largest, *others = linked_groups(placed, links)
+        if others:
+            return dict.fromkeys(placed - largest, reason)
+    if len(placed) == 2 and _has_rival(adjusted.model, evidence, *placed):
+        return dict.fromkeys(placed, AMBIGUOUS)
+    return {}
+
+
+def _has_rival(model: Model, evidence: Evidence, first: int, second: int) -> bool:
+    """Whether a quite different pose explains about as much of a pair. Without a third photo, a plane has two."""
+    found = evidence.hypotheses(model.lenses, first, second)
+    rotation = model.stereo(first, second).second_from_first[:3, :3]
+    return any(
+        degrees_between(hypothesis.stereo.second_from_first[:3, :3], rotation) > AGREEING_ROTATION_DEGREES
+        for hypothesis in found
+        if hypothesis.support > RIVAL_SUPPORT * found[0].support
+    )
