@@ -7,7 +7,7 @@ import numpy as np
 from sparsesplat.geometry.matches import Pair
 from sparsesplat.progress import report_progress
 from sparsesplat.sfm.patches.bundle import adjust
-from sparsesplat.sfm.patches.candidates import Candidate, next_candidate, placed_neighbours
+from sparsesplat.sfm.patches.candidates import MIN_SUPPORT, Candidate, next_candidate, placed_neighbours
 from sparsesplat.sfm.patches.evidence import Evidence, agrees
 from sparsesplat.sfm.patches.hypotheses import Hypothesis
 from sparsesplat.sfm.patches.model import Graph, Model, patch_count, thinned
@@ -64,7 +64,7 @@ def _starts(evidence: Evidence, lenses: np.ndarray) -> list[tuple[Pair, Hypothes
         (pair, hypothesis)
         for pair in evidence.pairs
         for hypothesis in evidence.hypotheses(lenses, *pair)
-        if hypothesis.parallax_degrees > MIN_PARALLAX_DEGREES
+        if hypothesis.support >= MIN_SUPPORT and hypothesis.parallax_degrees > MIN_PARALLAX_DEGREES
     ]
     return sorted(starts, key=promise, reverse=True)
 

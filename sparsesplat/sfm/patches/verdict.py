@@ -8,6 +8,8 @@ import itertools
 from collections import Counter
 from typing import NamedTuple
 
+import numpy as np
+
 from sparsesplat.geometry.matches import Pair, linked_groups
 from sparsesplat.geometry.rotations import degrees_between
 from sparsesplat.sfm.patches.bundle import Adjusted, adjust
@@ -26,7 +28,10 @@ FINAL_LOSS_PX = 0.3
 AMPLE_PATCHES = 700
 MIN_PATCHES = 150
 MIN_EXPLAINED_FRACTION = 0.35
-MAX_ROTATION_SPREAD_DEGREES = 1.1  # true errors are mostly under twice the spread, and rarely four times
+MAX_SPREAD_DEGREES = 1.1  # of a pair's rotation. True errors are mostly under twice the spread, and rarely four times
+# Two photos alone may leave the focal length open. That scales their rotation, which does little harm if it is small.
+CLOSE_DEGREES = 15.0
+MAX_CLOSE_SPREAD_DEGREES = 4.0
 RIVAL_SUPPORT = 0.9  # of the best hypothesis's
 FRESH_STARTS = 2  # after conflicts
 
@@ -99,8 +104,13 @@ def _infirm(adjusted: Adjusted, graph: Graph, evidence: Evidence) -> dict[int, s
         good_part = max(MIN_PATCHES, MIN_EXPLAINED_FRACTION * pair_count(evidence.graph, pair))
         return pair_count(graph, pair) >= min(AMPLE_PATCHES, good_part)
 
+    def is_fixed(pair: Pair) -> bool:
+        turn_degrees = degrees_between(adjusted.model.stereo(*pair).second_from_first[:3, :3], np.eye(3))
+        is_close = turn_degrees < CLOSE_DEGREES and pair_count(graph, pair) >= AMPLE_PATCHES
+        return adjusted.rotation_spread_degrees(*pair) < (MAX_CLOSE_SPREAD_DEGREES if is_close else MAX_SPREAD_DEGREES)
+
     agreeing = list(filter(is_agreeing, evidence.pairs))
-    firm = [pair for pair in agreeing if adjusted.rotation_spread_degrees(*pair) < MAX_ROTATION_SPREAD_DEGREES]
+    firm = list(filter(is_fixed, agreeing))
     placed = adjusted.model.poses.keys()
     for links, reason in ((agreeing, WEAK), (firm, LOOSE)):
         largest, *others = linked_groups(placed, links)
