@@ -1,6 +1,7 @@
 """Chooses which pairs of photos to match, and how hard, so that easy captures do not pay for hard ones."""
 
 import itertools
+import math
 from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import replace
@@ -12,9 +13,11 @@ from sparsesplat.progress import with_progress
 from sparsesplat.sfm.patches.features import Features, find_seeds, plain_features, slanted_features
 from sparsesplat.sfm.patches.growth import Patches, grow_both_ways
 from sparsesplat.sfm.patches.model import Graph
-from sparsesplat.sfm.patches.photo import Photo
+from sparsesplat.sfm.patches.photo import CELL_PX, Photo
 
-QUICK_CELL_PX = 14
+# Quick matching enlarges the cells, up to a limit, until all the photos have about this many.
+QUICK_CELLS = 9000
+MAX_QUICK_CELL_PX = 14
 NEIGHBOURS = 4  # each photo is matched with this many: those next to it in order, and those that look most like it
 # Likeness is judged by the largest features. Pairs grow as the square of the photos, so many photos get fewer each.
 COMPARED_FEATURES = 10_000  # in all
@@ -46,7 +49,9 @@ class Matcher:
 
     def quickly(self) -> Matched:
         """Match the neighbours, from plain features and with large cells."""
-        photos = [replace(photo, cell_px=QUICK_CELL_PX) for photo in self._photos]
+        pixel_count = sum(photo.grey.size for photo in self._photos)
+        cell_px = min(max(round(math.sqrt(pixel_count / QUICK_CELLS)), CELL_PX), MAX_QUICK_CELL_PX)
+        photos = [replace(photo, cell_px=cell_px) for photo in self._photos]
         return Matched(photos, _match(photos, self._neighbouring_pairs(), self._plain))
 
     def thoroughly(self, quick: Matched, groups: list[set[int]]) -> Matched:

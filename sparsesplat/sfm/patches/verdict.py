@@ -29,9 +29,9 @@ AMPLE_PATCHES = 700
 MIN_PATCHES = 150
 MIN_EXPLAINED_FRACTION = 0.35
 MAX_SPREAD_DEGREES = 1.1  # of a pair's rotation. True errors are mostly under twice the spread, and rarely four times
-# Two photos alone may leave the focal length open. That scales their rotation, which does little harm if it is small.
-CLOSE_DEGREES = 15.0
-MAX_CLOSE_SPREAD_DEGREES = 4.0
+# Most of a spread comes from mistaking parallax for rotation, so little parallax bounds the error.
+CLOSE_PARALLAX_DEGREES = 12.0
+MAX_CLOSE_SPREAD_DEGREES = 3.5
 RIVAL_SUPPORT = 0.9  # of the best hypothesis's
 FRESH_STARTS = 2  # after conflicts
 
@@ -105,8 +105,8 @@ def _infirm(adjusted: Adjusted, graph: Graph, evidence: Evidence) -> dict[int, s
         return pair_count(graph, pair) >= min(AMPLE_PATCHES, good_part)
 
     def is_fixed(pair: Pair) -> bool:
-        turn_degrees = degrees_between(adjusted.model.stereo(*pair).second_from_first[:3, :3], np.eye(3))
-        is_close = turn_degrees < CLOSE_DEGREES and pair_count(graph, pair) >= AMPLE_PATCHES
+        way = pair if pair in graph else pair[::-1]
+        is_close = np.median(adjusted.model.stereo(*way).parallax_degrees(graph[way])) < CLOSE_PARALLAX_DEGREES
         return adjusted.rotation_spread_degrees(*pair) < (MAX_CLOSE_SPREAD_DEGREES if is_close else MAX_SPREAD_DEGREES)
 
     agreeing = list(filter(is_agreeing, evidence.pairs))
