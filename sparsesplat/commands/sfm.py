@@ -179,7 +179,7 @@ def _still_views(
         for name, mark in placement.marks.items():
             picture_of[name] = with_alpha(picture_of[name], ~mark * np.uint8(255))
         if placement.marks:
-            marked = list_names(list(placement.marks), NAMES_IN_A_NOTE)
+            marked = list_names(sorted(placement.marks), NAMES_IN_A_NOTE)
             log.warning("Hid what is fixed to the frame of %s, such as a watermark or a date.", marked)
     undistorter = Undistorter(colmap)
     views = [undistorter.view(shot, picture_of[shot.name]) for shot in shots]

@@ -13,6 +13,7 @@ MIN_PARALLAX_DEGREES = 1.0  # the median over the points; a reconstruction with 
 MIN_PAIR_MATCHES = 30  # a pair with fewer is not judged
 MAX_SAMPLED_MATCHES = 300  # of a pair, to fit a rotation to
 ZOOMS = np.geomspace(0.4, 4, 80)  # the focal lengths to try, as multiples of the lens's, which may be only a guess
+TAGGED_ZOOMS = np.geomspace(0.85, 1.18, 13)  # at a much longer one, a step over flat ground would look like a turn
 # A rotation explains a pair if this percentile of its errors is below this fraction of the picture's diagonal.
 ERROR_PERCENTILE = 85
 MAX_ERROR_FRACTION = 0.002
@@ -67,7 +68,7 @@ def _pure_rotation_degrees(
     """The angle of a rotation that explains two photos' matched pixels (N, 2) at some focal length, if any does."""
     second_focal, *_ = second_lens.params
     max_error_px = MAX_ERROR_FRACTION * np.hypot(second_lens.width, second_lens.height)
-    for zoom in ZOOMS:
+    for zoom in TAGGED_ZOOMS if first_lens.focal_known and second_lens.focal_known else ZOOMS:
         first_rays = _unit_rays(first_lens, zoom, first_pixels)
         second_rays = _unit_rays(second_lens, zoom, second_pixels)
         rotation, _ = Rotation.align_vectors(second_rays, first_rays)

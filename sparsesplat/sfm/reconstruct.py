@@ -86,8 +86,8 @@ def _report(placement: Placement, shots: list[Shot]) -> None:
         log.warning("%s %s", " ".join(sentences), RESHOOT_ADVICE)
     if placement.guessed:
         log.warning(
-            "No three photos share any of what %s show, so the size of that part is estimated from what lies beside it. "
-            "Add photos in between to measure it.",
+            "The distance of %s from the rest is a guess, since no third photo shows what each shares with its "
+            "neighbour. Add photos in between to measure it.",
             list_names(placement.guessed),
         )
 

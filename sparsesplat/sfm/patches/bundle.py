@@ -188,7 +188,9 @@ def _evaluate(model: Model, observations: _Observations, inverse_depths: np.ndar
     first_rays = rays(first_lenses, observations.centres)
     points = np.einsum("nij,nj->ni", rotations, first_rays) + inverse_depths[:, None] * translations
     residuals = (project(second_lenses, points) - observations.targets) / observations.error_scales[:, None]
-    return _Geometry(first_lenses, second_lenses, rotations, translations, inverse_depths, first_rays, points, residuals)
+    return _Geometry(
+        first_lenses, second_lenses, rotations, translations, inverse_depths, first_rays, points, residuals
+    )
 
 
 def _cost(model: Model, geometry: _Geometry, loss_scale_px: float) -> float:
@@ -245,7 +247,7 @@ def _linearise(
 
 
 def _jacobians(geometry: _Geometry) -> tuple[np.ndarray, np.ndarray]:
-    """How each projection changes with its first and then its second camera (N, 2, 20), and its inverse depth (N, 2)."""
+    """How each projection changes with its two cameras in turn (N, 2, 20), and with its inverse depth (N, 2)."""
     depths = np.maximum(geometry.points[:, 2:], MIN_DEPTH_RATIO)
     flat = geometry.points[:, :2] / depths
     by_flat, by_second_lens = _lens_jacobians(geometry.second_lenses, flat)
@@ -257,7 +259,11 @@ def _jacobians(geometry: _Geometry) -> tuple[np.ndarray, np.ndarray]:
     (a, b), (c, d) = pixel_by_ray.transpose(1, 2, 0)
     ray_by_pixel = (np.array([[d, -b], [-c, a]]) / (a * d - b * c)).transpose(2, 0, 1)
     inverse_depths = geometry.inverse_depths[:, None, None]
-    first = [np.cross(by_ray, geometry.rays[:, None]), -inverse_depths * by_ray, -by_ray[:, :, :2] @ ray_by_pixel @ pixel_by_lens]
+    first = [
+        np.cross(by_ray, geometry.rays[:, None]),
+        -inverse_depths * by_ray,
+        -by_ray[:, :, :2] @ ray_by_pixel @ pixel_by_lens,
+    ]
     second = [np.cross(geometry.points[:, None], by_point), inverse_depths * by_point, by_second_lens]
     return np.concatenate(first + second, axis=2), np.einsum("nri,ni->nr", by_point, geometry.translations)
 

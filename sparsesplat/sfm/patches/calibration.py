@@ -50,7 +50,7 @@ class Calibration:
         return replace(self, groups=np.where(self.is_guessed, np.arange(len(self.groups)), self.groups))
 
     def cropped(self) -> Self:
-        """All but the commonest lens have their centres elsewhere. Among equals, the largest picture is the whole one."""
+        """All but the commonest lens have their centres elsewhere. Of equals, the largest picture is whole."""
         counts = np.bincount(self.groups)[self.groups]
         commonest = np.lexsort((self.expected[:, CX] * self.expected[:, CY], counts))[-1]
         others = np.flatnonzero(self.groups != self.groups[commonest])

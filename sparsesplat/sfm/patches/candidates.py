@@ -137,7 +137,9 @@ class _DepthVotes(NamedTuple):
     @classmethod
     def of(cls, hypothesis: Hypothesis, surface: Surface) -> Self:
         _, patch_idx, cell_idx = np.intersect1d(hypothesis.forward.cells, surface.cells, True, return_indices=True)
-        return cls(hypothesis.inverse_depths[patch_idx], surface.inverse_depths[cell_idx], surface.sensitivities[cell_idx])
+        return cls(
+            hypothesis.inverse_depths[patch_idx], surface.inverse_depths[cell_idx], surface.sensitivities[cell_idx]
+        )
 
     def agree_with(self, distances: np.ndarray) -> np.ndarray:
         """(distances, N) bool."""
@@ -161,7 +163,7 @@ class _DepthVotes(NamedTuple):
 def _crossing_distances(
     first: Hypothesis, first_pose: np.ndarray, second: Hypothesis, second_pose: np.ndarray
 ) -> list[float]:
-    """The distance at which `first` meets `second`, if it does. Each leads from a placed photo, with that pose (4, 4)."""
+    """The distance at which `first` meets `second`, if it does. Each starts at a placed photo's pose (4, 4)."""
     first_end = first.pose_at(1) @ first_pose
     second_end = second.pose_at(1) @ second_pose
     first_direction = camera_centre(first_end) - camera_centre(first_pose)

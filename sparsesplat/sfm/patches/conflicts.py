@@ -2,15 +2,17 @@
 look-alike sides of a building, but they cannot make the rest of the scene agree.
 """
 
+from collections.abc import Iterable
 from typing import NamedTuple
 
 import numpy as np
 
 from sparsesplat.compute.threads import parallel_map
 from sparsesplat.geometry.matches import Pair
-from sparsesplat.sfm.patches.growth import Seeds, align_at_any_level, best_of_each
-from sparsesplat.sfm.patches.model import Graph, Model, Surface, thinned
+from sparsesplat.sfm.patches.growth import align_at_any_level
+from sparsesplat.sfm.patches.model import Graph, Model, Surface, pair_count, thinned
 from sparsesplat.sfm.patches.optics import Stereo, rays
+from sparsesplat.sfm.patches.patch import Seeds, best_of_each
 from sparsesplat.sfm.patches.photo import Photo
 
 TESTED_PATCHES = 200  # of each pair, in each direction
@@ -22,12 +24,12 @@ SAME_DEPTH_RADIANS = 0.004
 MIN_OWN_SCORE = 8.0  # fainter facets may fail to align for no reason; see `windows.align`
 MIN_ALIGNED_SCORE = 4.0
 MAX_MISALIGNMENT_PX = 3.0
-MAX_ANGLE_FACTOR = 1.0  # a facet should align from this many times the angle that it was matched across
+MAX_ANGLE_FRACTION = 0.75  # a facet should align across this much of the angle that it was matched across
 MAX_AREA_RATIO = 2.0
 
 # Two photos conflict if this many facets, and this fraction of those tested, speak against their cameras.
 MIN_CONFLICT_FACETS = 30
-MIN_CONFLICT_FRACTION = 0.1
+MIN_CONFLICT_FRACTION = 0.07
 MIN_TIED_PATCHES = 150
 
 
@@ -53,13 +55,20 @@ class _Facets(NamedTuple):
     scores: np.ndarray  # (N,)
 
 
-def conflicting_pairs(model: Model, graph: Graph, photos: list[Photo]) -> set[Pair]:
-    """The pairs that contradict each other. `graph` has the patches that the model explains."""
-    return {pair for pair, agreement in agreements(model, graph, photos).items() if agreement.is_a_conflict()}
+def conflicting_pairs(model: Model, graph: Graph, photos: list[Photo], suspects: Iterable[Pair] = ()) -> set[Pair]:
+    """The pairs that contradict each other. `graph` has the patches that the model explains.
+
+    Only pairs that patches tie together are tested, since others may have drifted apart; and any `suspects`.
+    """
+    tied = {pair for pair in graph if pair[0] < pair[1] and pair_count(graph, pair) >= MIN_TIED_PATCHES}
+    measured = {first for first, _ in graph}
+    pairs = sorted(pair for pair in tied.union(suspects) if measured >= set(pair))
+    found = _agreements(model, graph, photos, pairs)
+    return {pair for pair, agreement in zip(pairs, found, strict=True) if agreement.is_a_conflict()}
 
 
-def agreements(model: Model, graph: Graph, photos: list[Photo]) -> dict[Pair, Agreement]:
-    """For each pair that patches tie together, summed over both directions. Other pairs may have drifted apart."""
+def _agreements(model: Model, graph: Graph, photos: list[Photo], pairs: list[Pair]) -> list[Agreement]:
+    """For each pair, summed over both directions."""
     surfaces = {photo: model.surface(photo, graph) for photo in model.poses}
     sample = thinned(graph, TESTED_PATCHES)
     facets = {first: _facets(model, sample, first) for first in {first for first, _ in sample}}
@@ -71,9 +80,7 @@ def agreements(model: Model, graph: Graph, photos: list[Photo]) -> dict[Pair, Ag
         ]
         return Agreement(*np.sum(counts, axis=0).tolist())
 
-    pairs = [pair for pair in graph if pair[0] < pair[1] and pair[::-1] in graph]
-    pairs = [pair for pair in pairs if len(graph[pair]) + len(graph[pair[::-1]]) >= MIN_TIED_PATCHES]
-    return dict(zip(pairs, parallel_map(compare, pairs), strict=True))
+    return list(parallel_map(compare, pairs))
 
 
 def _are_many(against: int, in_favour: int) -> bool:
@@ -91,7 +98,11 @@ def _facets(model: Model, graph: Graph, photo: int) -> _Facets:
             found = [stereo.triangulate(corner.centres, corner.targets) for corner in corners]
             inverse_depths = np.column_stack([corner.inverse_depths for corner in found])
             pixels = patches.centres[:, None] + STEPS
-            parts.append(_Facets(pixels, inverse_depths, found[0].sensitivities, stereo.parallax_degrees(patches), patches.scores))
+            parts.append(
+                _Facets(
+                    pixels, inverse_depths, found[0].sensitivities, stereo.parallax_degrees(patches), patches.scores
+                )
+            )
             cells.append(patches.cells)
     facets = _Facets(*map(np.concatenate, zip(*parts, strict=True)))
     widest = best_of_each(np.concatenate(cells), facets.parallax_degrees)
@@ -119,9 +130,11 @@ def _compare(stereo: Stereo, facets: _Facets, surface: Surface, first: Photo, se
     area_ratios = np.linalg.det(shapes)
     should_align = is_on_surface & (facets.scores > MIN_OWN_SCORE)
     should_align &= (area_ratios > 1 / MAX_AREA_RATIO) & (area_ratios < MAX_AREA_RATIO)
-    should_align &= stereo.parallax_degrees(predicted) < MAX_ANGLE_FACTOR * facets.parallax_degrees
+    should_align &= stereo.parallax_degrees(predicted) < MAX_ANGLE_FRACTION * facets.parallax_degrees
     tested = predicted[should_align]
     warps, scores = align_at_any_level(first, second, tested.centres, tested.warps, MIN_ALIGNED_SCORE)
-    is_alike = (scores > MIN_ALIGNED_SCORE) & (np.linalg.norm(warps[:, :, 2] - tested.targets, axis=1) < MAX_MISALIGNMENT_PX)
+    is_alike = (scores > MIN_ALIGNED_SCORE) & (
+        np.linalg.norm(warps[:, :, 2] - tested.targets, axis=1) < MAX_MISALIGNMENT_PX
+    )
     is_seen_through = is_measured & (nearness > 1)
     return Agreement(is_on_surface.sum(), is_seen_through.sum(), is_alike.sum(), np.sum(~is_alike))

@@ -38,7 +38,8 @@ class Evidence:
             changes[:, :DISTORTION] /= pair_lenses[:, [FOCAL]]
             if changes.max() < STALE_LENS_CHANGE:
                 return found
-        found = find_hypotheses(*pair_lenses, self.graph[first, second], self.graph[second, first], self.seed)
+        forward, backward = self.graph[first, second], self.graph[second, first]
+        found = find_hypotheses(lenses[first], lenses[second], forward, backward, self.seed)
         self._found[first, second] = pair_lenses, found
         return found
 

@@ -8,7 +8,7 @@ from typing import NamedTuple
 import cv2
 import numpy as np
 
-from sparsesplat.sfm.patches.growth import Seeds
+from sparsesplat.sfm.patches.patch import Seeds
 from sparsesplat.sfm.patches.photo import Photo
 
 # Each slant squeezes the picture by a factor, along a direction in degrees from the x axis. Upright photos foreshorten
@@ -61,7 +61,7 @@ def slanted_features(photo: Photo) -> Features:
 def find_seeds(first: Features, second: Features, count: int) -> Seeds:
     """Each of the first's features with its nearest neighbour among the second's: the `count` closest of those."""
     if not len(first.centres) or not len(second.centres):
-        return Seeds(np.empty((0, 2)), np.empty((0, 2, 3)))
+        return Seeds.none()
     queries, candidates = first.descriptors, second.descriptors
     if min(len(queries), len(candidates)) > SHORTENED_FROM:
         queries, candidates = _shortened(queries, candidates)
@@ -106,7 +106,9 @@ def _slanted(grey: np.ndarray, squeeze: float, degrees: float) -> tuple[np.ndarr
 
 def _sift(photo: Photo, warped: np.ndarray, warped_from_photo: np.ndarray, count: int) -> Features:
     """The `count` strongest features of a `warped` copy of the photo, taken back through the affine map (2, 3)."""
-    mask = cv2.warpAffine(photo.is_usable.astype(np.uint8), warped_from_photo, warped.shape[::-1], flags=cv2.INTER_NEAREST)
+    mask = cv2.warpAffine(
+        photo.is_usable.astype(np.uint8), warped_from_photo, warped.shape[::-1], flags=cv2.INTER_NEAREST
+    )
     sift = cv2.SIFT.create(count, contrastThreshold=MIN_CONTRAST, enable_precise_upscale=True)
     keypoints, histograms = sift.detectAndCompute(warped, mask)
     if not keypoints:

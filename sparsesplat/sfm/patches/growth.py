@@ -1,18 +1,16 @@
 """Dense matches between two photos, grown outwards from seeds (after Kannala and Brandt, CVPR 2007).
 
-A *patch* is a window of one photo, aligned with the other. A right one predicts where its neighbours lie, and so grows
-to cover its surface. A chance one does not.
+A right patch predicts where its neighbours lie, and so grows to cover its surface. A chance one soon stops, though
+it may leave a small region, which no camera will explain.
 """
 
-from dataclasses import dataclass
-from typing import Self
-
-import cv2
 import numpy as np
 from scipy.sparse import coo_array
 from scipy.sparse.csgraph import connected_components
 
+from sparsesplat.sfm.patches.patch import Patches, Seeds, best_of_each, shifted
 from sparsesplat.sfm.patches.photo import Photo
+from sparsesplat.sfm.patches.planes import continued_planes
 from sparsesplat.sfm.patches.windows import align
 
 WINDOW_LEVELS = 0, 2  # of the pyramid, tried in turn. Blurred or noisy surfaces match only in the larger window
@@ -23,52 +21,12 @@ SAME_SURFACE_PX = 1.5  # two patches lie on one surface if each predicts the oth
 MIN_REGION_CELLS = 14  # chance patches reach a few cells, since their windows overlap
 MAX_ROUND_TRIP_PX = 3.0
 SETTLED_SCORE = 10.0  # a cell that has reached it takes no more seeds
-PROBES = 6
-PROBE_SHIFTS_PX = np.array([(4, 0), (-2, 3.5), (-2, -3.5), (0, 7), (6, -3.5), (-6, -3.5), (9, 6), (-10, 5), (1, -11)])
-MAX_RIVALRY = 0.75
-PLANES = 4
-PLANE_SEED_STRIDE = 3
-PLANE_TOLERANCES_PX = 12, 3
 SIDEWAYS_STEPS = np.array([(0, 1), (1, 0), (1, 1), (1, -1)])  # in rows and columns: half of a cell's neighbours
 
-
-@dataclass(frozen=True, eq=False)
-class Seeds:
-    """N guesses at patches."""
-
-    centres: np.ndarray  # (N, 2), in the first photo
-    warps: np.ndarray  # (N, 2, 3), from an offset (dx, dy, 1) there to the second photo's pixels
-
-    @property
-    def targets(self) -> np.ndarray:
-        """(N, 2): where the centres lie in the second photo."""
-        return self.warps[:, :, 2]
-
-    def __len__(self) -> int:
-        return len(self.centres)
-
-    def __getitem__(self, chosen: np.ndarray | slice) -> Self:
-        return type(self)(**{name: values[chosen] for name, values in vars(self).items()})
-
-    def __add__(self, other: "Seeds") -> "Seeds":
-        return Seeds(np.concatenate([self.centres, other.centres]), np.concatenate([self.warps, other.warps]))
-
-    def reversed(self) -> "Seeds":
-        """The same, from the second photo to the first."""
-        return Seeds(self.targets, np.dstack([np.linalg.inv(self.warps[:, :, :2]), self.centres]))
-
-    def moved_to(self, centres: np.ndarray) -> "Seeds":
-        """The same surfaces, continued to other `centres` (N, 2)."""
-        return Seeds(centres, _shifted(self.warps, centres - self.centres))
-
-
-@dataclass(frozen=True, eq=False)
-class Patches(Seeds):
-    """N patches, each centred on a different cell of the first photo."""
-
-    cells: np.ndarray  # (N,), ascending
-    scores: np.ndarray  # (N,); see `windows.align`
-    regions: np.ndarray  # (N,): a number that the patches of one connected surface share
+# A few patches of each region are aligned again from beside their targets, in search of a rival.
+PROBES = 6
+PROBE_SHIFTS_PX = np.array([(4, 0), (-2, 3.5), (-2, -3.5), (0, 7), (6, -3.5), (-6, -3.5), (9, 6), (-10, 5), (1, -11)])
+MAX_RIVALRY = 0.75  # the mean of the best rival's score over the patch's own
 
 
 def grow_both_ways(first: Photo, second: Photo, seeds: Seeds, persist: bool = True) -> tuple[Patches, Patches]:
@@ -77,15 +35,17 @@ def grow_both_ways(first: Photo, second: Photo, seeds: Seeds, persist: bool = Tr
     With `persist`, the planes are continued in the second photo too, which pays where seeds are scarce.
     """
     forward = grow(first, second, seeds, MIN_SEED_SCORE)
-    forward = grow(first, second, _continued_planes(first, forward), known=forward)
+    forward = grow(first, second, continued_planes(first, forward), known=forward)
     backward = grow(second, first, forward.reversed())
     if persist:
-        backward = grow(second, first, _continued_planes(second, backward), known=backward)
+        backward = grow(second, first, continued_planes(second, backward), known=backward)
         forward = grow(first, second, backward.reversed(), known=forward)
     return forward[_comes_back(forward, second, backward)], backward[_comes_back(backward, first, forward)]
 
 
-def grow(first: Photo, second: Photo, seeds: Seeds, min_seed_score: float = MIN_GROWN_SCORE, known: Patches | None = None) -> Patches:
+def grow(
+    first: Photo, second: Photo, seeds: Seeds, min_seed_score: float = MIN_GROWN_SCORE, known: Patches | None = None
+) -> Patches:
     """The patches that `seeds` lead to, with those `known` already. Each cell keeps the best that reaches it.
 
     Regions that are small, or that lie on a repeated pattern, are left out.
@@ -115,7 +75,7 @@ def grow(first: Photo, second: Photo, seeds: Seeds, min_seed_score: float = MIN_
     while len(front):
         parents = np.repeat(front, neighbours.shape[1])
         cells = neighbours[front].ravel()
-        guesses = _shifted(warps[parents], centres[cells] - centres[parents])
+        guesses = shifted(warps[parents], centres[cells] - centres[parents])
         is_known = np.linalg.norm(guesses[:, :, 2] - warps[cells, :, 2], axis=1) < SAME_SURFACE_PX
         worth_trying = np.flatnonzero((cells >= 0) & ~is_known & (scores[cells] < scores[parents]))
         chosen = worth_trying[best_of_each(cells[worth_trying], scores[parents[worth_trying]])]
@@ -143,38 +103,6 @@ def _is_ambiguous(first: Photo, second: Photo, patches: Patches) -> np.ndarray:
     return (rivalries.mean(axis=1) > MAX_RIVALRY)[region_idx]
 
 
-def _continued_planes(photo: Photo, patches: Patches) -> Seeds:
-    """Seeds all over the photo, on the planes of its largest regions. A floor shows in many separate pieces."""
-    seeds = Seeds(np.empty((0, 2)), np.empty((0, 2, 3)))
-    centres = photo.cell_centres[::PLANE_SEED_STRIDE]
-    for _ in range(PLANES):
-        if len(patches) < MIN_REGION_CELLS:
-            break
-        is_largest = patches.regions == np.bincount(patches.regions).argmax()
-        on_plane = is_largest
-        for tolerance_px in PLANE_TOLERANCES_PX:
-            homography = None
-            if on_plane.sum() >= 4:
-                homography, _ = cv2.findHomography(patches.centres[on_plane], patches.targets[on_plane], cv2.USAC_FAST, 1.5)
-            if homography is None:
-                break
-            predicted = _on_plane(homography, patches.centres).targets
-            on_plane = np.linalg.norm(predicted - patches.targets, axis=1) < tolerance_px
-        else:
-            seeds += _on_plane(homography, centres)
-        patches = patches[~is_largest & ~on_plane]
-    return seeds
-
-
-def _on_plane(homography: np.ndarray, centres: np.ndarray) -> Seeds:
-    """The seeds at `centres` (N, 2) that a homography (3, 3) gives: its values and derivatives there."""
-    mapped = np.c_[centres, np.ones(len(centres))] @ homography.T
-    weights = mapped[:, 2:] + 1e-12
-    targets = mapped[:, :2] / weights
-    shapes = (homography[:2, :2] - targets[:, :, None] * homography[2, :2]) / weights[:, :, None]
-    return Seeds(centres, np.dstack([shapes, targets]))
-
-
 def align_at_any_level(
     first: Photo, second: Photo, centres: np.ndarray, guesses: np.ndarray, min_score: float
 ) -> tuple[np.ndarray, np.ndarray]:
@@ -200,7 +128,7 @@ def _regions(centres: np.ndarray, warps: np.ndarray, neighbours: np.ndarray) -> 
     cells, steps = np.nonzero((neighbours[:, : len(SIDEWAYS_STEPS)] >= 0) & np.isfinite(warps[:, :1, 2]))
     others = neighbours[cells, steps]
     half_way = (centres[others] - centres[cells]) / 2
-    gaps = _shifted(warps[cells], half_way)[:, :, 2] - _shifted(warps[others], -half_way)[:, :, 2]
+    gaps = shifted(warps[cells], half_way)[:, :, 2] - shifted(warps[others], -half_way)[:, :, 2]
     are_joined = np.linalg.norm(gaps, axis=1) < SAME_SURFACE_PX
     links = coo_array((np.ones(are_joined.sum()), (cells[are_joined], others[are_joined])), shape=(len(centres),) * 2)
     _, labels = connected_components(links, directed=False)
@@ -215,17 +143,3 @@ def _comes_back(patches: Patches, second: Photo, backward: Patches) -> np.ndarra
     back = backward[np.searchsorted(backward.cells, cells[is_returned])].moved_to(there.targets)
     is_returned[is_returned] = np.linalg.norm(back.targets - there.centres, axis=1) < MAX_ROUND_TRIP_PX
     return is_returned
-
-
-def _shifted(warps: np.ndarray, offsets: np.ndarray) -> np.ndarray:
-    """`warps` (N, 2, 3), about centres that are moved by `offsets` (N, 2)."""
-    shifted = warps.copy()
-    shifted[:, :, 2] += warps[:, :, 0] * offsets[:, :1] + warps[:, :, 1] * offsets[:, 1:]
-    return shifted
-
-
-def best_of_each(cells: np.ndarray, scores: np.ndarray) -> np.ndarray:
-    """For each distinct cell, the index of its highest score."""
-    best_first = np.argsort(-scores, kind="stable")
-    _, first_places = np.unique(cells[best_first], return_index=True)
-    return best_first[first_places]

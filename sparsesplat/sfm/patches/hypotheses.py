@@ -12,8 +12,8 @@ import numpy as np
 import poselib
 
 from sparsesplat.geometry.rotations import degrees_between
-from sparsesplat.sfm.patches.growth import Patches
 from sparsesplat.sfm.patches.optics import FOCAL, Stereo, rays
+from sparsesplat.sfm.patches.patch import Patches
 
 SAMPLED_PATCHES = 300  # for RANSAC
 RANSAC_ERROR_PX = 1.0

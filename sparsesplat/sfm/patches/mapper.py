@@ -38,7 +38,6 @@ def best_model(evidence: Evidence, empty: Model) -> Model:
             continue
         model = _completed(replace(empty, poses={first: np.eye(4), second: hypothesis.pose_at(1)}), evidence)
         count = patch_count(model.explained_part(evidence.graph, TOLERANCE_PX))
-        if DEBUG: print('  start', first, second, hypothesis.support, '->', list(model.poses), count, enough, DEBUG(model))
         if best.poses.keys().isdisjoint(model.poses) and len(model.poses) != len(best.poses):
             is_better = len(model.poses) > len(best.poses)  # they show different things, and the larger group is wanted
         else:
@@ -51,7 +50,6 @@ def best_model(evidence: Evidence, empty: Model) -> Model:
     report_progress("Placing photos", len(empty.lenses), len(empty.lenses))
     return best
 
-DEBUG = None
 
 def _starts(evidence: Evidence, lenses: np.ndarray) -> list[tuple[Pair, Hypothesis]]:
     """The hypotheses that have enough parallax, the most promising first."""

@@ -1,4 +1,4 @@
-"""What stays in the same place in every photo: a watermark, a date stamp, or a scene before a camera that never moved."""
+"""What stays in one place in every photo: a watermark, a date stamp, or the scene if the camera never moved."""
 
 from collections import defaultdict
 
@@ -31,7 +31,10 @@ def find_marks(photos: list[Photo]) -> list[np.ndarray]:
     for photo in photos:
         by_size[photo.grey.shape].append(photo)
     marks = {size: _still_pixels(alike) for size, alike in by_size.items()}
-    if all(np.sum(marks[photo.grey.shape] & photo.is_usable) > MAX_MARKED_FRACTION * photo.is_usable.sum() for photo in photos):
+    if all(
+        np.sum(marks[photo.grey.shape] & photo.is_usable) > MAX_MARKED_FRACTION * photo.is_usable.sum()
+        for photo in photos
+    ):
         raise SparsesplatError(NEVER_MOVED)
     return [marks[photo.grey.shape] for photo in photos]
 
@@ -44,7 +47,7 @@ def foreign_marks(marks: list[np.ndarray], model: Model) -> dict[int, np.ndarray
     by_size = defaultdict(list)
     for photo in model.poses:
         by_size[marks[photo].shape].append(photo)
-    foreign = {}
+    foreign: dict[int, np.ndarray] = {}
     for first, *others in by_size.values():
         count, labels, _, centres = cv2.connectedComponentsWithStats(marks[first].astype(np.uint8))
         centres = np.nan_to_num(centres)  # the unmarked part may be empty

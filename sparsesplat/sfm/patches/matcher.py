@@ -11,8 +11,9 @@ from sparsesplat.compute.threads import parallel_map
 from sparsesplat.geometry.matches import Pair, count_distinctive_matches, linked_groups
 from sparsesplat.progress import with_progress
 from sparsesplat.sfm.patches.features import Features, find_seeds, plain_features, slanted_features
-from sparsesplat.sfm.patches.growth import Patches, grow_both_ways
+from sparsesplat.sfm.patches.growth import grow_both_ways
 from sparsesplat.sfm.patches.model import Graph
+from sparsesplat.sfm.patches.patch import Patches
 from sparsesplat.sfm.patches.photo import CELL_PX, Photo
 
 # Quick matching enlarges the cells, up to a limit, until all the photos have about this many.
@@ -97,9 +98,7 @@ class Matcher:
         return sorted(chosen)
 
 
-def _match(
-    photos: list[Photo], pairs: list[Pair], features: dict[int, Features], are_hard: bool = False
-) -> Graph:
+def _match(photos: list[Photo], pairs: list[Pair], features: dict[int, Features], are_hard: bool = False) -> Graph:
     def match(pair: Pair) -> tuple[Patches, Patches]:
         first, second = pair
         seeds = find_seeds(features[first], features[second], SLANTED_SEEDS if are_hard else PLAIN_SEEDS)

@@ -6,8 +6,8 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from sparsesplat.sfm.patches.calibration import Calibration
-from sparsesplat.sfm.patches.growth import Patches
 from sparsesplat.sfm.patches.optics import Stereo, error_scales
+from sparsesplat.sfm.patches.patch import Patches
 
 # The patches from one photo to another, by the photos' indices. Each pair is there in both orders.
 Graph = dict[tuple[int, int], Patches]
@@ -46,10 +46,14 @@ class Model:
 
     def surface(self, photo: int, graph: Graph) -> "Surface":
         """What the graph's patches from this photo to other placed ones say of its depth."""
-        outgoing = {second: patches for (first, second), patches in graph.items() if first == photo and second in self.poses}
+        outgoing = {
+            second: patches for (first, second), patches in graph.items() if first == photo and second in self.poses
+        }
         cells = np.unique(np.concatenate([np.empty(0, int), *(patches.cells for patches in outgoing.values())]))
         centres = np.empty((len(cells), 2))
-        estimates = np.zeros((len(cells), 1 + len(outgoing)))  # the first column, without weight, keeps it from being empty
+        estimates = np.zeros(
+            (len(cells), 1 + len(outgoing))
+        )  # the first column, without weight, keeps it from being empty
         weights = np.zeros_like(estimates)
         for column, (second, patches) in enumerate(outgoing.items(), 1):
             rows = np.searchsorted(cells, patches.cells)

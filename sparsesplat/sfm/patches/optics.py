@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from sparsesplat.sfm.patches.growth import Patches, Seeds
+from sparsesplat.sfm.patches.patch import Patches, Seeds
 
 FOCAL, CX, CY, DISTORTION = range(4)
 UNDISTORTION_ITERATIONS = 3  # of Newton's method

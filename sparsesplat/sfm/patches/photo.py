@@ -7,7 +7,7 @@ import cv2
 import numpy as np
 
 from sparsesplat.geometry.camera import is_opaque
-from sparsesplat.sfm.patches.windows import Pyramid, build_pyramid
+from sparsesplat.sfm.patches.pyramid import Pyramid, build_pyramid
 
 MIN_SIDE_PX = 480  # pictures are resized to bring their longer side between these
 MAX_SIDE_PX = 800

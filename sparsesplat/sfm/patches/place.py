@@ -111,7 +111,9 @@ def _as_tracks(model: Model, graph: Graph, photos: list[Photo]) -> Tracks:
         tracks += Tracks(
             points,
             point_idx=np.concatenate([np.searchsorted(surface.cells, cells) for cells, _ in sightings.values()]),
-            view_idx=np.concatenate([np.full(len(cells), placed.index(index)) for index, (cells, _) in sightings.items()]),
+            view_idx=np.concatenate(
+                [np.full(len(cells), placed.index(index)) for index, (cells, _) in sightings.items()]
+            ),
             pixels=np.concatenate([pixels / photos[index].scale for index, (_, pixels) in sightings.items()]),
         ).select(is_near)
     return tracks

@@ -41,7 +41,9 @@ def likeliest_lenses(evidence: Evidence, calibration: Calibration) -> np.ndarray
 
     def quality(factor: float) -> float:
         lenses = scaled(factor)
-        qualities = [fit_quality(*lenses[list(pair)], graph[pair], evidence.seed) for pair in pairs]
+        qualities = [
+            fit_quality(lenses[first], lenses[second], graph[first, second], evidence.seed) for first, second in pairs
+        ]
         mean_quality = np.average(qualities, weights=[len(graph[pair]) for pair in pairs])
         return mean_quality - FOCAL_PRIOR_WEIGHT * np.log(factor) ** 2
 

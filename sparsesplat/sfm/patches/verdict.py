@@ -4,8 +4,7 @@ A pair of cameras is *firm* if enough of their photos aligns as they predict, an
 The trusted cameras are the largest group that firm pairs join, and in which no photo contradicts another.
 """
 
-import itertools
-from collections import Counter
+from collections import defaultdict
 from typing import NamedTuple
 
 import numpy as np
@@ -23,8 +22,8 @@ TOLERANCES_PX = 1.5, 1.0  # the cameras are fitted to the patches within each in
 FINAL_PATCHES = 400  # of each pair, in each direction
 FINAL_LOSS_PX = 0.3
 
-# Counting both directions, a pair agrees if its cameras explain ample patches; or fewer, if those are a good part of all
-# that it has. Chance and repeated patterns give a few hundred, but among many more that no pose explains.
+# Counting both directions, a pair agrees if its cameras explain ample patches; or fewer, if those are a good part of
+# all that it has. Chance and repeated patterns give a few hundred, but among many more that no pose explains.
 AMPLE_PATCHES = 700
 MIN_PATCHES = 150
 MIN_EXPLAINED_FRACTION = 0.35
@@ -33,13 +32,12 @@ MAX_SPREAD_DEGREES = 1.1  # of a pair's rotation. True errors are mostly under t
 CLOSE_PARALLAX_DEGREES = 12.0
 MAX_CLOSE_SPREAD_DEGREES = 3.5
 RIVAL_SUPPORT = 0.9  # of the best hypothesis's
-FRESH_STARTS = 2  # after conflicts
+MIN_OTHER_MOTION_PATCHES = 40  # in one direction
 
 WEAK = "too little of the view agrees with the other photos"
 LOOSE = "the shared view does not fix the camera's direction"
 AMBIGUOUS = "two different cameras fit equally well"
 CONFLICT = "the view contradicts the other photos"
-DEBUG = None
 
 
 class Verdict(NamedTuple):
@@ -51,24 +49,57 @@ class Verdict(NamedTuple):
 def trusted_cameras(evidence: Evidence, empty: Model, photos: list[Photo]) -> Verdict:
     """The trusted part of the best model that starts from the lenses of `empty`.
 
-    Where two photos conflict, the patches that tied them may be of look-alikes, so mapping starts again without those.
-    If that does not help, the photo with most conflicts is left out.
+    Photos conflict where look-alikes have folded the model onto itself. Mapping then starts again without the patches
+    that may have misled it. If the conflict stays, one side of it is left out.
     """
     verdict = _firm_part(best_model(evidence, empty), evidence, {})
     conflicts = conflicting_pairs(verdict.model, verdict.graph, photos)
-    for _ in range(FRESH_STARTS):
-        if not conflicts:
-            break
-        if DEBUG: print('CONFLICTS', conflicts)
-        evidence = evidence.without({way: verdict.graph[way] for pair in conflicts for way in (pair, pair[::-1])})
-        verdict = _firm_part(best_model(evidence, empty), evidence, {})
-        conflicts = conflicting_pairs(verdict.model, verdict.graph, photos)
-    while conflicts:
-        ((worst, _),) = Counter(itertools.chain(*conflicts)).most_common(1)
-        rest = verdict.model.only(verdict.model.poses.keys() - {worst})
-        verdict = _firm_part(rest, evidence, verdict.doubts | {worst: CONFLICT})
-        conflicts = conflicting_pairs(verdict.model, verdict.graph, photos)
-    return verdict
+    if not conflicts:
+        return verdict
+
+    larger_side, smaller_side = _sides(conflicts)
+    across = [pair for pair in verdict.graph if set(pair) & larger_side and set(pair) & smaller_side]
+    torn = [
+        pair
+        for pair in verdict.graph
+        if set(pair) & (larger_side | smaller_side) and _has_other_motion(verdict.model, evidence, *pair)
+    ]
+    torn += [(second, first) for first, second in torn if (second, first) in verdict.graph]
+    for misleading in (across, across + torn):
+        remains = evidence.without({pair: verdict.graph[pair] for pair in misleading})
+        fresh = _firm_part(best_model(remains, empty), remains, {})
+        if fresh.model.poses and not conflicting_pairs(fresh.model, fresh.graph, photos, suspects=conflicts):
+            return fresh._replace(doubts=dict.fromkeys(verdict.model.poses.keys() - fresh.model.poses.keys(), CONFLICT))
+
+    doubtful = smaller_side | (set().union(*torn) - larger_side)
+    rest = verdict.model.only(verdict.model.poses.keys() - doubtful)
+    return _firm_part(rest, evidence, verdict.doubts | dict.fromkeys(doubtful, CONFLICT))
+
+
+def _sides(conflicts: set[Pair]) -> tuple[set[int], set[int]]:
+    """The photos in conflict, as a set that has no conflict within it and the rest, which is usually the smaller."""
+    enemies = defaultdict(set)
+    for first, second in sorted(conflicts):
+        enemies[first].add(second)
+        enemies[second].add(first)
+    side: set[int] = set()
+    waiting = sorted(enemies, key=lambda photo: len(enemies[photo]))
+    while waiting:
+        # An enemy's enemy is on our side, so it is taken before any photo that is unrelated so far.
+        known_enemies = set().union(*(enemies[member] for member in side))
+        photo = next((photo for photo in waiting if enemies[photo] & known_enemies), waiting[0])
+        waiting.remove(photo)
+        if photo not in known_enemies:
+            side.add(photo)
+    return side, enemies.keys() - side
+
+
+def _has_other_motion(model: Model, evidence: Evidence, first: int, second: int) -> bool:
+    """Whether many of a pair's patches fit some other pose, and not the model's."""
+    agreeing = evidence.agreeing(model, first, second)
+    explained = agreeing.forward.cells if agreeing else []
+    found = evidence.hypotheses(model.lenses, first, second)
+    return any(np.sum(~np.isin(other.forward.cells, explained)) >= MIN_OTHER_MOTION_PATCHES for other in found)
 
 
 def _firm_part(model: Model, evidence: Evidence, doubts: dict[int, str]) -> Verdict:
@@ -76,7 +107,6 @@ def _firm_part(model: Model, evidence: Evidence, doubts: dict[int, str]) -> Verd
     while refined := _refined(model, evidence.graph):
         adjusted, graph = refined
         model = adjusted.model
-        if DEBUG: DEBUG(adjusted, graph)
         new_doubts = _infirm(adjusted, graph, evidence)
         if not new_doubts:
             return Verdict(model, graph, doubts)

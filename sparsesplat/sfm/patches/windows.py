@@ -5,28 +5,12 @@ normalised in brightness and contrast. A *warp* is (2, 3): it takes an offset (d
 first photo to a pixel of the second. A *template* is the window in the first photo.
 """
 
-from typing import NamedTuple
-
-import cv2
 import numpy as np
-import scipy.fft
-from numpy.lib.stride_tricks import sliding_window_view
 
-from sparsesplat.compute.bilinear import as_quads, interpolate
+from sparsesplat.compute.bilinear import interpolate
 from sparsesplat.compute.jit import inline, kernel
 from sparsesplat.compute.lanes import LANES, Lanes, broadcast, lane_indices, load, store, sum_lanes
-
-# The pyramid. Each level has half the pixels of the one before, and keeps a narrow band of detail at even contrast, so
-# that faint grain counts as much as a bold edge.
-LEVELS = 6
-BAND_SIGMAS_PX = 0.9, 2.3
-CONTRAST_SIGMA_PX = 2.5
-FAINTEST_CONTRAST = 0.7  # in grey levels; fainter detail is mostly rounding, and is not amplified in full
-MID_GREY = 128
-GREY_PER_CONTRAST = 40
-
-VARIETY_SIDE_PX = 32
-VARIETY_STRIDE_PX = 12
+from sparsesplat.sfm.patches.pyramid import Pyramid
 
 SIDE = 2 * LANES  # samples along a window's side
 SAMPLES = SIDE * SIDE
@@ -38,56 +22,13 @@ ITERATIONS = 7
 SHIFT_DAMPING = 0.01  # added to the Hessian's diagonal, for a template of unit energy
 SHAPE_DAMPING = 2.0  # a window says little about its shape, which therefore stays near the guess
 CONVERGED_SQUARED_STEP = 0.002  # in samples
+TYPICAL_SQUARED_OFFSET = SIDE**2 / 24  # of a sample from the centre; it weighs a change of shape against a shift
 MIN_CORRELATIONS = (0.1, 0.2, 0.3, 0.4)  # a window is given up below these, in its first iterations and thereafter
 MAX_CORRELATION = 0.97  # higher ones count as this
+SAMPLES_PER_FREQUENCY = 2.5  # a window's independent samples, for each of `Pyramid.variety_at`'s frequencies
 MIN_VARIANCE = 4.0  # of a window, in the pyramid's grey levels squared
 MAX_AREA_RATIO = 8.0  # between a window and its image, either way
 MAX_STRETCH = 5.0  # the ratio of the longest to the shortest axis of that image
-
-
-class Pyramid(NamedTuple):
-    """A photo, prepared for alignment."""
-
-    quads: np.ndarray  # uint32: all levels, one after the other. See `compute/bilinear.py`
-    layout: np.ndarray  # (LEVELS, 3) int64: each level's start in `quads`, width and height
-    variety: np.ndarray  # (LEVELS, rows, columns): see `_variety`. Smaller levels fill only the top left
-
-
-def build_pyramid(grey: np.ndarray) -> Pyramid:
-    """The pyramid of a picture (height, width) uint8."""
-    details = []
-    for level in range(LEVELS):
-        scale = 2 ** (-level / 2)
-        details.append(detail(cv2.resize(grey.astype(np.float32), None, fx=scale, fy=scale, interpolation=cv2.INTER_AREA)))
-    quads = [as_quads(np.rint(MID_GREY + GREY_PER_CONTRAST * level).clip(0, 255).astype(np.uint8)) for level in details]
-    starts = np.cumsum([0] + [level.size for level in details[:-1]])
-    heights, widths = np.transpose([level.shape for level in details])
-    varieties = [_variety(level) for level in details]
-    variety = np.zeros((LEVELS, *varieties[0].shape))
-    for level, values in enumerate(varieties):
-        variety[level, : values.shape[0], : values.shape[1]] = values
-    return Pyramid(np.concatenate(quads), np.c_[starts, widths, heights].astype(np.int64), variety)
-
-
-def _variety(level: np.ndarray) -> np.ndarray:
-    """How many independent frequencies make up a level's detail, in each square of `VARIETY_STRIDE_PX`.
-
-    Grain has many. An edge or a woven pattern has few, and so correlates well with much that it is not.
-    """
-    before = (VARIETY_SIDE_PX - VARIETY_STRIDE_PX) // 2
-    padded = np.pad(level, (before, VARIETY_SIDE_PX - before - 1), mode="reflect")
-    squares = sliding_window_view(padded, (VARIETY_SIDE_PX,) * 2)[::VARIETY_STRIDE_PX, ::VARIETY_STRIDE_PX]
-    taper = np.hanning(VARIETY_SIDE_PX + 2)[1:-1].astype(np.float32)
-    power = np.abs(scipy.fft.rfft2(squares * np.outer(taper, taper))) ** 2
-    return power.sum(axis=(2, 3)) ** 2 / np.square(power).sum(axis=(2, 3)).clip(1e-9)
-
-
-def detail(grey: np.ndarray) -> np.ndarray:
-    """The fine detail of a picture (height, width) float32, with a mean of 0 and a variance of up to 1 everywhere."""
-    fine, coarse = (cv2.GaussianBlur(grey, (0, 0), sigma) for sigma in BAND_SIGMAS_PX)
-    band = fine - coarse
-    variance = cv2.GaussianBlur(band * band, (0, 0), CONTRAST_SIGMA_PX)
-    return band / np.sqrt(variance + FAINTEST_CONTRAST**2)
 
 
 def align(
@@ -95,16 +36,22 @@ def align(
 ) -> tuple[np.ndarray, np.ndarray]:
     """The warps (N, 2, 3) of the windows round `centres` (N, 2), improved from `guesses`, and their scores (N,).
 
-    A score is the number of standard deviations by which the correlation exceeds chance, or 0 if alignment failed.
-    `level` is the pyramid's level in whichever photo shows the window smaller.
+    A score is about the number of standard deviations by which the correlation exceeds chance (Fisher's z), or 0 if
+    alignment failed. `level` is the pyramid's level in whichever photo shows the window smaller.
     """
     warps = np.array(guesses, np.float64, order="C")
-    scores = np.zeros(len(warps))
-    template = np.empty((SIDE + 2) * PADDED_SIDE, np.float32)
-    rows = np.empty((PARAMETERS + 2, SAMPLES), np.float32)
-    system = np.empty((PARAMETERS + 1, PARAMETERS))
-    _align_all(*first, *second[:2], np.ascontiguousarray(centres, np.float64), level, warps, scores, template, rows, system)
-    return warps, scores
+    correlations = np.zeros(len(warps))
+    template_levels = np.zeros(len(warps), np.int64)
+    working_space = (
+        np.empty((SIDE + 2) * PADDED_SIDE, np.float32),
+        np.empty((PARAMETERS + 2, SAMPLES), np.float32),
+        np.empty((PARAMETERS + 1, PARAMETERS)),
+    )
+    centres = np.ascontiguousarray(centres, np.float64)
+    pyramids = first.quads, first.layout, second.quads, second.layout
+    _align_all(*pyramids, centres, level, warps, correlations, template_levels, *working_space)
+    independent_samples = SAMPLES_PER_FREQUENCY * first.variety_at(template_levels, centres)
+    return warps, np.arctanh(np.minimum(correlations, MAX_CORRELATION)) * np.sqrt(independent_samples)
 
 
 # The first PARAMETERS of the kernel's `rows` hold the template's change with each parameter. Then come:
@@ -117,26 +64,27 @@ STEP = PARAMETERS  # the row of `system` with a Gauss-Newton step. Those above i
 def _align_all(
     first_quads: np.ndarray,
     first_layout: np.ndarray,
-    variety: np.ndarray,
     second_quads: np.ndarray,
     second_layout: np.ndarray,
     centres: np.ndarray,
     level: int,
     warps: np.ndarray,
-    scores: np.ndarray,
+    correlations: np.ndarray,
+    template_levels: np.ndarray,
     padded: np.ndarray,
     rows: np.ndarray,
     system: np.ndarray,
 ) -> None:
-    """Fill in `warps` and `scores`, as `align` describes them. The last three arrays are working space."""
+    """Improve the `warps`, and fill in the next two arrays where that succeeds. The last three are working space."""
+    last_level = len(first_layout) - 1
     for n in range(len(centres)):
         warp = warps[n]
         area_ratio = _determinant(warp)
         if not 1 / MAX_AREA_RATIO < area_ratio < MAX_AREA_RATIO:
             continue
         levels_apart = round(np.log2(area_ratio))
-        first_level = min(level + max(-levels_apart, 0), LEVELS - 1)
-        second_level = min(level + max(levels_apart, 0), LEVELS - 1)
+        first_level = min(level + max(-levels_apart, 0), last_level)
+        second_level = min(level + max(levels_apart, 0), last_level)
         first_scale = 0.5 ** (first_level / 2)
         second_scale = 0.5 ** (second_level / 2)
 
@@ -144,7 +92,6 @@ def _align_all(
         if not _read_template(first_quads, first_layout[first_level], x, y, padded, rows):
             continue
         _factor_hessian(rows, system)
-        independent_samples = 2.5 * variety[first_level, int(y / VARIETY_STRIDE_PX), int(x / VARIETY_STRIDE_PX)]
 
         # While it is fitted, the warp goes from samples to the pixels of the second photo's level.
         shape_scale = SPACING_PX * second_scale / first_scale
@@ -152,9 +99,11 @@ def _align_all(
         correlation = _fit(second_quads, second_layout[second_level], warp, rows, system)
         _rescale(warp, 1 / shape_scale, 1 / second_scale)
 
+        # For axes in the ratio s, the squared norm is s + 1 / s times the determinant.
         squared_norm = warp[0, 0] ** 2 + warp[0, 1] ** 2 + warp[1, 0] ** 2 + warp[1, 1] ** 2
         if squared_norm < (MAX_STRETCH + 1 / MAX_STRETCH) * _determinant(warp):
-            scores[n] = np.arctanh(min(correlation, MAX_CORRELATION)) * np.sqrt(independent_samples)  # Fisher's z
+            correlations[n] = correlation
+            template_levels[n] = first_level
 
 
 @inline
@@ -190,24 +139,15 @@ def _read_template(
 
 
 @inline
-def _factor_hessian(rows: np.ndarray, system: np.ndarray) -> float:
-    """Write the damped Hessian's Cholesky factor to `system`, and return the template's count of independent samples.
-
-    That count grows with the gradients in both directions, so a smooth blob or a straight edge has few.
-    """
+def _factor_hessian(rows: np.ndarray, system: np.ndarray) -> None:
+    """Write the damped Hessian's Cholesky factor to `system`."""
     for i in range(PARAMETERS):
+        damping = SHIFT_DAMPING if i % 3 == 2 else SHAPE_DAMPING  # a warp's third column is its shift
         for j in range(i + 1):
-            system[i, j] = _dot(rows, i, j)
-    shift_determinant = system[2, 2] * system[5, 5] - system[5, 2] ** 2
-
-    for i in range(PARAMETERS):
-        system[i, i] += SHIFT_DAMPING if i % 3 == 2 else SHAPE_DAMPING
-        for j in range(i + 1):
-            rest = system[i, j]
+            rest = _dot(rows, i, j) + (damping if i == j else 0.0)
             for k in range(j):
                 rest -= system[i, k] * system[j, k]
             system[i, j] = np.sqrt(rest) if i == j else rest / system[j, j]
-    return SAMPLES * np.sqrt(max(shift_determinant, 0))
 
 
 @inline
@@ -272,7 +212,7 @@ def _undo_step(warp: np.ndarray, step: np.ndarray) -> float:
         warp[row, 1] = per_y
         warp[row, 2] -= per_x * step[2] + per_y * step[5]
     squared_shape_step = step[0] ** 2 + step[1] ** 2 + step[3] ** 2 + step[4] ** 2
-    return step[2] ** 2 + step[5] ** 2 + squared_shape_step * SAMPLES / 24
+    return step[2] ** 2 + step[5] ** 2 + squared_shape_step * TYPICAL_SQUARED_OFFSET
 
 
 @inline
