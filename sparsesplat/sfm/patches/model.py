@@ -12,6 +12,10 @@ from sparsesplat.sfm.patches.patch import Patches
 # The patches from one photo to another, by the photos' indices. Each pair is there in both orders.
 Graph = dict[tuple[int, int], Patches]
 
+# With more entries than this, each camera is tied in several ways, and samples of each pair may be smaller.
+LARGE_GRAPH = 100
+LARGE_GRAPH_FRACTION = 0.4
+
 
 @dataclass(frozen=True, eq=False)
 class Model:
@@ -88,6 +92,8 @@ def pair_count(graph: Graph, pair: tuple[int, int]) -> int:
 
 def thinned(graph: Graph, per_pair: int) -> Graph:
     """About `per_pair` patches of each pair at most. Every pair prefers the same cells, so that tracks stay whole."""
+    if len(graph) > LARGE_GRAPH:
+        per_pair = round(LARGE_GRAPH_FRACTION * per_pair)
     golden_ratio = (1 + 5**0.5) / 2
     return {
         pair: patches[(patches.cells * golden_ratio % 1) * len(patches) < per_pair] for pair, patches in graph.items()
