@@ -4,6 +4,7 @@ import sys
 import tempfile
 from pathlib import Path
 
+import cameras
 import clips
 import kernels
 import points
@@ -18,6 +19,7 @@ PARTS = [
     views.defaults,
     views.presets,
     views.photos_only,
+    cameras.far_apart,
     views.starts,
     views.voxels,
     points.upsampling,

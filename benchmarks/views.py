@@ -71,7 +71,7 @@ def photos_only(data: Path, work: Path) -> None:
         scene = data / "scenes" / name
         split = blind_copy(scene, FEW_VIEWS, work / "in")
         run = timed("run", work / "in" / "images", "-w", work / "w")
-        rotation_error = _worst_relative_rotation(split.train, work / "w")
+        rotation_error = worst_relative_rotation(split.train, work / "w")
 
         (work / "new").mkdir()
         for entry in split.test:
@@ -121,7 +121,7 @@ def _run_posed(
     row(name, views, options, *score(scene, split.test, work, with_lpips), run.seconds, run.megabytes, *sizes)
 
 
-def _worst_relative_rotation(entries: list[Entry], workspace: Path) -> float:
+def worst_relative_rotation(entries: list[Entry], workspace: Path) -> float:
     """The largest error, in degrees, of the rotation between two of the workspace's cameras, against the dataset's."""
     cameras = read_cameras(Workspace(workspace), [Path(entry["file_path"]).stem for entry in entries])
     # Each camera implies a rotation from our world to the dataset's. With no error, these would all agree.

@@ -21,7 +21,7 @@ class SfmResult(TypedDict):
     left_out: list[str]  # the names of the photos that have no camera
     poses: Literal["given", "estimated"]
     colours: Literal["as stored", "sRGB"]  # whether the photos were converted from their own colour profiles
-    points: int  # triangulated features; 0 if the poses were given
+    points: int  # triangulated matches; 0 if the poses were given
     # The results that version 0.2.0 recorded lack these two.
     depth_maps: NotRequired[int]  # how many were supplied
     original_frame: NotRequired[OriginalFrame | None]
