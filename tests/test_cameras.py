@@ -16,6 +16,8 @@ from sparsesplat.geometry.camera import camera_centre
 from sparsesplat.geometry.shots import Lens, Shot
 from sparsesplat.sfm.background import stood_still
 from sparsesplat.sfm.patches import verdict
+from sparsesplat.sfm.patches.marks import find_marks
+from sparsesplat.sfm.patches.photo import prepare
 from sparsesplat.sfm.patches.place import place_by_patches
 from sparsesplat.sfm.placement import Placement
 from sparsesplat.workspace import Workspace
@@ -97,6 +99,22 @@ def test_flat_ground_keeps_its_tagged_focal_length():
     places = [(-0.6, -0.3), (0, -0.35), (0.5, 0.2)]
     cameras = [CAMERA.looking_at(np.array([x, -2.5, z]), np.array([x, 0, z + 0.01]), (0, 0, -1)) for x, z in places]
     assert_right(place([photograph(camera, [floor()]) for camera in cameras], focal=400), cameras)
+
+
+@pytest.mark.parametrize("tagged", [160, 1200])
+def test_a_focal_length_that_an_edit_has_outdated_is_found_again(nearby_pictures, tagged):
+    assert_right(place(nearby_pictures[:3], focal=tagged), NEARBY[:3])
+
+
+def test_some_photos_from_one_spot_are_no_marks(nearby_pictures):
+    first, second, *_ = nearby_pictures
+    photos = [prepare(picture) for picture in (first, first, second, first, second, first, first[:300], first[:300])]
+    assert not np.any([mark.any() for mark in find_marks(photos)])
+
+
+def test_thin_strips_get_no_cameras():
+    strips = np.random.default_rng(0).integers(0, 256, (2, 32, 4000, 3), np.uint8)
+    assert not place(list(strips)).shots
 
 
 def test_two_photos_of_a_plane_are_refused_if_both_its_poses_fit():

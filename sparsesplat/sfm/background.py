@@ -17,7 +17,7 @@ def stood_still(masked: Placement, whole: Placement) -> bool:
     """Whether the cameras from the `whole` pictures turn as those from the `masked` ones do."""
     in_masked = {shot.name: shot.cam_from_world[:3, :3] for shot in masked.shots}
     in_whole = {shot.name: shot.cam_from_world[:3, :3] for shot in whole.shots}
-    if not in_masked:  # the subject says nothing, but nobody walks round a turntable
+    if not in_masked:  # with nothing to compare, cameras that turn this far cannot have faced a turntable
         first, *others = in_whole.values()
         return any(degrees_between(first, other) > MIN_ORBIT_DEGREES for other in others)
     if not in_whole.keys() >= in_masked.keys():

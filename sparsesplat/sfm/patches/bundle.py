@@ -34,7 +34,7 @@ TOLERANCE = 1e-3  # it stops once the cost falls by less than this fraction
 class Adjusted:
     model: Model
     median_error_px: float
-    hessian: np.ndarray  # (C, C), of the cameras' free unknowns
+    hessian: np.ndarray  # (C, C), of the cameras' free unknowns; damped, and from before the last small step
     columns: np.ndarray  # see `_columns`
 
     @cached_property

@@ -6,7 +6,7 @@ from typing import Self
 import numpy as np
 
 from sparsesplat.geometry.shots import Lens
-from sparsesplat.sfm.patches.optics import CX, CY, DISTORTION, FOCAL
+from sparsesplat.sfm.patches.optics import CX, CY, DISTORTION, FOCAL, with_scaled_focals
 
 # Standard deviations. The first three are fractions of the focal length.
 TAGGED_FOCAL_SPREAD = 0.015  # EXIF rounds it, and focusing changes it
@@ -43,7 +43,12 @@ class Calibration:
 
     def mistagged(self) -> Self:
         """An edit has outdated the EXIF focal lengths."""
-        return self._with_spread(np.s_[:, FOCAL], GUESSED_FOCAL_SPREAD * self.expected[:, FOCAL])
+        return self.guessed_again(~self.is_guessed, factor=1)
+
+    def guessed_again(self, chosen: np.ndarray, factor: float) -> Self:
+        """The `chosen` (photos,) focal lengths are only roughly known, and `factor` times what was thought."""
+        rescaled = replace(self, expected=with_scaled_focals(self.expected, chosen, factor))
+        return rescaled._with_spread(np.s_[chosen, FOCAL], GUESSED_FOCAL_SPREAD * rescaled.expected[chosen, FOCAL])
 
     def zoomed(self) -> Self:
         """Photos of one size and without tags were taken at different focal lengths."""

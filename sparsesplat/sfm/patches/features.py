@@ -17,6 +17,7 @@ SLANTS = (1, 0), (1.6, 0), (1.6, 45), (1.6, 90), (1.6, 135), (2.5, 0), (2.5, 30)
 SLANTED_FEATURES = 3000  # at most, for the first of them; the others have fewer, in proportion to their areas
 PLAIN_FEATURES = 800
 PLAIN_SIDE_PX = 400  # plain features are found in a picture of this size, which SIFT then doubles
+MIN_PLAIN_SCALE = 0.5  # only a long strip would be reduced further
 
 MIN_CONTRAST = 0.01  # a quarter of OpenCV's default
 CONTRAST_CLIP = 3.0  # the most that equalisation steepens the grey levels
@@ -42,7 +43,7 @@ class Features(NamedTuple):
 
 def plain_features(photo: Photo) -> Features:
     """A few features of the photo's usable part, found quickly."""
-    scale = PLAIN_SIDE_PX / max(photo.grey.shape)
+    scale = max(PLAIN_SIDE_PX / max(photo.grey.shape), MIN_PLAIN_SCALE)
     reduced = cv2.resize(_equalised(photo), None, fx=scale, fy=scale, interpolation=cv2.INTER_AREA)
     reduced_from_photo = np.array([[scale, 0, (scale - 1) / 2], [0, scale, (scale - 1) / 2]])
     return _sift(photo, reduced, reduced_from_photo, PLAIN_FEATURES)
@@ -105,7 +106,7 @@ def _slanted(grey: np.ndarray, squeeze: float, degrees: float) -> tuple[np.ndarr
 
 
 def _sift(photo: Photo, warped: np.ndarray, warped_from_photo: np.ndarray, count: int) -> Features:
-    """The `count` strongest features of a `warped` copy of the photo, taken back through the affine map (2, 3)."""
+    """Those of a `warped` copy's `count` strongest features that are usable, taken back through the map (2, 3)."""
     mask = cv2.warpAffine(
         photo.is_usable.astype(np.uint8), warped_from_photo, warped.shape[::-1], flags=cv2.INTER_NEAREST
     )

@@ -44,7 +44,7 @@ class Hypothesis:
 
     @cached_property
     def inverse_depths(self) -> np.ndarray:
-        """(N,): of the forward patches, in baselines."""
+        """(N,): the baseline divided by each forward patch's depth."""
         return self.stereo.triangulate(self.forward.centres, self.forward.targets).inverse_depths
 
     @cached_property

@@ -17,9 +17,9 @@ MIN_PARALLAX_DEGREES = 1.0  # of a starting pair
 GOOD_PARALLAX_DEGREES = 8.0  # more is no better
 ENOUGH_EXPLAINED = 0.85  # of what the pairs' own best hypotheses explain; such a model needs no other start
 TOLERANCE_PX = 1.5
-# Starts end once they have placed this many photos in all, or this many for each photo if that is more.
-MAX_PLACEMENTS = 15
-MAX_PLACEMENTS_PER_PHOTO = 1.5
+# No new start is tried once the models so far hold this many cameras in all, or this many for each photo if more.
+ENOUGH_CAMERAS = 15
+ENOUGH_CAMERAS_PER_PHOTO = 1.5
 MAX_AGREEING_MODELS = 2  # a start that so many models agree with would only lead to one of them again
 
 MAPPING_PATCHES = 120  # of each pair in each direction, for adjustment
@@ -28,9 +28,9 @@ GROWTH_FACTOR = 1.4  # the whole model is adjusted each time that it has grown t
 
 
 def best_model(evidence: Evidence, empty: Model) -> Model:
-    """The best model that starts from the lenses of `empty`. It is that one if no pair has parallax."""
+    """The best model that starts from the lenses of `empty`. If no pair can start one, it is `empty` itself."""
     enough = ENOUGH_EXPLAINED * patch_count(evidence.likeliest_part(empty.lenses))
-    max_placements = max(MAX_PLACEMENTS, MAX_PLACEMENTS_PER_PHOTO * len(empty.lenses))
+    enough_cameras = max(ENOUGH_CAMERAS, ENOUGH_CAMERAS_PER_PHOTO * len(empty.lenses))
     best, best_count = empty, 0
     models: list[Model] = []
     for (first, second), hypothesis in _starts(evidence, empty.lenses):
@@ -45,7 +45,7 @@ def best_model(evidence: Evidence, empty: Model) -> Model:
         if is_better:
             best, best_count = model, count
         models.append(model)
-        if best_count > enough or sum(len(model.poses) for model in models) >= max_placements:
+        if best_count > enough or sum(len(model.poses) for model in models) >= enough_cameras:
             break
     report_progress("Placing photos", len(empty.lenses), len(empty.lenses))
     return best

@@ -14,7 +14,7 @@ from sparsesplat.sfm.patches.windows import align
 
 MIN_SCORE = 7.0  # see `windows.align`
 MAX_MOTION_PX = 0.4
-COMPARED_PHOTOS = 3  # with the first of each size
+COMPARED_PHOTOS = 3  # about so many, with the first of each size
 MIN_MARK_CELLS = 4
 MARGIN_PX = 6  # round a mark's cells
 MAX_MARKED_FRACTION = 0.55  # of a photo's usable part; if more stands still, it is the scene
@@ -23,18 +23,20 @@ MAX_HIDDEN_BORDER_FRACTION = 0.4
 
 
 def find_marks(photos: list[Photo]) -> list[np.ndarray]:
-    """For each photo, (height, width) bool: what it shares, pixel for pixel, with the others of its size.
+    """For each photo, (height, width) bool: what the photos of its size share, pixel for pixel.
 
-    It is an error if that is most of the picture.
+    If that is most of the picture, it is no mark: those photos are from one spot. It is an error if all photos are.
     """
     by_size = defaultdict(list)
     for photo in photos:
         by_size[photo.grey.shape].append(photo)
-    marks = {size: _still_pixels(alike) for size, alike in by_size.items()}
-    if all(
-        np.sum(marks[photo.grey.shape] & photo.is_usable) > MAX_MARKED_FRACTION * photo.is_usable.sum()
-        for photo in photos
-    ):
+    marks = {}
+    have_stood_still = []
+    for size, (first, *others) in by_size.items():
+        still = _still_pixels(first, others[::-1][:: 1 + len(others) // (COMPARED_PHOTOS + 1)])
+        have_stood_still.append(_is_most_of(first, still) and _is_most_of(first, _still_pixels(first, others)))
+        marks[size] = np.zeros_like(still) if _is_most_of(first, still) else still
+    if all(have_stood_still):
         raise SparsesplatError(NEVER_MOVED)
     return [marks[photo.grey.shape] for photo in photos]
 
@@ -61,13 +63,17 @@ def foreign_marks(marks: list[np.ndarray], model: Model) -> dict[int, np.ndarray
     return foreign
 
 
-def _still_pixels(photos: list[Photo]) -> np.ndarray:
-    first, *others = photos
+def _is_most_of(photo: Photo, pixels: np.ndarray) -> bool:
+    return bool(np.sum(pixels & photo.is_usable) > MAX_MARKED_FRACTION * photo.is_usable.sum())
+
+
+def _still_pixels(first: Photo, others: list[Photo]) -> np.ndarray:
+    """(height, width) bool: what is in the same place in all these photos, of one size, with a margin."""
     pixels = np.zeros(first.grey.shape, np.uint8)
     if not others:
         return pixels > 0
     centres = first.usable_centres
-    for other in others[::-1][:: 1 + (len(others) - 1) // COMPARED_PHOTOS]:
+    for other in others:
         unmoved = np.dstack([np.broadcast_to(np.eye(2), (len(centres), 2, 2)), centres])
         warps, scores = align(first.pyramid, other.pyramid, centres, unmoved, level=0)
         centres = centres[(scores > MIN_SCORE) & (np.linalg.norm(warps[:, :, 2] - centres, axis=1) < MAX_MOTION_PX)]

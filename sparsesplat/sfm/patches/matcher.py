@@ -26,7 +26,7 @@ MIN_COMPARED_FEATURES = 200
 PLAIN_SEEDS = 600  # for each pair
 WELL_MATCHED_FRACTION = 0.2  # of a photo's usable cells. Chance and repeated patterns rarely match so many
 
-FEW_PHOTOS = 24
+FEW_PHOTOS = 24  # up to this many are matched afresh for a thorough try
 SLANTED_SEEDS = 10_000
 MAX_SLANTED_PAIRS = 90
 

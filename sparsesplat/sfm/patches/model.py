@@ -9,7 +9,8 @@ from sparsesplat.sfm.patches.calibration import Calibration
 from sparsesplat.sfm.patches.optics import Stereo, error_scales
 from sparsesplat.sfm.patches.patch import Patches
 
-# The patches from one photo to another, by the photos' indices. Each pair is there in both orders.
+# The patches from one photo to another, by the photos' indices. The matcher gives each pair in both orders, but a
+# filtered graph may have only one.
 Graph = dict[tuple[int, int], Patches]
 
 # With more entries than this, each camera is tied in several ways, and samples of each pair may be smaller.
@@ -91,7 +92,10 @@ def pair_count(graph: Graph, pair: tuple[int, int]) -> int:
 
 
 def thinned(graph: Graph, per_pair: int) -> Graph:
-    """About `per_pair` patches of each pair at most. Every pair prefers the same cells, so that tracks stay whole."""
+    """About `per_pair` patches of each pair at most, or fewer in a large graph.
+
+    Every pair prefers the same cells, so that tracks stay whole.
+    """
     if len(graph) > LARGE_GRAPH:
         per_pair = round(LARGE_GRAPH_FRACTION * per_pair)
     golden_ratio = (1 + 5**0.5) / 2

@@ -37,6 +37,13 @@ def project(lens: np.ndarray, points: np.ndarray) -> np.ndarray:
     return flat * gain[:, None] + lens[..., CX : CY + 1]
 
 
+def with_scaled_focals(lenses: np.ndarray, chosen: np.ndarray, factor: float) -> np.ndarray:
+    """The `lenses` (N, 4), with the focal lengths of those `chosen` (N,) multiplied by `factor`."""
+    scaled = lenses.copy()
+    scaled[chosen, FOCAL] *= factor
+    return scaled
+
+
 class Triangulated(NamedTuple):
     """Each array is (N,)."""
 

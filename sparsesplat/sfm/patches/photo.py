@@ -11,6 +11,7 @@ from sparsesplat.sfm.patches.pyramid import Pyramid, build_pyramid
 
 MIN_SIDE_PX = 480  # pictures are resized to bring their longer side between these
 MAX_SIDE_PX = 800
+MIN_SHORT_SIDE_PX = 32  # unless that would leave a thin strip narrower than this
 CELL_PX = 8
 HIDDEN_MARGIN_PX = 5  # a window this close to a hidden pixel would follow the mask's edge
 
@@ -52,6 +53,7 @@ def prepare(picture: np.ndarray) -> Photo:
     """From a picture (height, width, 3 or 4) uint8, whose alpha is a mask."""
     side = max(picture.shape[:2])
     scale = float(np.clip(side, MIN_SIDE_PX, MAX_SIDE_PX) / side)
+    scale = max(scale, MIN_SHORT_SIDE_PX / min(picture.shape[:2]))
     interpolation = cv2.INTER_AREA if scale < 1 else cv2.INTER_CUBIC
 
     def resized(image: np.ndarray) -> np.ndarray:

@@ -17,7 +17,7 @@ from sparsesplat.sfm.patches.matcher import FEW_PHOTOS, Matched, Matcher
 from sparsesplat.sfm.patches.model import Graph, Model, thinned
 from sparsesplat.sfm.patches.optics import DISTORTION, rays
 from sparsesplat.sfm.patches.photo import Photo, prepare
-from sparsesplat.sfm.patches.self_calibration import likeliest_lenses
+from sparsesplat.sfm.patches.self_calibration import empty_model
 from sparsesplat.sfm.patches.verdict import Verdict, trusted_cameras
 from sparsesplat.sfm.placement import PHOTOS_PER_TOLERATED_LOSS, Placement
 
@@ -54,9 +54,9 @@ def _match_and_solve(shots: list[Shot], photos: list[Photo], seed: int) -> Verdi
 
     def solve(matched: Matched) -> Verdict:
         evidence = Evidence(matched.graph, seed)
-        lenses = likeliest_lenses(evidence, calibration)
-        refuse_pure_rotation(shots, _as_matches(evidence.likeliest_part(lenses), photos))
-        return trusted_cameras(evidence, Model({}, lenses, calibration), matched.photos)
+        empty = empty_model(evidence, calibration)
+        refuse_pure_rotation(shots, _as_matches(evidence.likeliest_part(empty.lenses), photos))
+        return trusted_cameras(evidence, empty, matched.photos)
 
     matcher = Matcher(photos)
     quick = matcher.quickly()
@@ -65,7 +65,7 @@ def _match_and_solve(shots: list[Shot], photos: list[Photo], seed: int) -> Verdi
     if len(groups) == 1 or len(photos) > FEW_PHOTOS:
         verdicts.append(solve(quick))
         groups = [set(verdicts[0].model.poses)]
-    if len(photos) - len(groups[0]) > len(photos) // PHOTOS_PER_TOLERATED_LOSS:
+    if not verdicts or len(photos) - len(groups[0]) > len(photos) // PHOTOS_PER_TOLERATED_LOSS:
         log.info("Some photos are far from the others, so they are matched again, as if seen from the side.")
         verdicts.append(solve(matcher.thoroughly(quick, groups)))
     return max(reversed(verdicts), key=lambda verdict: len(verdict.model.poses))

@@ -10,11 +10,14 @@ from sparsesplat.sfm.patches.calibration import Calibration
 from sparsesplat.sfm.patches.evidence import Evidence
 from sparsesplat.sfm.patches.hypotheses import fit_quality
 from sparsesplat.sfm.patches.model import Graph, Model
-from sparsesplat.sfm.patches.optics import FOCAL
+from sparsesplat.sfm.patches.optics import with_scaled_focals
 
-FOCAL_FACTORS = np.geomspace(0.55, 2.4, 7)  # tried on the guessed focal lengths
+GUESS_FACTORS = 0.55 * 1.278 ** np.arange(10)  # tried on guessed focal lengths: from a wide lens to a long one
+TAG_FACTORS = np.geomspace(1 / 10, 10, 11)  # and on tagged ones, which a crop or a digital zoom may have outdated
 JUDGING_PAIRS = 4  # the best matched ones
 FOCAL_PRIOR_WEIGHT = 0.03  # the quality that a factor of e must gain, since some motions fit any focal length
+MIN_GAIN_OVER_TAG = 0.08  # in quality
+MAX_GUESS_FACTOR = 2.0  # a lens that fits best beyond this is no longer expected to be an ordinary one
 
 # A freedom is granted if it leaves less than this fraction of the median error. Each would lower it a little anyway.
 REMAINING_ERROR = {
@@ -26,28 +29,38 @@ REMAINING_ERROR = {
 MIN_PHOTOS = 3  # two fit almost any lenses
 
 
-def likeliest_lenses(evidence: Evidence, calibration: Calibration) -> np.ndarray:
-    """(photos, 4): the expected lenses, with the guessed focal lengths scaled to fit the best matched pairs."""
-    graph = evidence.graph
-    pairs = [pair for pair in evidence.pairs if len(graph[pair]) and calibration.is_guessed[list(pair)].any()]
-    pairs = sorted(pairs, key=lambda pair: -len(graph[pair]))[:JUDGING_PAIRS]
-    if not pairs:
-        return calibration.expected
+def empty_model(evidence: Evidence, calibration: Calibration) -> Model:
+    """A model with no photos yet, and with the focal lengths that fit the best matched pairs."""
+    is_tagged = ~calibration.is_guessed
+    lenses = calibration.expected
 
-    def scaled(factor: float) -> np.ndarray:
-        lenses = calibration.expected.copy()
-        lenses[calibration.is_guessed, FOCAL] *= factor
-        return lenses
+    qualities = _qualities(evidence, lenses, ~is_tagged, GUESS_FACTORS)
+    if len(qualities):
+        factor = GUESS_FACTORS[qualities.argmax()]
+        lenses = with_scaled_focals(lenses, ~is_tagged, factor)
+        if factor > MAX_GUESS_FACTOR:
+            calibration = calibration.guessed_again(~is_tagged, factor)
+
+    qualities = _qualities(evidence, lenses, is_tagged, TAG_FACTORS)
+    if len(qualities) and qualities.max() > qualities[len(TAG_FACTORS) // 2] + MIN_GAIN_OVER_TAG:
+        factor = TAG_FACTORS[qualities.argmax()]
+        lenses = with_scaled_focals(lenses, is_tagged, factor)
+        calibration = calibration.guessed_again(is_tagged, factor)
+    return Model({}, lenses, calibration)
+
+
+def _qualities(evidence: Evidence, lenses: np.ndarray, chosen: np.ndarray, factors: np.ndarray) -> np.ndarray:
+    """How well each factor on the `chosen` (photos,) focal lengths fits, less its prior; empty if no pair can say."""
+    graph = evidence.graph
+    pairs = [pair for pair in evidence.pairs if len(graph[pair]) and chosen[list(pair)].any()]
+    pairs = sorted(pairs, key=lambda pair: -len(graph[pair]))[:JUDGING_PAIRS]
 
     def quality(factor: float) -> float:
-        lenses = scaled(factor)
-        qualities = [
-            fit_quality(lenses[first], lenses[second], graph[first, second], evidence.seed) for first, second in pairs
-        ]
-        mean_quality = np.average(qualities, weights=[len(graph[pair]) for pair in pairs])
-        return mean_quality - FOCAL_PRIOR_WEIGHT * np.log(factor) ** 2
+        scaled = with_scaled_focals(lenses, chosen, factor)
+        fits = [fit_quality(scaled[a], scaled[b], graph[a, b], evidence.seed) for a, b in pairs]
+        return np.average(fits, weights=[len(graph[pair]) for pair in pairs]) - FOCAL_PRIOR_WEIGHT * np.log(factor) ** 2
 
-    return scaled(FOCAL_FACTORS[np.argmax(list(parallel_map(quality, FOCAL_FACTORS)))])
+    return np.array(list(parallel_map(quality, factors if pairs else [])))
 
 
 def with_freer_lenses(model: Model, graph: Graph, loss_scale_px: float) -> Model | None:

@@ -58,6 +58,7 @@ def trusted_cameras(evidence: Evidence, empty: Model, photos: list[Photo]) -> Ve
         return verdict
 
     larger_side, smaller_side = _sides(conflicts)
+    # Two kinds of pair may have misled: those that join the sides, and those at either side that fit a second pose.
     across = [pair for pair in verdict.graph if set(pair) & larger_side and set(pair) & smaller_side]
     torn = [
         pair
@@ -65,13 +66,15 @@ def trusted_cameras(evidence: Evidence, empty: Model, photos: list[Photo]) -> Ve
         if set(pair) & (larger_side | smaller_side) and _has_other_motion(verdict.model, evidence, *pair)
     ]
     torn += [(second, first) for first, second in torn if (second, first) in verdict.graph]
+    doubtful = smaller_side | (set().union(*torn) - larger_side)
     for misleading in (across, across + torn):
         remains = evidence.without({pair: verdict.graph[pair] for pair in misleading})
         fresh = _firm_part(best_model(remains, empty), remains, {})
-        if fresh.model.poses and not conflicting_pairs(fresh.model, fresh.graph, photos, suspects=conflicts):
-            return fresh._replace(doubts=dict.fromkeys(verdict.model.poses.keys() - fresh.model.poses.keys(), CONFLICT))
+        keeps_more = len(fresh.model.poses) > len(verdict.model.poses) - len(doubtful)
+        if keeps_more and not conflicting_pairs(fresh.model, fresh.graph, photos, suspects=conflicts):
+            doubts = fresh.doubts | verdict.doubts | dict.fromkeys(verdict.model.poses, CONFLICT)
+            return fresh._replace(doubts={photo: doubts[photo] for photo in doubts.keys() - fresh.model.poses.keys()})
 
-    doubtful = smaller_side | (set().union(*torn) - larger_side)
     rest = verdict.model.only(verdict.model.poses.keys() - doubtful)
     return _firm_part(rest, evidence, verdict.doubts | dict.fromkeys(doubtful, CONFLICT))
 
@@ -97,7 +100,7 @@ def _sides(conflicts: set[Pair]) -> tuple[set[int], set[int]]:
 def _has_other_motion(model: Model, evidence: Evidence, first: int, second: int) -> bool:
     """Whether many of a pair's patches fit some other pose, and not the model's."""
     agreeing = evidence.agreeing(model, first, second)
-    explained = agreeing.forward.cells if agreeing else []
+    explained = agreeing.forward.cells if agreeing else np.empty(0, int)
     found = evidence.hypotheses(model.lenses, first, second)
     return any(np.sum(~np.isin(other.forward.cells, explained)) >= MIN_OTHER_MOTION_PATCHES for other in found)
 
