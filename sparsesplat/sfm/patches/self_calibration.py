@@ -36,7 +36,7 @@ def empty_model(evidence: Evidence, calibration: Calibration) -> Model:
 
     qualities = _qualities(evidence, lenses, ~is_tagged, GUESS_FACTORS)
     if len(qualities):
-        factor = GUESS_FACTORS[qualities.argmax()]
+        factor = GUESS_FACTORS[np.argmax(qualities - FOCAL_PRIOR_WEIGHT * np.log(GUESS_FACTORS) ** 2)]
         lenses = with_scaled_focals(lenses, ~is_tagged, factor)
         if factor > MAX_GUESS_FACTOR:
             calibration = calibration.guessed_again(~is_tagged, factor)
@@ -50,7 +50,7 @@ def empty_model(evidence: Evidence, calibration: Calibration) -> Model:
 
 
 def _qualities(evidence: Evidence, lenses: np.ndarray, chosen: np.ndarray, factors: np.ndarray) -> np.ndarray:
-    """How well each factor on the `chosen` (photos,) focal lengths fits, less its prior; empty if no pair can say."""
+    """How well each factor on the `chosen` (photos,) focal lengths fits, from 0 to 1; empty if no pair can say."""
     graph = evidence.graph
     pairs = [pair for pair in evidence.pairs if len(graph[pair]) and chosen[list(pair)].any()]
     pairs = sorted(pairs, key=lambda pair: -len(graph[pair]))[:JUDGING_PAIRS]
@@ -58,7 +58,7 @@ def _qualities(evidence: Evidence, lenses: np.ndarray, chosen: np.ndarray, facto
     def quality(factor: float) -> float:
         scaled = with_scaled_focals(lenses, chosen, factor)
         fits = [fit_quality(scaled[a], scaled[b], graph[a, b], evidence.seed) for a, b in pairs]
-        return np.average(fits, weights=[len(graph[pair]) for pair in pairs]) - FOCAL_PRIOR_WEIGHT * np.log(factor) ** 2
+        return float(np.average(fits, weights=[len(graph[pair]) for pair in pairs]))
 
     return np.array(list(parallel_map(quality, factors if pairs else [])))
 
