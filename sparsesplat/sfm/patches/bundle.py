@@ -6,8 +6,9 @@ eliminated by the Schur complement. COLMAP's adjuster is not used, because it ta
 A camera's unknowns are a small rotation and a translation, both in its own coordinates, and then its lens.
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import NamedTuple
 
 import numpy as np
@@ -34,12 +35,12 @@ TOLERANCE = 1e-3  # it stops once the cost falls by less than this fraction
 class Adjusted:
     model: Model
     median_error_px: float
-    hessian: np.ndarray  # (C, C), of the cameras' free unknowns; damped, and from before the last small step
+    linearise: Callable[[], "_Equations"]  # at the result, with no point held at infinity
     columns: np.ndarray  # see `_columns`
 
     @cached_property
     def _covariance(self) -> np.ndarray:
-        return np.linalg.inv(self.hessian)
+        return np.linalg.inv(self.linearise().damped(LEAST_DAMPING))
 
     def rotation_spread_degrees(self, first: int, second: int) -> float:
         """The standard deviation of two cameras' relative rotation, if patches erred independently by a pixel each.
@@ -117,7 +118,7 @@ def adjust(model: Model, graph: Graph, loss_scale_px: float, only: int | None = 
     for _ in range(MAX_ITERATIONS):
         step, depth_steps = equations.steps(damping)
         new_model = _moved(model, np.where(columns == FIXED, 0, step[columns]))
-        new_inverse_depths = inverse_depths + depth_steps
+        new_inverse_depths = np.maximum(inverse_depths + depth_steps, 0)
         new_geometry = _evaluate(new_model, observations, new_inverse_depths)
         new_cost = _cost(new_model, new_geometry, loss_scale_px)
         has_settled = abs(cost - new_cost) < TOLERANCE * cost
@@ -132,7 +133,8 @@ def adjust(model: Model, graph: Graph, loss_scale_px: float, only: int | None = 
             break
 
     median_error_px = float(np.median(np.linalg.norm(geometry.residuals, axis=1)))
-    return Adjusted(model, median_error_px, equations.damped(LEAST_DAMPING), columns)
+    linearise = partial(_linearise, model, observations, geometry, columns, loss_scale_px, may_hold=False)
+    return Adjusted(model, median_error_px, linearise, columns)
 
 
 def _gather(model: Model, graph: Graph) -> tuple[_Observations, np.ndarray]:
@@ -210,7 +212,12 @@ def _priors(model: Model) -> tuple[np.ndarray, np.ndarray]:
 
 
 def _linearise(
-    model: Model, observations: _Observations, geometry: _Geometry, columns: np.ndarray, loss_scale_px: float
+    model: Model,
+    observations: _Observations,
+    geometry: _Geometry,
+    columns: np.ndarray,
+    loss_scale_px: float,
+    may_hold: bool = True,
 ) -> _Equations:
     by_cameras, by_depth = _jacobians(geometry)
     loss_weights = (1 + np.square(geometry.residuals).sum(axis=1, keepdims=True) / loss_scale_px**2) ** -0.5
@@ -222,6 +229,11 @@ def _linearise(
 
     diagonal = np.bincount(observations.point_idx, np.square(by_depth).sum(axis=1)) + TINY
     point_gradient = np.bincount(observations.point_idx, np.sum(by_depth * residuals, axis=1))
+
+    # A point at infinity that would go further, and so behind the camera, is held there. That is no measurement, so
+    # it must not count towards the cameras' certainty.
+    is_at_infinity = np.bincount(observations.point_idx, geometry.inverse_depths) == 0
+    diagonal[may_hold & is_at_infinity & (point_gradient > 0)] = np.inf
 
     precisions, deviations = _priors(model)
     is_free = columns != FIXED
