@@ -12,12 +12,12 @@ from sparsesplat.sfm.patches.hypotheses import fit_quality
 from sparsesplat.sfm.patches.model import Graph, Model
 from sparsesplat.sfm.patches.optics import with_scaled_focals
 
-GUESS_FACTORS = 0.55 * 1.278 ** np.arange(10)  # tried on guessed focal lengths: from a wide lens to a long one
-TAG_FACTORS = np.geomspace(1 / 10, 10, 11)  # and on tagged ones, which a crop or a digital zoom may have outdated
+# Tried on guessed focal lengths. Longer ones are not, since they would fit photos with unlike lenses better.
+GUESS_FACTORS = np.geomspace(0.55, 2.4, 7)
+TAG_FACTORS = np.geomspace(1 / 10, 10, 11)  # tried on tagged ones, which a crop or a digital zoom may have outdated
 JUDGING_PAIRS = 4  # the best matched ones
 FOCAL_PRIOR_WEIGHT = 0.03  # the quality that a factor of e must gain, since some motions fit any focal length
 MIN_GAIN_OVER_TAG = 0.08  # in quality
-MAX_GUESS_FACTOR = 2.0  # a lens that fits best beyond this is no longer expected to be an ordinary one
 
 # A freedom is granted if it leaves less than this fraction of the median error. Each would lower it a little anyway.
 REMAINING_ERROR = {
@@ -38,8 +38,6 @@ def empty_model(evidence: Evidence, calibration: Calibration) -> Model:
     if len(qualities):
         factor = GUESS_FACTORS[np.argmax(qualities - FOCAL_PRIOR_WEIGHT * np.log(GUESS_FACTORS) ** 2)]
         lenses = with_scaled_focals(lenses, ~is_tagged, factor)
-        if factor > MAX_GUESS_FACTOR:
-            calibration = calibration.guessed_again(~is_tagged, factor)
 
     qualities = _qualities(evidence, lenses, is_tagged, TAG_FACTORS)
     if len(qualities) and qualities.max() > qualities[len(TAG_FACTORS) // 2] + MIN_GAIN_OVER_TAG:
