@@ -14,8 +14,8 @@ from sparsesplat.colmap import Colmap
 from sparsesplat.geometry.camera import View
 from sparsesplat.geometry.matches import Matches
 from sparsesplat.geometry.shots import Lens, Shot
+from sparsesplat.sfm.incremental import place_shots
 from sparsesplat.sfm.matching import verified
-from sparsesplat.sfm.reconstruct import place_shots
 from sparsesplat.sfm.triangulate import triangulate_matches
 
 WIDTH = 320

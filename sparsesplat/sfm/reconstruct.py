@@ -19,6 +19,7 @@ from sparsesplat.sfm.background import stood_still
 from sparsesplat.sfm.incremental import place_by_features
 from sparsesplat.sfm.intake import NAMES_IN_A_NOTE, without_masks
 from sparsesplat.sfm.patches.place import place_by_patches
+from sparsesplat.sfm.patches.verdict import WEAK
 from sparsesplat.sfm.placement import Placement
 
 MAX_PHOTOS_FOR_PATCHES = 200  # each stays in memory, in about 5 MB
@@ -75,7 +76,8 @@ def _report(placement: Placement, shots: list[Shot]) -> None:
     """Name the photos that have no camera, by their reasons, and those whose place is partly a guess."""
     placed = {shot.name for shot in placement.shots}
     if not placed:
-        cause = next(reversed(placement.doubts.values()), "no two of them share a view")
+        causes = [doubt for doubt in placement.doubts.values() if doubt != WEAK]  # chance matches give that one too
+        cause = causes[-1] if causes else "no two of them share a view"
         raise SparsesplatError(f"Placed 0 of {len(shots)} photos: {cause}. {RESHOOT_ADVICE}")
     lost = defaultdict(list)
     for shot in shots:
