@@ -33,8 +33,6 @@ class Preset:
     matching_effort: str = "usual"  # how hard feature matching tries: a key of `colmap.sift.EFFORTS`
     evens_exposure: bool = True  # whether differences in exposure between the photos are corrected
     cells: int = 48_000  # how many depths stereo estimates in each photo of the usual size
-    # Stereo runs once for each entry, with `cells` multiplied by it. Several runs train an ensemble of splats.
-    stereo_cell_factors: tuple[float, ...] = (1,)
     gaussians: int = 120_000  # the budget of Gaussians, for the usual number and size of photos
 
     # For train.
@@ -51,14 +49,7 @@ class Preset:
     def densify_choices(self) -> tuple[object, ...]:
         """The fields, other than `method`, that affect `densify`. Presets that agree in them can share its cloud."""
         follows_surgical_gaussian = self.follows_paper_of("deformable")
-        return (
-            self.matching_effort,
-            self.evens_exposure,
-            self.cells,
-            self.stereo_cell_factors,
-            self.gaussians,
-            follows_surgical_gaussian,
-        )
+        return self.matching_effort, self.evens_exposure, self.cells, self.gaussians, follows_surgical_gaussian
 
     def steps_for(self, photos: int, is_clip: bool) -> int:
         """The number of steps for this many training photos, or training frames of a clip."""
@@ -83,7 +74,7 @@ _PAPER = Preset(as_published=True, steps_per_photo=0, steps_per_frame=0, dropout
 PRESETS: dict[PresetName, Preset] = {
     "fast": Preset(cells=24_000, gaussians=40_000, steps=60, steps_per_photo=15, steps_per_frame=6, dropout=0),
     "default": Preset(),
-    "best": Preset(stereo_cell_factors=(0.5, 1, 2, 3.5), steps=2200, steps_per_photo=200, steps_per_frame=72),
+    "best": Preset(cells=96_000, gaussians=200_000, steps=2200, steps_per_photo=200, steps_per_frame=72),
     "eap-gs": replace(
         _PAPER,
         model="splat",

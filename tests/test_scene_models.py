@@ -21,7 +21,6 @@ from sparsesplat.scene_models.deformable.network import NetworkTissue
 from sparsesplat.scene_models.gvkf.paper import PaperVoxels
 from sparsesplat.scene_models.gvkf.voxels import Voxels
 from sparsesplat.scene_models.splat.eap_gs import PaperSplats
-from sparsesplat.scene_models.splat.ensemble import Ensemble
 from sparsesplat.scene_models.splat.splats import Splats
 from sparsesplat.training.plan import Plan
 
@@ -97,7 +96,7 @@ print(*sys.modules)
         ("default", "splat", Splats, Splats),
         ("default", "gvkf", Voxels, Voxels),
         ("default", "deformable", None, CurvedTissue),
-        ("best", None, Ensemble, CurvedTissue),
+        ("best", None, Splats, CurvedTissue),
         ("eap-gs", None, PaperSplats, Splats),
         ("eap-gs", "splat", PaperSplats, Splats),
         ("eap-gs", "gvkf", Voxels, Voxels),
@@ -111,11 +110,11 @@ print(*sys.modules)
     ],
 )
 def test_a_preset_follows_its_paper_only_with_its_own_model(monkeypatch, preset, asked, for_photos, for_a_clip):
-    for variant_class in (Splats, Ensemble, PaperSplats, Voxels, PaperVoxels, CurvedTissue, NetworkTissue):
+    for variant_class in (Splats, PaperSplats, Voxels, PaperVoxels, CurvedTissue, NetworkTissue):
         monkeypatch.setattr(variant_class, "__init__", lambda *_: None)
 
     def variant(is_clip):
-        cloud = mock.Mock(copies=np.arange(len(PRESETS[preset].stereo_cell_factors)))
+        cloud = mock.Mock()
         plan = Plan([], PRESETS[preset], 0, torch.device("cpu"), None, tissue_paths=np.zeros(1 if is_clip else 0))
         return type(choose_model(asked, plan.preset, is_clip).create(cloud, plan))
 

@@ -13,7 +13,7 @@ from sparsesplat.formats.depths import with_fitted_depth
 from sparsesplat.geometry.camera import LocalFrame, View
 from sparsesplat.geometry.cloud import MEASURED, Cloud, random_subset, track_colours
 from sparsesplat.geometry.shots import Tracks
-from sparsesplat.presets import PRESETS, Preset
+from sparsesplat.presets import PRESETS
 from sparsesplat.progress import list_names, log
 from sparsesplat.scene_models.deformable import tissue
 from sparsesplat.settings import DensifySettings
@@ -129,7 +129,7 @@ def _still_start(job: Job, entries: dict[str, Entry], settings: DensifySettings)
     elif method == "none":
         cloud = _features_cloud(views, features)
     else:
-        cloud = _stereo_cloud(views, features.all, depth_fits, preset, cells, budget, rng)
+        cloud = _stereo_cloud(views, features.all, depth_fits, cells, budget, rng)
     details: dict[str, Any] = {"method": method}
     if needs_coarse:
         details["coarse_points"] = len(features.coarse.points)
@@ -185,26 +185,11 @@ def _features_cloud(views: list[View], features: _Features) -> Cloud:
 
 
 def _stereo_cloud(
-    views: list[View],
-    tracks: Tracks,
-    depth_fits: np.ndarray,
-    preset: Preset,
-    cells: float,
-    budget: int,
-    rng: np.random.Generator,
+    views: list[View], tracks: Tracks, depth_fits: np.ndarray, cells: float, budget: int, rng: np.random.Generator
 ) -> Cloud:
-    """The fused depth maps of each of the preset's runs of stereo, with supplied depth in their place where it is used.
-
-    `cells` is the number of depths in each map, and `budget` the most points, for a run whose cell factor is 1. Each
-    point's `copies` is the number of its run, so that the runs can train as an ensemble.
-    """
-    clouds = []
-    for run, cell_factor in enumerate(preset.stereo_cell_factors):
-        maps, searches = dense.measure_depths(views, tracks, cells * cell_factor, rng)
-        if len(depth_fits):
-            fitted_views = map(with_fitted_depth, views, depth_fits)
-            maps = list(map(supplied.with_supplied_depth, maps, fitted_views))
-        run_budget = round(budget * cell_factor**0.5)
-        cloud = dense.fused_cloud(views, maps, searches, run_budget, rng)
-        clouds.append(replace(cloud, copies=np.full_like(cloud.copies, run)))
-    return Cloud.concatenate(clouds)
+    """At most `budget` points from depth maps of `cells` depths each, or from supplied depth where that is used."""
+    maps, searches = dense.measure_depths(views, tracks, cells, rng)
+    if len(depth_fits):
+        fitted_views = map(with_fitted_depth, views, depth_fits)
+        maps = list(map(supplied.with_supplied_depth, maps, fitted_views))
+    return dense.fused_cloud(views, maps, searches, budget, rng)

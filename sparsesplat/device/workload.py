@@ -44,7 +44,5 @@ SMALL_JOB = Workload()  # never gains from the GPU
 def training_workload(cloud: Cloud, views: list[View], preset: Preset, steps: int) -> Workload:
     """Estimate `steps` steps of training on `views`, with a Gaussian for each point of `cloud`."""
     pixels = np.mean([view.camera.width * view.camera.height for view in views])
-    ensemble_members = cloud.copies.max(initial=0) + 1  # `copies` holds each point's member, from 0
-    gaussians = len(cloud) / ensemble_members  # a step draws only one member
     per_gaussian = MLP_SECONDS_PER_GAUSSIAN if preset.follows_paper_of("deformable") else SECONDS_PER_GAUSSIAN
-    return Workload(steps, float(pixels * SECONDS_PER_PIXEL + gaussians * per_gaussian))
+    return Workload(steps, float(pixels * SECONDS_PER_PIXEL + len(cloud) * per_gaussian))

@@ -27,7 +27,6 @@ class Cloud:
     spacings: np.ndarray  # (N,): the side of each point's patch, in the points' unit
     kinds: np.ndarray  # (N,) uint8: MEASURED, FILLED or BACKDROP
     rays: np.ndarray  # (N, 3): to the point from the centre of the camera whose depth map gave it; zero if none did
-    copies: np.ndarray  # (N,) uint8: which member of an ensemble it starts, each from its own stereo run; else 0
 
     @classmethod
     def from_points(cls, points: np.ndarray, colours: np.ndarray) -> Self:
@@ -40,7 +39,6 @@ class Cloud:
             spacings=np.maximum(rms_distances, MIN_SPACING * np.ptp(points)),
             kinds=np.full(len(points), MEASURED, np.uint8),
             rays=np.zeros_like(points),
-            copies=np.zeros(len(points), np.uint8),
         )
 
     @classmethod
@@ -64,7 +62,6 @@ class Cloud:
             spacings=side * depths / camera.fx,
             kinds=np.full(len(rays), kinds, np.uint8),
             rays=rays,
-            copies=np.zeros(len(rays), np.uint8),
         )
 
     @classmethod

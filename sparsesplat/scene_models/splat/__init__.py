@@ -14,14 +14,11 @@ if TYPE_CHECKING:
 
 def _create(cloud: "Cloud", plan: "Plan") -> "SceneModel":
     from sparsesplat.scene_models.splat.eap_gs import PaperSplats
-    from sparsesplat.scene_models.splat.ensemble import Ensemble
     from sparsesplat.scene_models.splat.splats import Splats
 
     # The paper measures the scene by how far apart its cameras are, and a clip's camera never moves.
     if plan.preset.follows_paper_of("splat") and not plan.is_clip:
         return PaperSplats(cloud, plan)
-    if cloud.copies.any():  # the cloud comes from several runs of stereo
-        return Ensemble(cloud, plan)
     return Splats(cloud, plan)
 
 
