@@ -12,7 +12,8 @@ from sparsesplat.formats.photos import with_alpha
 from sparsesplat.geometry.camera import LocalFrame
 from sparsesplat.geometry.shots import Tracks
 from sparsesplat.stereo.gains import exposure_gains
-from sparsesplat.stereo.overlap import PARTNERS, Overlap, choose_partners, measure_overlaps
+from sparsesplat.stereo.overlap import Overlap, measure_overlaps
+from sparsesplat.stereo.survey import PARTNERS, choose_partners, survey
 from sparsesplat.workspace import Workspace
 from sparsesplat.workspace.start import read_start
 
@@ -37,7 +38,8 @@ def overlaps_of(views):
     tracks = ball_features(views)
     frame = LocalFrame.around(tracks.points, [view.camera for view in views])
     views = [replace(view, camera=frame.camera_to_local(view.camera)) for view in views]
-    return measure_overlaps(views, replace(tracks, points=frame.to_local(tracks.points)), np.random.default_rng(0))
+    tracks = replace(tracks, points=frame.to_local(tracks.points))
+    return measure_overlaps(survey(views, tracks, np.random.default_rng(0)))
 
 
 def changed(overlaps, factors):

@@ -1,5 +1,6 @@
 """`densify`: choose the held-out photos, and make the cloud that training starts from without them."""
 
+import math
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -8,6 +9,7 @@ import numpy as np
 from sparsesplat.colmap import Colmap
 from sparsesplat.commands.job import Job
 from sparsesplat.commands.own_points import FEWEST_POINTS, read_points, recorded_original_frame
+from sparsesplat.commands.training_photos import TrainingPhotos
 from sparsesplat.errors import SparsesplatError
 from sparsesplat.formats.depths import with_fitted_depth
 from sparsesplat.geometry.camera import LocalFrame, View
@@ -19,13 +21,16 @@ from sparsesplat.scene_models.deformable import tissue
 from sparsesplat.settings import DensifySettings
 from sparsesplat.sfm.triangulate import sparse_points
 from sparsesplat.stereo import apa, dense, supplied
+from sparsesplat.stereo.covering import covering_views, spread_views
 from sparsesplat.stereo.exposure import apply_gains
 from sparsesplat.stereo.gains import exposure_gains
+from sparsesplat.stereo.maps import FilledView
 from sparsesplat.stereo.overlap import measure_overlaps
+from sparsesplat.stereo.survey import survey, thumbnail, with_sightings
 from sparsesplat.workspace import POINTS
 from sparsesplat.workspace.split import Split, choose_split
 from sparsesplat.workspace.start import Start, write_start
-from sparsesplat.workspace.views import Entry, holds_clip, read_entries, read_tracks, read_views
+from sparsesplat.workspace.views import Entry, holds_clip, read_cameras, read_entries, read_tracks, read_views
 
 # A clip's lattice is a grid of nodes that follows its tissue. These are the points along each side of one of its cells:
 # one for every second pixel, or about every third as SurgicalGaussian was published.
@@ -94,42 +99,61 @@ def _still_start(job: Job, entries: dict[str, Entry], settings: DensifySettings)
     preset = PRESETS[settings.preset]
     method = "points" if settings.points else settings.method or preset.method
     split = _split(entries, settings, first_held_out=0)
-    views = read_views(job.workspace, split.train, with_depth=method == "depth")
+    cameras = read_cameras(job.workspace, split.train)
     needs_coarse = method in ("apa", "none")  # EAP-GS's augmentation of the features, and the features alone
-    features = _triangulate(job, views, settings, needs_coarse, trains_on_all=split.train == list(entries))
+    with_features = list(range(len(cameras))) if needs_coarse else spread_views(cameras)
+    photos = TrainingPhotos(job.workspace, split.train, with_depth=method == "depth", held=with_features)
+    features = _triangulate(job, photos, with_features, settings, needs_coarse, split.train == list(entries))
     if settings.points:
         original_frame = recorded_original_frame(job.workspace)
-        points, colours = read_points(settings.points, views, features.all.points, original_frame)
+        points, colours = read_points(settings.points, list(photos), features.all.points, original_frame)
     else:
         points = features.all.points
         _check_enough(points, split)
 
-    local_frame = LocalFrame.around(points, [view.camera for view in views])
-    views = [replace(view, camera=local_frame.camera_to_local(view.camera)) for view in views]
+    local_frame = LocalFrame.around(points, cameras)
+
+    def to_local(view: View) -> View:
+        return replace(view, camera=local_frame.camera_to_local(view.camera))
+
     features = _Features(
         all=replace(features.all, points=local_frame.to_local(features.all.points)),
         coarse=replace(features.coarse, points=local_frame.to_local(features.coarse.points)),
     )
-    gains = np.ones((len(views), 3))
+    surveyed = []
+    if len(features.all.points) and (preset.evens_exposure or not needs_coarse):
+        thumbnails = [to_local(thumbnail(view)) for view in photos]
+        surveyed = survey(thumbnails, features.all, np.random.default_rng(settings.seed))
+    gains = np.ones((len(cameras), 3))
     if preset.evens_exposure:
-        gains = _gains(views, [entries[name].get("exposure") for name in split.train], features.all, settings.seed)
-    depth_fits = np.empty((0, 3))  # a, b and p for each view, as in `Start`; no rows without supplied depth
-    if method == "depth":
-        depth_fits = supplied.fit_depths(views, features.all, unit=1 / local_frame.scale)
-    views = list(map(apply_gains, views, gains))
+        gains = _gains(surveyed, [entries[name].get("exposure") for name in split.train])
+
+    def prepared(indices: list[int]) -> list[View]:
+        return list(map(apply_gains, map(to_local, photos.select(indices)), gains[indices]))
 
     rng = np.random.default_rng(settings.seed)
-    pixels_per_photo = int(np.median([view.alpha.size for view in views]))
+    pixels_per_photo = int(np.median([camera.width * camera.height for camera in cameras]))
     cells = preset.cells_for(pixels_per_photo)  # in each depth map
-    budget = preset.gaussians_for(len(views), pixels_per_photo)  # the most points
+    budget = preset.gaussians_for(len(cameras), pixels_per_photo)  # the most points
+    depth_fits = np.empty((0, 3))  # a, b and p for each view, as in `Start`; no rows without supplied depth
     if method == "points":
         cloud = _users_cloud(local_frame.to_local(points), colours, budget, rng)
     elif method == "apa":
-        cloud = apa.augment(views, features.coarse, features.all, cells, rng)
+        cloud = apa.augment(prepared(with_features), features.coarse, features.all, cells, rng)
     elif method == "none":
-        cloud = _features_cloud(views, features)
+        cloud = _features_cloud(prepared(with_features), features)
     else:
-        cloud = _stereo_cloud(views, features.all, depth_fits, cells, budget, rng)
+        tracks = with_sightings(features.all, surveyed, list(map(local_frame.camera_to_local, cameras)))
+        covering = covering_views(surveyed)
+        if len(covering) < len(cameras):
+            log.info("%d of the %d photos cover the scene, and give its points.", len(covering), len(cameras))
+        cells *= math.sqrt(len(covering) / len(cameras))  # training finds the finer detail in the other photos
+        views = prepared(covering)
+        if method == "depth":
+            seen = tracks.seen_by_each(len(cameras))
+            depth_fits = supplied.fit_depths(map(to_local, photos), seen, unit=1 / local_frame.scale)
+            views = list(map(with_fitted_depth, views, depth_fits[covering]))
+        cloud = _stereo_cloud(views, tracks.in_views(covering), cells, budget, rng)
     details: dict[str, Any] = {"method": method}
     if needs_coarse:
         details["coarse_points"] = len(features.coarse.points)
@@ -137,15 +161,24 @@ def _still_start(job: Job, entries: dict[str, Entry], settings: DensifySettings)
 
 
 def _triangulate(
-    job: Job, views: list[View], settings: DensifySettings, needs_coarse: bool, trains_on_all: bool
+    job: Job,
+    photos: TrainingPhotos,
+    chosen: list[int],
+    settings: DensifySettings,
+    needs_coarse: bool,
+    trains_on_all: bool,
 ) -> _Features:
-    """The views' features, in the world. Those of `sfm` are reused only if no photo that shaped them is held out."""
+    """The features of the `chosen` photos, in the world, with observations that refer to all the training photos.
+
+    Those of `sfm` are reused only if no photo that shaped them is held out.
+    """
     from_sfm = read_tracks(job.workspace)
     if trains_on_all and len(from_sfm.points) and not needs_coarse:
         return _Features(from_sfm, Tracks())
     with Colmap(job.workspace.log_file("densify"), job.import_later) as colmap:
         effort = PRESETS[settings.preset].matching_effort
-        return _Features(*sparse_points(colmap, views, effort, settings.seed, needs_coarse))
+        found = sparse_points(colmap, photos.select(chosen), effort, settings.seed, needs_coarse)
+    return _Features(*(replace(tracks, view_idx=np.take(chosen, tracks.view_idx)) for tracks in found))
 
 
 def _check_enough(features: np.ndarray, split: Split) -> None:
@@ -157,13 +190,12 @@ def _check_enough(features: np.ndarray, split: Split) -> None:
         )
 
 
-def _gains(views: list[View], exposures: list[float | None], tracks: Tracks, seed: int) -> np.ndarray:
-    """(views, 3): the factors that even out exposure and white balance. The views are in the local frame.
+def _gains(surveyed: list[FilledView], exposures: list[float | None]) -> np.ndarray:
+    """(views, 3): the factors that even out exposure and white balance. They are all 1 if nothing is surveyed.
 
     `exposures` come from the photos' EXIF tags, as seconds x ISO / f-number squared, and are None where unknown.
     """
-    overlaps = measure_overlaps(views, tracks, np.random.default_rng(seed)) if len(tracks.points) else []
-    gains = exposure_gains(overlaps, exposures)
+    gains = exposure_gains(measure_overlaps(surveyed), exposures)
     if (gains != 1).any():
         log.info("Evened out exposure and white balance, with gains from %.2f to %.2f.", gains.min(), gains.max())
     return gains
@@ -184,12 +216,8 @@ def _features_cloud(views: list[View], features: _Features) -> Cloud:
     return Cloud.from_points(tracks.points, track_colours(tracks, views))
 
 
-def _stereo_cloud(
-    views: list[View], tracks: Tracks, depth_fits: np.ndarray, cells: float, budget: int, rng: np.random.Generator
-) -> Cloud:
-    """At most `budget` points from depth maps of `cells` depths each, or from supplied depth where that is used."""
+def _stereo_cloud(views: list[View], tracks: Tracks, cells: float, budget: int, rng: np.random.Generator) -> Cloud:
+    """At most `budget` points from depth maps of `cells` depths each, or from the views' own depth if they have it."""
     maps, searches = dense.measure_depths(views, tracks, cells, rng)
-    if len(depth_fits):
-        fitted_views = map(with_fitted_depth, views, depth_fits)
-        maps = list(map(supplied.with_supplied_depth, maps, fitted_views))
+    maps = list(map(supplied.with_supplied_depth, maps, views))
     return dense.fused_cloud(views, maps, searches, budget, rng)

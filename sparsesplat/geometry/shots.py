@@ -74,6 +74,18 @@ class Tracks:
         """(N, 3): the points that the view with this index observes."""
         return self.points[self.point_idx[self.view_idx == view]]
 
+    def seen_by_each(self, view_count: int) -> list[np.ndarray]:
+        """`seen_by` for all the views, in one pass."""
+        order = np.argsort(self.view_idx, kind="stable")
+        ends = np.cumsum(np.bincount(self.view_idx, minlength=view_count))
+        return np.split(self.points[self.point_idx[order]], ends[:-1])
+
+    def in_views(self, views: list[int]) -> Self:
+        """Only the observations in the views with these sorted indices, which are numbered afresh from 0."""
+        is_kept = np.isin(self.view_idx, views)
+        view_idx = np.searchsorted(views, self.view_idx[is_kept])
+        return replace(self, point_idx=self.point_idx[is_kept], view_idx=view_idx, pixels=self.pixels[is_kept])
+
     def select(self, chosen: np.ndarray) -> Self:
         """Only the points where `chosen` (P,) is true, with their observations."""
         is_kept = chosen[self.point_idx]
@@ -88,11 +100,17 @@ class Tracks:
 
     def __add__(self, other: "Tracks") -> "Tracks":
         """These points and then the other's, which must refer to the same views."""
+        return Tracks.concatenate([self, other])
+
+    @staticmethod
+    def concatenate(parts: list["Tracks"]) -> "Tracks":
+        """The points of one or more parts in order. All must refer to the same views."""
+        first_points = np.cumsum([0] + [len(part.points) for part in parts[:-1]])
         return Tracks(
-            np.concatenate([self.points, other.points]),
-            np.concatenate([self.point_idx, other.point_idx + len(self.points)]),
-            np.concatenate([self.view_idx, other.view_idx]),
-            np.concatenate([self.pixels, other.pixels]),
+            np.concatenate([part.points for part in parts]),
+            np.concatenate([part.point_idx + first for part, first in zip(parts, first_points, strict=True)]),
+            np.concatenate([part.view_idx for part in parts]),
+            np.concatenate([part.pixels for part in parts]),
         )
 
 

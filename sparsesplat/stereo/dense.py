@@ -17,7 +17,7 @@ from sparsesplat.stereo.depth import START_TUNING, Tuning, estimate_depths
 from sparsesplat.stereo.fill import fill
 from sparsesplat.stereo.fuse import fuse
 from sparsesplat.stereo.maps import DepthMap, FilledView
-from sparsesplat.stereo.pairs import Search, plan_search
+from sparsesplat.stereo.pairs import Search, plan_searches
 
 MIN_TRUSTED_FRACTION = 0.02  # of a view's opaque cells; with fewer, its depth counts as unconfirmed
 
@@ -31,7 +31,7 @@ def measure_depths(
     over what depths, and they give the first guesses.
     """
     cameras = [view.camera for view in views]
-    searches = [plan_search(cameras, number, tracks) for number in range(len(views))]
+    searches = plan_searches(cameras, tracks)
     maps = estimate_depths(views, searches, cell_side(cameras, cells), rng, tuning)
     return maps, searches
 

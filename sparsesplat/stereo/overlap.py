@@ -1,6 +1,6 @@
 """Measures how the colours of photos compare over all the area that they have in common, blank surfaces included.
 
-Coarse depth maps warp each photo onto its partners. The module `gains` turns the colour ratios into each photo's
+The survey's depth maps warp each photo onto its partners. The module `gains` turns the colour ratios into each photo's
 gains. A cell is a pixel of a depth map.
 """
 
@@ -11,18 +11,9 @@ import cv2
 import numpy as np
 
 from sparsesplat.compute.threads import parallel_map
-from sparsesplat.geometry.camera import Camera, View
-from sparsesplat.geometry.shots import Tracks
-from sparsesplat.stereo.dense import cell_side
-from sparsesplat.stereo.depth import estimate_depths
 from sparsesplat.stereo.exposure import CLIPPED
-from sparsesplat.stereo.fill import fill
-from sparsesplat.stereo.maps import DepthMap
-from sparsesplat.stereo.pairs import Search, plan_search
+from sparsesplat.stereo.maps import DepthMap, FilledView
 
-CELLS = 3000  # in each depth map; comparing mean colours needs no more
-MIN_SUBJECT_FRACTION = 1 / 8  # of a photo; masked photos get more cells, up to CELLS / this
-PARTNERS = 24  # the most views that one view is compared with
 TILE_CELLS = 4  # the side of a patch whose mean colours are compared, so that misplaced texture cancels
 MIN_TILES = 10  # a smaller overlap is ignored
 SAME_SURFACE_TOLERANCE = 0.1  # as a fraction of depth
@@ -47,66 +38,18 @@ class _Surface(NamedTuple):
     opaque_cells: int
 
 
-def measure_overlaps(views: list[View], tracks: Tracks, rng: np.random.Generator) -> list[Overlap]:
-    """Compare each view with a bounded number of others, by way of coarse depth maps that the tracks seed.
-
-    The views and tracks are in the local frame. Two views may appear twice in the result, once in each order.
-    """
-    cameras = [view.camera for view in views]
-    partners = choose_partners(cameras)
-    searches = [_search_among(cameras, number, others, tracks) for number, others in enumerate(partners)]
-    opaque_fraction = float(np.median([np.mean(view.alpha == 255) for view in views]))
-    cell_px = cell_side(cameras, CELLS / max(opaque_fraction, MIN_SUBJECT_FRACTION))
-    maps = estimate_depths(views, searches, cell_px, rng)
-    seed = int(rng.integers(2**31))
-    surfaces = list(parallel_map(lambda n: _surface(views[n], maps[n], searches[n], seed), range(len(views))))
-    found = parallel_map(lambda n: _overlaps_of(n, partners[n], surfaces), range(len(views)))
+def measure_overlaps(surveyed: list[FilledView]) -> list[Overlap]:
+    """Compare each view of a survey with its neighbours. Two views may appear twice, once in each order."""
+    surfaces = list(map(_surface, surveyed))
+    found = parallel_map(lambda n: _overlaps_of(n, surveyed[n].neighbours, surfaces), range(len(surveyed)))
     return list(chain.from_iterable(found))
 
 
-def choose_partners(cameras: list[Camera]) -> list[list[int]]:
-    """For each camera, the nearest others and a few at ever greater distances, which show up a slow drift.
-
-    The cameras are in the local frame, where the scene is about 1 away, so that differences in position and in
-    direction are comparable.
-    """
-    poses = np.array([np.concatenate([camera.centre, _forward(camera)]) for camera in cameras])
-    # Places in the order of distance, from 0 for the nearest, in a geometric series.
-    ranks = np.unique(np.geomspace(1, max(len(cameras) - 1, 1), PARTNERS).round().astype(int)) - 1
-    partners = []
-    for number, pose in enumerate(poses):
-        by_distance = np.argsort(np.linalg.norm(poses - pose, axis=1), kind="stable")
-        others = by_distance[by_distance != number]
-        partners.append(others[ranks[ranks < len(others)]].tolist())
-    return partners
-
-
-def _forward(camera: Camera) -> np.ndarray:
-    """(3,): the direction of the camera's optical axis in the world."""
-    _, _, forward = camera.rotation
-    return forward
-
-
-def _search_among(cameras: list[Camera], view: int, partners: list[int], tracks: Tracks) -> Search:
-    """The view's stereo search, with the views to match against chosen among its partners only, to bound the time."""
-    numbers = [view, *partners]  # `plan_search` sees only these cameras, so there the view has the index 0
-    observed = tracks.view_idx == view
-    as_view_0 = np.zeros(observed.sum(), int)
-    view_tracks = Tracks(tracks.points, tracks.point_idx[observed], as_view_0, tracks.pixels[observed])
-    search = plan_search([cameras[number] for number in numbers], 0, view_tracks)
-    sources = [numbers[source] for source in search.sources]
-    return search._replace(sources=sources, neighbours=partners)
-
-
-def _surface(view: View, depth: DepthMap, search: Search, seed: int) -> _Surface:
-    """Fill the holes of a view's depth map, and blank out the colours that say nothing about exposure."""
-    picture = depth.cell_means(view.pixels[..., :3])
-    # Other views get no say in the holes: they would favour whatever depth makes the colours agree.
-    filled = fill(depth, picture, sources=[], inverse_depth_range=search.inverse_depth_range, seed=seed)
-    opaque = depth.cell_means(view.alpha) == 255
-    usable = opaque & ((picture > TOO_DARK) & (picture < CLIPPED)).all(axis=2)
-    colours = np.where(usable[..., None], picture, np.nan).astype(np.float32)
-    return _Surface(filled, colours, int(opaque.sum()))
+def _surface(view: FilledView) -> _Surface:
+    """Blank out the colours that say nothing about exposure."""
+    usable = view.opaque & ((view.colours > TOO_DARK) & (view.colours < CLIPPED)).all(axis=2)
+    colours = np.where(usable[..., None], view.colours, np.nan).astype(np.float32)
+    return _Surface(view.depth, colours, int(view.opaque.sum()))
 
 
 def _overlaps_of(view: int, partners: list[int], surfaces: list[_Surface]) -> list[Overlap]:
@@ -136,7 +79,7 @@ def _warped(source: _Surface, reference: _Surface, points: np.ndarray) -> np.nda
     # An untrusted depth is a guess from filling a hole.
     # Two guesses at a blank wall seldom agree on its depth, but then its colour hardly depends on the depth either.
     both_guess = np.isfinite(behind) & ~reference.depth.trusted & ~source.depth.trusted.take(cells)
-    facing_alike = _forward(camera) @ _forward(reference.depth.camera) > np.cos(np.radians(MAX_GUESS_DEGREES))
+    facing_alike = camera.forward @ reference.depth.camera.forward > np.cos(np.radians(MAX_GUESS_DEGREES))
     visible = (np.abs(behind) < SAME_SURFACE_TOLERANCE) | (both_guess & facing_alike)
 
     pixels, _ = camera.project(points)

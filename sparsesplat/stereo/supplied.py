@@ -4,6 +4,7 @@
 stereo map.
 """
 
+from collections.abc import Iterable
 from typing import NamedTuple
 
 import cv2
@@ -12,7 +13,6 @@ import numpy as np
 from sparsesplat.errors import SparsesplatError
 from sparsesplat.formats.depths import apply_depth_fit
 from sparsesplat.geometry.camera import View
-from sparsesplat.geometry.shots import Tracks
 from sparsesplat.progress import list_names, log
 from sparsesplat.stereo.maps import DepthMap
 
@@ -34,27 +34,29 @@ MAX_MEAN_SQUARE_RATIO = 1.0004  # mean square / squared mean of a cell's inverse
 class _Samples(NamedTuple):
     """A supplied map's values at the triangulated points that its view observes."""
 
+    name: str  # of the view
+    has_map: bool
     stored: np.ndarray  # (N,) as in the file
     depths: np.ndarray  # (N,) the points' depths, in the units of the cameras
 
 
-def fit_depths(views: list[View], tracks: Tracks, unit: float) -> np.ndarray:
+def fit_depths(views: Iterable[View], seen: list[np.ndarray], unit: float) -> np.ndarray:
     """(views, 3): a, b and p, such that (a x + b) ** p is the depth for a stored value x. All 0 for a view with none.
 
     The maps are tried as metric (one scale for all), as relative (a scale and shift for each), and as inverse depth
-    (likewise). The kind that best fits the triangulated points of `tracks` wins. `unit` is the length of one of the
-    user's world units, in the units of `views` and `tracks`.
+    (likewise). The kind that best fits the points wins: `seen` has those (N, 3) that each view observes. `unit` is the
+    length of one of the user's world units, in the units of the views and the points.
     """
-    all_samples = [_samples(view, tracks.seen_by(number)) for number, view in enumerate(views)]
+    all_samples = [_samples(view, points) for view, points in zip(views, seen, strict=True)]
     usable = {number: samples for number, samples in enumerate(all_samples) if len(samples.stored) >= MIN_SAMPLES}
     if not usable:
         raise SparsesplatError(
             "No depth map covers the photos' features. Give depth with sfm --depths DIR, or use --method stereo."
         )
     fits = {
-        "metric": _metric_fits(views, usable, unit),
-        "relative": _per_view_fits(len(views), usable, power=1),
-        "inverse": _per_view_fits(len(views), usable, power=-1),
+        "metric": _metric_fits(all_samples, usable, unit),
+        "relative": _per_view_fits(len(seen), usable, power=1),
+        "inverse": _per_view_fits(len(seen), usable, power=-1),
     }
     errors = {kind: _median_error(fits[kind], usable) for kind in fits}
 
@@ -68,7 +70,7 @@ def fit_depths(views: list[View], tracks: Tracks, unit: float) -> np.ndarray:
             "Check that each belongs to its photo, or use --method stereo."
         )
     log.info("The supplied depth is %s, and within %.1f%% of the triangulated points.", kind, 100 * errors[kind])
-    without_depth = [view.name for view, fit in zip(views, fits[kind], strict=True) if not fit.any()]
+    without_depth = [samples.name for samples, fit in zip(all_samples, fits[kind], strict=True) if not fit.any()]
     if without_depth:
         log.warning("There is no usable depth for %s.", list_names(without_depth))
     return fits[kind]
@@ -77,16 +79,16 @@ def fit_depths(views: list[View], tracks: Tracks, unit: float) -> np.ndarray:
 def _samples(view: View, points: np.ndarray) -> _Samples:
     """The view's supplied values at those of the world `points` (N, 3) that have one."""
     if view.depth is None:
-        return _Samples(np.empty(0), np.empty(0))
+        return _Samples(view.name, False, np.empty(0), np.empty(0))
     pixels, depths = view.camera.project(points)
     in_view = view.camera.contains(pixels, depths)
     x, y = pixels[in_view].astype(int).T
     stored = view.depth[y, x].astype(float)
     known = stored > 0
-    return _Samples(stored[known], depths[in_view][known])
+    return _Samples(view.name, True, stored[known], depths[in_view][known])
 
 
-def _metric_fits(views: list[View], usable: dict[int, _Samples], unit: float) -> np.ndarray:
+def _metric_fits(all_samples: list[_Samples], usable: dict[int, _Samples], unit: float) -> np.ndarray:
     """(views, 3) as in `fit_depths`: one scale for every view that has a map, even one that is not among `usable`.
 
     `usable` holds the samples of the views that have enough of them, by each view's index.
@@ -95,11 +97,8 @@ def _metric_fits(views: list[View], usable: dict[int, _Samples], unit: float) ->
     power_of_ten_scale = unit * 10 ** np.round(np.log10(scale / unit))
     if abs(scale / power_of_ten_scale - 1) < UNIT_TOLERANCE:
         scale = power_of_ten_scale
-    fits = np.zeros((len(views), 3))
-    for number, view in enumerate(views):
-        if view.depth is not None:
-            fits[number] = scale, 0, 1
-    return fits
+    has_map = [samples.has_map for samples in all_samples]
+    return np.outer(has_map, [scale, 0, 1])
 
 
 def _per_view_fits(view_count: int, usable: dict[int, _Samples], power: int) -> np.ndarray:
