@@ -148,6 +148,7 @@ def _still_start(job: Job, entries: dict[str, Entry], settings: DensifySettings)
         if len(covering) < len(cameras):
             log.info("%d of the %d photos cover the scene, and give its points.", len(covering), len(cameras))
         cells *= math.sqrt(len(covering) / len(cameras))  # training finds the finer detail in the other photos
+        budget = preset.gaussians_for(len(covering), pixels_per_photo)
         views = prepared(covering)
         if method == "depth":
             seen = tracks.seen_by_each(len(cameras))

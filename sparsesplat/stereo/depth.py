@@ -113,7 +113,7 @@ def estimate_depths(
 
     def cross_check(view: int) -> DepthMap:
         source_maps = [matched[source] for source in searches[view].sources]
-        return _without_speckles(_confirmed(matched[view], source_maps, tuning.max_disparity_cells))
+        return without_speckles(_confirmed(matched[view], source_maps, tuning.max_disparity_cells))
 
     return list(parallel_map(cross_check, range(len(views))))
 
@@ -270,7 +270,7 @@ def _confirmed(depth: DepthMap, others: list[DepthMap], max_disparity_cells: flo
     return replace(depth, trusted=depth.trusted & confirmed)
 
 
-def _without_speckles(depth: DepthMap) -> DepthMap:
+def without_speckles(depth: DepthMap) -> DepthMap:
     """The map, no longer trusted in small isolated patches."""
     untrusted = -1
     steps = SPECKLE_STEPS_PER_LOG * np.log(depth.inverse_depth / depth.inverse_depth.min())

@@ -17,18 +17,18 @@ from sparsesplat.stereo.maps import FilledView
 
 # A point against another view's surface, as fractions of that surface's depth.
 SAME_SURFACE_TOLERANCE = 0.02
-SEEN_THROUGH_MARGIN = 0.1  # this far in front, the other view sees through the point
+SEEN_THROUGH_MARGIN = 0.04  # this far in front, the other view sees through the point
 HIDDEN_MARGIN = 0.1  # this far behind, the point is hidden from the other view
+MAX_VIEWS_WITH_HIDDEN_BACKDROP = 16  # more views see round the foreground, so nothing need be guessed behind it
 
 MAX_COPIES = 3  # views that may each add their own points for one surface; their errors average out
-MAX_COPY_COARSENESS = 1.5  # another view's point is a copy only if its cell is less than this many times as wide
+MAX_COPY_AREA = 2.25  # another view's point is a copy only if its cell has less than this many times the area
 
 BLOCK_SIDES = (4, 2, 1)  # in cells; larger blocks are tried first
 # A block's colour is uniform if each channel's standard deviation, times the block's side, is below this.
-COLOUR_TOLERANCE = 12.0  # in 8-bit levels
+# These are tried in turn until the cloud is within budget: the most copies, and that tolerance in 8-bit levels.
+REDUCTIONS = ((3, 12), (3, 17), (2, 17), (2, 24), (1, 24), (1, 33), (1, 46), (1, 65), (1, 90))
 COLOUR_LEVELS_PER_RELATIVE_DEPTH = 1200  # so a tolerance of 12 levels also lets the block's depth deviate by 1%
-TOLERANCE_GROWTH = 1.4  # while the cloud is over budget, the tolerance grows by this factor
-MAX_MERGE_ATTEMPTS = 7
 WHOLE_BLOCK_FRACTION = 0.99  # all of a block's cells, allowing for rounding
 
 NEAR_PERCENTILE = 90  # of a view's trusted inverse depths: its near depth
@@ -41,30 +41,31 @@ def fuse(views: list[FilledView], budget: int, cut_out: bool) -> Cloud:
 
     `cut_out` says that transparent pixels are empty space around an object, which then gets no backdrop.
     """
-    kept_cells: list[np.ndarray] = []
-    for view in views:
-        kept_cells.append(_cells_to_keep(view, views, kept_cells, cut_out))
+    areas = [view.depth.cell_areas() for view in views]
+    ranks: list[np.ndarray] = []
+    for view_idx in range(len(views)):
+        ranks.append(_copy_ranks(view_idx, views, areas, ranks, cut_out))
     backdrops = [] if cut_out else list(parallel_map(lambda view: _unseen_backdrop(view, views), views))
 
-    tolerances = COLOUR_TOLERANCE * TOLERANCE_GROWTH ** np.arange(MAX_MERGE_ATTEMPTS)
-    for tolerance in tolerances:
-        surfaces = [_merged_points(view, kept, tolerance) for view, kept in zip(views, kept_cells, strict=True)]
+    for copies, tolerance in REDUCTIONS:
+        surfaces = [_merged_points(view, rank < copies, tolerance) for view, rank in zip(views, ranks, strict=True)]
         cloud = Cloud.concatenate(surfaces + backdrops)
         if len(cloud) <= budget:
             break
     return _without_guesses_near_cameras(cloud, views)
 
 
-def _cells_to_keep(
-    view: FilledView, views: list[FilledView], kept_earlier: list[np.ndarray], cut_out: bool
+def _copy_ranks(
+    view_idx: int, views: list[FilledView], areas: list[np.ndarray], earlier_ranks: list[np.ndarray], cut_out: bool
 ) -> np.ndarray:
-    """(height, width) bool: the opaque cells of `view` that its neighbours neither contradict nor have covered already.
+    """(height, width) uint8: how many earlier views have a point for each cell's surface. MAX_COPIES drops the cell.
 
-    `kept_earlier` has this function's results for the views that come before it in `views`.
+    That is also the rank of a masked cell, and of one that the view's neighbours contradict. `areas` has each view's
+    `cell_areas`, and `earlier_ranks` this function's results for the views before this one.
     """
+    view = views[view_idx]
     depth = view.depth
     points = depth.points()
-    cell_widths = 1 / (depth.inverse_depth * depth.camera.fx)  # in world units
     keep = view.opaque.copy()
     votes_against = np.zeros(keep.shape, int)
     copies = np.zeros(keep.shape, int)
@@ -81,19 +82,21 @@ def _cells_to_keep(
             silhouette = cv2.dilate(other.opaque.astype(np.uint8), kernel=None).astype(bool)
             out_of_view = np.isnan(lookup.behind)
             keep &= out_of_view | silhouette.take(lookup.cells)
-        if other_idx < len(kept_earlier):
-            other_cell_widths = lookup.depths / other.depth.camera.fx
-            fine_enough = other_cell_widths < MAX_COPY_COARSENESS * cell_widths
-            copies += same_surface & kept_earlier[other_idx].take(lookup.cells) & fine_enough
+        fine_enough = areas[other_idx].take(lookup.cells) < MAX_COPY_AREA * areas[view_idx]
+        measured_there = trusted_there & fine_enough & (np.abs(lookup.behind) < SEEN_THROUGH_MARGIN)
+        keep &= depth.trusted | ~measured_there  # a guess would only blur that surface
+        if other_idx < view_idx:
+            copies += same_surface & fine_enough & (earlier_ranks[other_idx].take(lookup.cells) < MAX_COPIES)
     votes_against -= depth.trusted  # a measured cell also votes for itself
-    return keep & (votes_against <= 0) & (copies < MAX_COPIES)
+    return np.where(keep & (votes_against <= 0), copies, MAX_COPIES).astype(np.uint8)
 
 
 def _unseen_backdrop(view: FilledView, views: list[FilledView]) -> Cloud:
     """The part of a view's backdrop that each of its neighbours has either out of view or hidden behind a surface."""
     cloud = backdrop(view.depth, view.colours, view.opaque)
+    hidden_margin = HIDDEN_MARGIN if len(views) <= MAX_VIEWS_WITH_HIDDEN_BACKDROP else np.inf
     for other_idx in view.neighbours:
-        visible = views[other_idx].depth.look_up(cloud.points).behind < HIDDEN_MARGIN  # false for NaN, out of view
+        visible = views[other_idx].depth.look_up(cloud.points).behind < hidden_margin  # false for NaN, out of view
         cloud = cloud[~visible]
     return cloud
 
@@ -101,7 +104,7 @@ def _unseen_backdrop(view: FilledView, views: list[FilledView]) -> Cloud:
 def _merged_points(view: FilledView, kept: np.ndarray, tolerance: float) -> Cloud:
     """A point for each `kept` cell, or one for a whole block of them where colour and depth are uniform.
 
-    `kept` is (height, width) bool. `tolerance` is in 8-bit levels, like COLOUR_TOLERANCE.
+    `kept` is (height, width) bool. `tolerance` is in 8-bit levels, as in REDUCTIONS.
     """
     values = np.dstack([view.colours, view.depth.inverse_depth]).astype(np.float32)
     colour, inverse_depth = np.s_[..., :3], np.s_[..., 3]  # the channels of `values`
@@ -140,12 +143,15 @@ def _block_means(image: np.ndarray, side: int) -> np.ndarray:
 
 def _without_guesses_near_cameras(cloud: Cloud, views: list[FilledView]) -> Cloud:
     """Drop the points that were not measured and lie close to a camera, where they would veil the views around it."""
-    clear = np.ones(len(cloud), bool)
+    keep = cloud.kinds == MEASURED
+    guesses = cloud[~keep]
+    clear = np.ones(len(guesses), bool)
     for view in views:
         depth = view.depth
         if depth.trusted.any():
             near_inverse_depth = np.percentile(depth.inverse_depth[depth.trusted], NEAR_PERCENTILE)
             clearance = CLEARANCE_FRACTION / near_inverse_depth
-            distances = np.linalg.norm(cloud.points - depth.camera.centre, axis=1)
-            clear &= distances > clearance + CLEARANCE_SPACINGS * cloud.spacings
-    return cloud[clear | (cloud.kinds == MEASURED)]
+            distances = np.linalg.norm(guesses.points - depth.camera.centre, axis=1)
+            clear &= distances > clearance + CLEARANCE_SPACINGS * guesses.spacings
+    keep[~keep] = clear
+    return cloud[keep]

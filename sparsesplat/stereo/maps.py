@@ -38,6 +38,15 @@ class DepthMap:
         """(height, width, 3): the world point at each cell's centre."""
         return self.camera.unproject(self.camera.pixel_grid(), 1 / self.inverse_depth)
 
+    def cell_areas(self) -> np.ndarray:
+        """(height, width): the area of surface under each cell, in world units. It is larger on a slanted plane."""
+        camera = self.camera
+        x, y = np.moveaxis(camera.pixel_grid() - (camera.cx, camera.cy), -1, 0)
+        inverse_depth, slope_x, slope_y = np.moveaxis(self.planes, -1, 0)
+        # In camera coordinates, the plane's normal over its distance from the camera.
+        normals = np.dstack([slope_x * camera.fx, slope_y * camera.fy, inverse_depth - slope_x * x - slope_y * y])
+        return np.linalg.norm(normals, axis=2) / (inverse_depth**3 * camera.fx * camera.fy)
+
     def look_up(self, points: np.ndarray) -> Lookup:
         """Project world points (..., 3) into this map, and compare each with the plane of the cell that it falls in."""
         pixels, depths = self.camera.project(points)
