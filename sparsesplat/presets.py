@@ -18,7 +18,9 @@ Colour = tuple[float, float, float]  # red, green and blue, from 0 to 1
 # A preset's numbers are for this many photos, of this many pixels each. Its methods scale them to other inputs.
 USUAL_PHOTOS = 3
 USUAL_PIXELS = 504 * 378
-GAUSSIANS_EXPONENT = 0.4  # the budget of Gaussians grows with this power of the photos' total pixels
+# The budgets grow with these powers of the photos' total pixels. Many photos start with few points, and grow the rest.
+POINTS_EXPONENT = 0.22
+GAUSSIANS_EXPONENT = 0.45
 
 
 @dataclass(frozen=True)
@@ -33,13 +35,14 @@ class Preset:
     matching_effort: str = "usual"  # how hard feature matching tries: a key of `colmap.sift.EFFORTS`
     evens_exposure: bool = True  # whether differences in exposure between the photos are corrected
     cells: int = 48_000  # how many depths stereo estimates in each photo of the usual size
-    gaussians: int = 120_000  # the budget of Gaussians, for the usual number and size of photos
+    points: int = 110_000  # the budget of starting points, for the usual number and size of photos
 
     # For train.
+    gaussians: int = 90_000  # how many Gaussians training grows to, likewise
     steps: int = 650  # for the usual number of photos
     steps_per_photo: int = 55  # added for each photo beyond the usual number
     steps_per_frame: int = 24  # for each frame of a clip, in place of the two above; 0 to use those
-    dropout: float = 0.2  # the fraction of the Gaussians that each step leaves out
+    dropout: float = 0.2  # the fraction of the Gaussians that each step leaves out, where few photos show them
     background: Colour | None = None  # the default of --background; None takes it from the photos
 
     def follows_paper_of(self, model: ModelKind) -> bool:
@@ -49,7 +52,7 @@ class Preset:
     def densify_choices(self) -> tuple[object, ...]:
         """The fields, other than `method`, that affect `densify`. Presets that agree in them can share its cloud."""
         follows_surgical_gaussian = self.follows_paper_of("deformable")
-        return self.matching_effort, self.evens_exposure, self.cells, self.gaussians, follows_surgical_gaussian
+        return self.matching_effort, self.evens_exposure, self.cells, self.points, follows_surgical_gaussian
 
     def steps_for(self, photos: int, is_clip: bool) -> int:
         """The number of steps for this many training photos, or training frames of a clip."""
@@ -62,19 +65,30 @@ class Preset:
         """How many depths stereo estimates in a photo of this many pixels."""
         return self.cells * math.sqrt(pixels / USUAL_PIXELS)
 
+    def points_for(self, photos: int, pixels: int) -> int:
+        """The budget of starting points for this many photos, of this many pixels each."""
+        return round(self.points * _relative_size(photos, pixels) ** POINTS_EXPONENT)
+
     def gaussians_for(self, photos: int, pixels: int) -> int:
         """The budget of Gaussians for this many photos, of this many pixels each."""
-        relative_size = photos / USUAL_PHOTOS * pixels / USUAL_PIXELS
-        return round(self.gaussians * relative_size**GAUSSIANS_EXPONENT)
+        return round(self.gaussians * _relative_size(photos, pixels) ** GAUSSIANS_EXPONENT)
+
+
+def _relative_size(photos: int, pixels: int) -> float:
+    return photos / USUAL_PHOTOS * pixels / USUAL_PIXELS
 
 
 # The papers train for a fixed number of steps, with no dropout.
 _PAPER = Preset(as_published=True, steps_per_photo=0, steps_per_frame=0, dropout=0)
 
 PRESETS: dict[PresetName, Preset] = {
-    "fast": Preset(cells=24_000, gaussians=40_000, steps=60, steps_per_photo=15, steps_per_frame=6, dropout=0),
+    "fast": Preset(
+        cells=24_000, points=40_000, gaussians=30_000, steps=60, steps_per_photo=15, steps_per_frame=6, dropout=0
+    ),
     "default": Preset(),
-    "best": Preset(cells=96_000, gaussians=200_000, steps=2200, steps_per_photo=200, steps_per_frame=72),
+    "best": Preset(
+        cells=96_000, points=200_000, gaussians=180_000, steps=2200, steps_per_photo=200, steps_per_frame=72
+    ),
     "eap-gs": replace(
         _PAPER,
         model="splat",

@@ -173,6 +173,6 @@ def gpu_fixture(monkeypatch, tmp_path):
     monkeypatch.setattr(gsplat, "rasterization", mode.rasterization)
     monkeypatch.setattr("sparsesplat.device.extension.user_cache_path", lambda name: tmp_path / "cache")
     # gsplat never cuts splats short.
-    monkeypatch.setattr("sparsesplat.scene_models.few_view.EARLY_CUTOFF_SIGMAS", math.inf)
+    monkeypatch.setattr("sparsesplat.scene_models.schedule.model.EARLY_CUTOFF_SIGMAS", math.inf)
     monkeypatch.setattr("sparsesplat.compute.threads._pool", lambda size: OnThisThread())
     return mode

@@ -26,7 +26,7 @@ from sparsesplat.raster import cpu, cuda, render
 from sparsesplat.raster.chunks import CHUNK
 from sparsesplat.raster.options import Options
 from sparsesplat.raster.tiles import sort_into_tiles
-from sparsesplat.scene_models.few_view import EARLY_CUTOFF_SIGMAS
+from sparsesplat.scene_models.schedule.model import EARLY_CUTOFF_SIGMAS
 
 STRAIGHT = Camera(75, 45, 60.0, 66.0, 35.0, 24.0, np.eye(4))
 CAMERA = STRAIGHT.with_pose(Rotation.from_rotvec([0.1, -0.2, 0.3]).as_matrix(), np.array([0.2, -0.1, -2]))

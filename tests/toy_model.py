@@ -6,7 +6,7 @@ import torch
 from sparsesplat.geometry.gaussians import MEAN, row_learning_rates
 from sparsesplat.raster import render
 from sparsesplat.scene_models import Definition, StoredKind
-from sparsesplat.scene_models.few_view import first_table
+from sparsesplat.scene_models.schedule.start import first_table
 from sparsesplat.training.adam import Adam
 from sparsesplat.training.scene_model import SceneModel
 

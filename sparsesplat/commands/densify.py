@@ -134,7 +134,7 @@ def _still_start(job: Job, entries: dict[str, Entry], settings: DensifySettings)
     rng = np.random.default_rng(settings.seed)
     pixels_per_photo = int(np.median([camera.width * camera.height for camera in cameras]))
     cells = preset.cells_for(pixels_per_photo)  # in each depth map
-    budget = preset.gaussians_for(len(cameras), pixels_per_photo)  # the most points
+    budget = preset.points_for(len(cameras), pixels_per_photo)  # the most points
     depth_fits = np.empty((0, 3))  # a, b and p for each view, as in `Start`; no rows without supplied depth
     if method == "points":
         cloud = _users_cloud(local_frame.to_local(points), colours, budget, rng)
@@ -148,7 +148,7 @@ def _still_start(job: Job, entries: dict[str, Entry], settings: DensifySettings)
         if len(covering) < len(cameras):
             log.info("%d of the %d photos cover the scene, and give its points.", len(covering), len(cameras))
         cells *= math.sqrt(len(covering) / len(cameras))  # training finds the finer detail in the other photos
-        budget = preset.gaussians_for(len(covering), pixels_per_photo)
+        budget = preset.points_for(len(covering), pixels_per_photo)
         views = prepared(covering)
         if method == "depth":
             seen = tracks.seen_by_each(len(cameras))

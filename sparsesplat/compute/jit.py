@@ -44,6 +44,7 @@ _SHARED = (
     "raster/blocks.py",
     "raster/chunks.py",
     "raster/compositing.py",
+    "raster/descent.py",
     "raster/ewa.py",
     "raster/harmonics.py",
     "raster/layout.py",

@@ -58,6 +58,7 @@ SH_TERMS = np.array([
 
 HIGHER_SH_RATE_DIVISOR = 20  # degrees 1 to 3 learn this much more slowly than degree 0, as in Kerbl et al.
 MIN_VISIBLE_LOGIT = -math.log(254)  # of the opacity 1/255, below which the rasteriser draws nothing
+OPACITY_MARGIN = 1e-6  # opacities stay this far from 0 and 1, so that their logits are finite
 
 
 def row_count(sh_degree: int) -> int:
@@ -121,6 +122,11 @@ def rotate_vectors(wxyz: "Tensor", vectors: "Tensor") -> "Tensor":
 
     t = 2 * q_cross(vectors)
     return vectors + wxyz[0] * t + q_cross(t)
+
+
+def fainter(logits: "Tensor", factors: "Tensor | float") -> "Tensor":
+    """The logits of the opacities times `factors`."""
+    return (logits.sigmoid() * factors).logit(eps=OPACITY_MARGIN)
 
 
 def is_drawable(table: np.ndarray) -> np.ndarray:

@@ -13,6 +13,7 @@ from torch import Tensor
 from sparsesplat.geometry import gaussians
 from sparsesplat.geometry.camera import Camera
 from sparsesplat.raster import cpu, cuda
+from sparsesplat.raster.descent import COLUMN_MULTIPLE
 from sparsesplat.raster.harmonics import COLOUR_OFFSET, MAX_DEGREE
 from sparsesplat.raster.options import Options
 
@@ -53,6 +54,8 @@ def render(table: Tensor, camera: Camera, *, cam_from_world: Tensor | None = Non
         raise ValueError(f"not a float32 table of Gaussians: {table.dtype}, {tuple(table.shape)}")
     if options.keep is not None and options.keep.shape != table.shape[1:]:
         raise ValueError("keep must have one entry for each Gaussian")
+    if options.descent and (table.shape[1] % COLUMN_MULTIPLE or not table.is_contiguous()):
+        raise ValueError(f"a table that is updated in place must be contiguous, in multiples of {COLUMN_MULTIPLE}")
 
     options = options._replace(sh_degree=min(max(options.sh_degree, 0), table_degree))
     if cam_from_world is not None:

@@ -27,3 +27,20 @@ def copy_columns(source: np.ndarray, source_start: int, target: np.ndarray, targ
             store(target, (row, target_start + column), load(source, (row, source_start + column)))
         for column in range(in_whole_vectors, count):
             target[row, target_start + column] = source[row, source_start + column]
+
+
+@inline
+def copy_vectors(table: np.ndarray, start: int, columns: np.ndarray, first_row: int, chunk: np.ndarray) -> None:
+    """Copy some of a chunk's vectors from the table, in which the chunk begins at `start`, to its buffer `chunk`.
+
+    `columns` are where those vectors begin in the chunk. Rows before `first_row` are left out. Each row is finished
+    before the next, which is the order in which memory is fastest.
+    """
+    width = table.shape[1] - start
+    for row in range(first_row, len(chunk)):
+        for column in columns:
+            if column + WIDE <= width:
+                store(chunk, (row, column), load(table, (row, start + column)))
+            else:
+                for lane in range(column, width):
+                    chunk[row, lane] = table[row, start + lane]

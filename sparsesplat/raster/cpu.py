@@ -20,6 +20,7 @@ from sparsesplat.raster import layout
 from sparsesplat.raster.blend import blend
 from sparsesplat.raster.blend_backward import blend_backward
 from sparsesplat.raster.chunks import count_chunks
+from sparsesplat.raster.descent import Descent
 from sparsesplat.raster.layout import CAMERA_CENTRE, COLOUR_PLANES, ROTATION, TRANSLATION, TileLists
 from sparsesplat.raster.options import Options
 from sparsesplat.raster.project import project
@@ -155,15 +156,16 @@ def _pair_gradients(forward: _ForwardPass, d_colour: Tensor | None, d_depth_and_
 
 def _input_gradients(
     forward: _ForwardPass, table: np.ndarray, d_pairs: np.ndarray, needs_pose: bool
-) -> tuple[Tensor, Tensor | None]:
+) -> tuple[Tensor | None, Tensor | None]:
     """Go back through projection. Returns the gradients of the table and, if it is needed, of cam_from_world.
 
     The gradient (2, N) of the splats' centres, in pixels, goes to `options.on_screen_gradient`, if there is one.
     """
     on_screen_gradient = forward.options.on_screen_gradient
     gaussian_count = table.shape[1]
-    d_table = np.empty_like(table)
+    descent = forward.options.descent
     # The kernel skips an output that has no rows.
+    d_table = np.empty((0 if descent else len(table), gaussian_count), np.float32)
     d_centres = np.empty((2 if on_screen_gradient else 0, gaussian_count), np.float32)
     d_pose_by_chunk = np.empty((count_chunks(gaussian_count) if needs_pose else 0, layout.POSE_FIELDS), np.float32)
     run_on_threads(
@@ -178,11 +180,12 @@ def _input_gradients(
         d_table,
         d_pose_by_chunk,
         d_centres,
+        descent and Descent(*map(np.asarray, descent)),
     )
     if on_screen_gradient:
         on_screen_gradient(torch.from_numpy(d_centres))
     d_cam_from_world = _unpack_pose_gradient(forward.packed_camera, d_pose_by_chunk.sum(0)) if needs_pose else None
-    return torch.from_numpy(d_table), d_cam_from_world
+    return None if descent else torch.from_numpy(d_table), d_cam_from_world
 
 
 def _unpack_pose_gradient(packed_camera: np.ndarray, d_packed_pose: np.ndarray) -> Tensor:

@@ -13,7 +13,7 @@ import numpy as np
 
 from sparsesplat.compute.jit import inline
 from sparsesplat.compute.lanes import WIDE, Lanes, sqrt, vectors_of
-from sparsesplat.geometry.gaussians import MEAN, SH, SH_C0, SH_TERMS
+from sparsesplat.geometry.gaussians import MEAN, SH, SH_C0, SH_TERMS, row_count
 from sparsesplat.raster.algebra import (
     Vec3,
     accumulate3,
@@ -40,6 +40,8 @@ TERM_FACTOR = _factors.astype(np.float32)
 TERM_EXPONENTS = np.stack(_exponents, axis=1).astype(np.int64)  # a, b and c
 # By degree, how many terms to evaluate. The terms are in order, and degree d ends before coefficient (d + 1)**2.
 TERMS_UP_TO_DEGREE = np.array([np.sum(_coefficients < (degree + 1) ** 2) for degree in range(MAX_DEGREE + 1)])
+
+drawn_rows = inline(row_count)  # how many of a table's rows a degree needs
 
 
 @inline

@@ -6,6 +6,8 @@ from typing import NamedTuple
 
 from torch import Tensor
 
+from sparsesplat.raster.descent import Descent
+
 
 class Options(NamedTuple):
     """The keyword arguments of `raster.render`. N is the number of Gaussians."""
@@ -17,3 +19,5 @@ class Options(NamedTuple):
     cutoff_sigmas: float = math.inf  # to save time, the CPU may skip a splat's tails past this many standard deviations
     # Called in the backward pass with the screen-space gradient (2, N): that of each splat's centre, in pixels.
     on_screen_gradient: Callable[[Tensor], None] | None = None
+    # The CPU's backward pass then updates the table in place, and leaves no gradient on it. A GPU ignores this.
+    descent: Descent | None = None

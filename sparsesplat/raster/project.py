@@ -21,12 +21,12 @@ from sparsesplat.compute.lanes import (
     where,
 )
 from sparsesplat.compute.shuffles import copy_transposed
-from sparsesplat.geometry.gaussians import LOGIT
+from sparsesplat.geometry.gaussians import LOGIT, MEAN, SH
 from sparsesplat.raster import layout
-from sparsesplat.raster.algebra import Vec3
-from sparsesplat.raster.chunks import CHUNK, PADDED_CHUNK, copy_columns, count_chunks
+from sparsesplat.raster.algebra import Vec3, load3
+from sparsesplat.raster.chunks import CHUNK, PADDED_CHUNK, copy_columns, copy_vectors, count_chunks
 from sparsesplat.raster.ewa import LOG2_E, Footprint, exp, load_ellipsoids, project_centres, project_ellipsoids
-from sparsesplat.raster.harmonics import POWER_ROWS, view_colour
+from sparsesplat.raster.harmonics import POWER_ROWS, drawn_rows, view_colour
 from sparsesplat.raster.layout import BLOCK, FAR, LOG2_MIN_ALPHA, NEAR, SPLAT_FIELDS
 
 broadcast, lane_indices, load = vectors_of(WIDE)
@@ -52,17 +52,20 @@ def project(
     Fills `splats` (M, SPLAT_FIELDS) and `boxes` (BOX_FIELDS, M), where M is N rounded up to whole vectors. A Gaussian
     that is not drawn gets a box whose RIGHT is 0, and its other values are undefined.
     """
-    gaussians = aligned_empty(len(table), PADDED_CHUNK)  # an aligned copy of the chunk
+    gaussians = aligned_empty(drawn_rows(sh_degree), PADDED_CHUNK)  # an aligned copy of the chunk
+    geometry = gaussians[:SH]
+    drawn_columns = np.empty(CHUNK // WIDE, np.int64)  # where each vector with a Gaussian to draw begins
     is_kept = np.zeros(PADDED_CHUNK, np.float32)  # as floats, to be loaded as vectors
-    fields = aligned_empty(SPLAT_FIELDS, WIDE)  # the current splats, with a column for each
+    fields = aligned_empty(SPLAT_FIELDS, PADDED_CHUNK)  # the chunk's splats, with a column for each
     powers = np.ones((POWER_ROWS, WIDE), np.float32)  # scratch for powers of the viewing direction's x, y and z
     for chunk in tasks(queue, count_chunks(len(splats))):
         start = chunk * CHUNK
         count = min(CHUNK, table.shape[1] - start)
-        copy_columns(table, start, gaussians, 0, count)
+        copy_columns(table, start, geometry, 0, count)
         for column in range(count):
             is_kept[column] = keep[np.uint64(start + column)]
 
+        drawn_count = 0
         for column in range(0, count, WIDE):
             projection = project_centres(gaussians, column, camera)
             footprint = project_ellipsoids(load_ellipsoids(gaussians, column), projection)
@@ -87,28 +90,35 @@ def project(
             if not any_lane(is_drawn):
                 continue
 
-            red, green, blue = view_colour(gaussians, column, projection.mean, camera, sh_degree, powers)
+            drawn_columns[drawn_count] = column
+            drawn_count += 1
             is_cut_off = camera[layout.SQUARED_CUTOFF] < np.inf
             bound_xx, bound_xy, bound_yy = _bounding_ellipse(footprint, squared_sigmas, is_cut_off)
             falloff_xx, falloff_xy, falloff_yy = _falloff(footprint)
-            store(fields, (layout.CENTRE_X, 0), centre_x)
-            store(fields, (layout.CENTRE_Y, 0), centre_y)
-            store(fields, (layout.FALLOFF_XX, 0), falloff_xx)
-            store(fields, (layout.FALLOFF_XY, 0), falloff_xy)
-            store(fields, (layout.FALLOFF_YY, 0), falloff_yy)
-            store(fields, (layout.LOG2_OPACITY, 0), log2_opacity)
-            store(fields, (layout.RED, 0), maximum(red, 0))
-            store(fields, (layout.GREEN, 0), maximum(green, 0))
-            store(fields, (layout.BLUE, 0), maximum(blue, 0))
-            store(fields, (layout.DEPTH, 0), projection.depth)
-            store(fields, (layout.BOUND_XX, 0), bound_xx)
-            store(fields, (layout.BOUND_XY, 0), bound_xy)
-            store(fields, (layout.BOUND_YY, 0), bound_yy)
-            for field in range(0, SPLAT_FIELDS, WIDE):
-                copy_transposed(fields, (field, 0), splats, (start + column, field))
+            store(fields, (layout.CENTRE_X, column), centre_x)
+            store(fields, (layout.CENTRE_Y, column), centre_y)
+            store(fields, (layout.FALLOFF_XX, column), falloff_xx)
+            store(fields, (layout.FALLOFF_XY, column), falloff_xy)
+            store(fields, (layout.FALLOFF_YY, column), falloff_yy)
+            store(fields, (layout.LOG2_OPACITY, column), log2_opacity)
+            store(fields, (layout.DEPTH, column), projection.depth)
+            store(fields, (layout.BOUND_XX, column), bound_xx)
+            store(fields, (layout.BOUND_XY, column), bound_xy)
+            store(fields, (layout.BOUND_YY, column), bound_yy)
             store(boxes, (layout.LEFT, start + column), left)
             store(boxes, (layout.TOP, start + column), top)
             store(boxes, (layout.BOTTOM, start + column), bottom)
+
+        # Most of a table is colours, and only those in view are read.
+        copy_vectors(table, start, drawn_columns[:drawn_count], SH, gaussians)
+        for column in drawn_columns[:drawn_count]:
+            mean = load3(gaussians, MEAN, column)
+            red, green, blue = view_colour(gaussians, column, mean, camera, sh_degree, powers)
+            store(fields, (layout.RED, column), maximum(red, 0))
+            store(fields, (layout.GREEN, column), maximum(green, 0))
+            store(fields, (layout.BLUE, column), maximum(blue, 0))
+            for field in range(0, SPLAT_FIELDS, WIDE):
+                copy_transposed(fields, (field, column), splats, (start + column, field))
 
 
 @inline

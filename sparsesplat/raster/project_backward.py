@@ -29,7 +29,8 @@ from sparsesplat.raster.algebra import (
     transposed,
     weighted_sum,
 )
-from sparsesplat.raster.chunks import CHUNK, PADDED_CHUNK, copy_columns, count_chunks
+from sparsesplat.raster.chunks import CHUNK, PADDED_CHUNK, copy_columns, copy_vectors, count_chunks
+from sparsesplat.raster.descent import Descent, descend
 from sparsesplat.raster.ewa import (
     Ellipsoid,
     Footprint,
@@ -39,7 +40,7 @@ from sparsesplat.raster.ewa import (
     project_centres,
     project_ellipsoids,
 )
-from sparsesplat.raster.harmonics import POWER_ROWS, view_colour_backward
+from sparsesplat.raster.harmonics import POWER_ROWS, drawn_rows, view_colour_backward
 from sparsesplat.raster.layout import POSE_FIELDS, SPLAT_FIELDS
 
 broadcast, _, load = vectors_of(WIDE)
@@ -67,6 +68,7 @@ def project_backward(
     d_table: np.ndarray,
     d_pose: np.ndarray,
     d_centres: np.ndarray,
+    descent: Descent | None,
 ) -> None:
     """From `d_pairs`, the gradient of each splat in each of its tiles, fill three outputs. Each task is one chunk.
 
@@ -77,13 +79,15 @@ def project_backward(
     - `d_pose` (chunks, POSE_FIELDS) is each chunk's part of the packed camera's gradient.
     - `d_centres` (2, N) is the screen-space gradient: that of the splats' centres, in pixels.
 
-    The last two are skipped if they have no rows.
+    Each is skipped if it has no rows. Given a `descent`, the table is updated by its gradient, in place.
     """
     # Aligned buffers for one chunk.
-    gaussians = aligned_empty(len(table), PADDED_CHUNK)
-    d_gaussians = aligned_empty(len(table), PADDED_CHUNK)
+    rows = len(table) if len(d_table) else drawn_rows(sh_degree)
+    gaussians = aligned_empty(rows, PADDED_CHUNK)
+    d_gaussians = aligned_empty(rows, PADDED_CHUNK)
     d_chunk_centres = aligned_empty(2, PADDED_CHUNK)
     d_splats = aligned_empty(CHUNK, SPLAT_FIELDS)
+    drawn_columns = np.empty(CHUNK // WIDE, np.int64)
     # Buffers with a column for each lane.
     d_fields = aligned_empty(SPLAT_FIELDS, WIDE)  # WIDE rows of `d_splats`, transposed
     powers = np.ones((POWER_ROWS, WIDE), np.float32)  # scratch for the powers of the view direction's x, y and z
@@ -94,22 +98,24 @@ def project_backward(
     for chunk in tasks(queue, chunk_count):
         start = chunk * CHUNK
         count = min(CHUNK, table.shape[1] - start)
-        copy_columns(table, start, gaussians, 0, count)
-        d_splats.fill(0)
+        columns = drawn_columns[: _list_drawn_vectors(boxes, start, count, drawn_columns)]
+        copy_vectors(table, start, columns, 0, gaussians)
+        for column in columns:
+            d_splats[column : column + WIDE].fill(0)
+        if len(d_table):
+            d_gaussians.fill(0)
         d_chunk_centres.fill(0)
-        d_gaussians.fill(0)
         d_pose_lanes.fill(0)
         _sum_over_tiles(d_pairs, pair_splats, cell_starts, chunk, chunk_count, d_splats)
 
-        for column in range(0, count, WIDE):
+        for column in columns:
             is_drawn = load(boxes, (layout.RIGHT, start + column)) > 0
-            if not any_lane(is_drawn):
-                continue
             for field in range(0, SPLAT_FIELDS, WIDE):
                 copy_transposed(d_splats, (column, field), d_fields, (field, 0))
             # A Gaussian that is not drawn may hold NaN, which must stay out of the camera's sums. 1 is harmless.
             for row in range(len(gaussians)):
                 store(gaussians, (row, column), where(is_drawn, load(gaussians, (row, column)), 1))
+                store(d_gaussians, (row, column), broadcast(0))
 
             projection = project_centres(gaussians, column, camera)
             ellipsoid = load_ellipsoids(gaussians, column)
@@ -137,11 +143,23 @@ def project_backward(
             if needs_pose:
                 _pose_backward(projection, pixels_per_unit, d_position, d_jacobian, d_view_offset, d_pose_lanes)
 
+        if descent is not None:
+            descend(table, start, columns, d_gaussians, descent)
         copy_columns(d_gaussians, 0, d_table, start, count)
         copy_columns(d_chunk_centres, 0, d_centres, start, count)
         if needs_pose:
             for field in range(POSE_FIELDS):
                 d_pose[chunk, field] = sum_lanes(load(d_pose_lanes, (field, 0)))
+
+
+@inline
+def _list_drawn_vectors(boxes: np.ndarray, start: int, count: int, columns: np.ndarray) -> int:
+    """List in `columns` the vectors with a drawn splat, among the `count` splats from `start`. Returns their number."""
+    listed = 0
+    for column in range(0, count, WIDE):
+        columns[listed] = column
+        listed += any_lane(load(boxes, (layout.RIGHT, start + column)) > 0)
+    return listed
 
 
 @inline

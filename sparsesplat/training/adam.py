@@ -31,12 +31,8 @@ class Adam(Checkpointed):
         self.moments = values.new_zeros((2, *values.shape))
         self.steps = 0
 
-    def step(self, rates: np.ndarray, column_scales: Tensor | None = None, scaled_rows: int = 0) -> None:
-        """Update `values` by their gradient, and clear it. Without a gradient, nothing happens.
-
-        `rates` (rows,) are the learning rates. In the first `scaled_rows` rows they are multiplied by `column_scales`
-        (columns,), which lets each Gaussian's position move at a speed that suits its size.
-        """
+    def step(self, rates: np.ndarray) -> None:
+        """Update `values` by their gradient, and clear it. Without one, nothing happens. `rates` is (rows,)."""
         gradient = self.values.grad
         if gradient is None:
             return
@@ -44,10 +40,8 @@ class Adam(Checkpointed):
         self.steps += 1
         bias_correction = (1 - BETA2**self.steps) ** 0.5 / (1 - BETA1**self.steps)
         rates = (rates * bias_correction).astype(np.float32)
-        if column_scales is None:
-            column_scales = self.values.new_ones(self.values.shape[1])
         update = _with_torch if self.values.is_cuda else _with_kernel
-        update(self.values.detach(), gradient.contiguous(), self.moments, rates, column_scales, scaled_rows)
+        update(self.values.detach(), gradient.contiguous(), self.moments, rates)
 
     def rebuild(self, kept: Tensor, added: Tensor) -> None:
         """Keep the columns with the indices `kept`, and their moments; append `added` (rows, M), with zero moments.
@@ -61,45 +55,31 @@ class Adam(Checkpointed):
         self.moments = pad(kept_moments, (0, added_columns))
 
 
-def _with_torch(
-    values: Tensor, gradient: Tensor, moments: Tensor, rates: np.ndarray, column_scales: Tensor, scaled_rows: int
-) -> None:
+def _with_torch(values: Tensor, gradient: Tensor, moments: Tensor, rates: np.ndarray) -> None:
     """Update `values` and `moments` in place, on any device. `rates` include the bias correction."""
     mean = moments[MEAN].lerp_(gradient, 1 - BETA1)
     mean_square = moments[MEAN_SQUARE].lerp_(gradient**2, 1 - BETA2)
     change = mean / (mean_square.sqrt() + EPSILON)
-    change[:scaled_rows] *= column_scales
     values -= upload_like(rates, values)[:, None] * change
 
 
-def _with_kernel(
-    values: Tensor, gradient: Tensor, moments: Tensor, rates: np.ndarray, column_scales: Tensor, scaled_rows: int
-) -> None:
+def _with_kernel(values: Tensor, gradient: Tensor, moments: Tensor, rates: np.ndarray) -> None:
     """The same as `_with_torch`, for tensors on the CPU."""
-    run_on_threads(
-        _update, values.numpy(), gradient.numpy(), moments.numpy(), rates, column_scales.numpy(), scaled_rows
-    )
+    run_on_threads(_update, values.numpy(), gradient.numpy(), moments.numpy(), rates)
 
 
 @kernel
 def _update(
-    queue: np.ndarray,
-    values: np.ndarray,
-    gradient: np.ndarray,
-    moments: np.ndarray,
-    rates: np.ndarray,
-    column_scales: np.ndarray,
-    scaled_rows: int,
+    queue: np.ndarray, values: np.ndarray, gradient: np.ndarray, moments: np.ndarray, rates: np.ndarray
 ) -> None:
     """A task is one span of columns in one row. Constants are cast, or Numba would do the arithmetic in float64."""
     spans_per_row = (values.shape[1] + COLUMNS_PER_TASK - 1) // COLUMNS_PER_TASK
     for task in tasks(queue, len(values) * spans_per_row):
         row, span = divmod(task, spans_per_row)
         columns = slice(span * COLUMNS_PER_TASK, (span + 1) * COLUMNS_PER_TASK)
-        row_rate = rates[row]
+        rate = rates[row]
         span_values = values[row][columns]
         span_gradient = gradient[row][columns]
-        span_scales = column_scales[columns]
         means = moments[MEAN, row][columns]
         mean_squares = moments[MEAN_SQUARE, row][columns]
         for i in range(len(span_values)):
@@ -107,5 +87,4 @@ def _update(
             means[i] = mean if abs(mean) > np.float32(MIN_MEAN) else np.float32(0)
             magnitude = max(abs(span_gradient[i]), np.float32(MIN_GRADIENT))
             mean_squares[i] += np.float32(1 - BETA2) * (magnitude * magnitude - mean_squares[i])
-            rate = row_rate * span_scales[i] if row < scaled_rows else row_rate
             span_values[i] -= rate * means[i] / (np.sqrt(mean_squares[i]) + np.float32(EPSILON))

@@ -16,7 +16,7 @@ from sparsesplat.formats.arrays import read_arrays
 from sparsesplat.progress import log
 from sparsesplat.version import VERSION
 
-FORMAT = 2  # increase it when a saved value changes its meaning but keeps its name and type
+FORMAT = 3  # increase it when a saved value changes its meaning but keeps its name and type
 STAMP = f"{VERSION}, format {FORMAT}"  # only a checkpoint with the same stamp is read
 
 State = dict[str, np.ndarray]  # by each value's path of attributes, such as "scene._adam.steps"

@@ -72,6 +72,12 @@ def indices_of(mask: Tensor) -> Tensor:
     return mask.nonzero()[:, 0]
 
 
+def padded_to_multiple(indices: Tensor, multiple: int) -> Tensor:
+    """The `indices` (N,), and then the first few again, so that their number is a multiple of `multiple`."""
+    padded_count = math.ceil(len(indices) / multiple) * multiple
+    return indices[torch.arange(padded_count, device=indices.device) % max(len(indices), 1)]
+
+
 def _scatter_and_shrink(table: np.ndarray, rng: np.random.Generator) -> None:
     """In place, move each Gaussian of `table` (rows, M) to a point drawn from its own distribution, and shrink it."""
     scales = np.exp(table[LOG_SCALES].T)

@@ -24,19 +24,21 @@ def as_floats(photo: Tensor) -> Tensor:
 
 
 def photometric_loss(
-    render: Tensor, photo: Tensor, ssim_weight: float, rows: slice = ALL_ROWS
+    render: Tensor, photo: Tensor, ssim_weight: float, rows: slice = ALL_ROWS, squared_weight: float = 0.0
 ) -> tuple[float | Tensor, Tensor]:
     """The loss (1 - ssim_weight) L1 + ssim_weight (1 - SSIM), and its gradient to `render`.
 
     Both pictures are (3, height, width), from 0 to 1; `photo` may hold bytes instead. SSIM (Wang et al., 2004) is the
     mean over the windows centred on `rows`, a slice `first::stride` with first < stride. On a GPU the loss is a
-    tensor, since reading it back would stall the GPU.
+    tensor, since reading it back would stall the GPU. L1 is the mean of |e| + squared_weight e², for the errors e.
     """
     compute = _with_torch if render.is_cuda else _with_kernel
-    return compute(render, photo, ssim_weight, rows)
+    return compute(render, photo, ssim_weight, rows, squared_weight)
 
 
-def _with_kernel(render: Tensor, photo: Tensor, ssim_weight: float, rows: slice) -> tuple[float, Tensor]:
+def _with_kernel(
+    render: Tensor, photo: Tensor, ssim_weight: float, rows: slice, squared_weight: float
+) -> tuple[float, Tensor]:
     """`photometric_loss` on the CPU."""
     if render.shape != photo.shape:
         raise ValueError(f"pictures of different shapes: {tuple(render.shape)} and {tuple(photo.shape)}")
@@ -53,6 +55,7 @@ def _with_kernel(render: Tensor, photo: Tensor, ssim_weight: float, rows: slice)
         as_array(render),
         as_array(photo),
         weight_per_error,
+        float(squared_weight),
         weight_per_window,
         rows.start,
         rows.step,
@@ -67,12 +70,15 @@ def _with_kernel(render: Tensor, photo: Tensor, ssim_weight: float, rows: slice)
 # cuDNN would round its inputs to TF32's 10 bits. Variances are small differences of the blurs, and would be lost.
 @torch.backends.cudnn.flags(enabled=True, allow_tf32=False)
 @torch.enable_grad()
-def _with_torch(render: Tensor, photo: Tensor, ssim_weight: float, rows: slice) -> tuple[Tensor, Tensor]:
+def _with_torch(
+    render: Tensor, photo: Tensor, ssim_weight: float, rows: slice, squared_weight: float
+) -> tuple[Tensor, Tensor]:
     """`photometric_loss` by autograd, on any device."""
     photo = as_floats(photo)
     render = render.detach().requires_grad_()
     ssim = _ssim_map(render, photo)
-    l1 = (render - photo).abs().mean()
+    errors = render - photo
+    l1 = (errors.abs() + squared_weight * errors.square()).mean()
     loss = (1 - ssim_weight) * l1 + ssim_weight * (1 - ssim[..., rows, :].mean())
     (gradient,) = torch.autograd.grad(loss, render)
     return loss.detach(), gradient

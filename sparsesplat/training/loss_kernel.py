@@ -60,6 +60,7 @@ def l1_and_ssim(
     render: np.ndarray,
     photo: np.ndarray,
     l1_weight: float,
+    squared_weight: float,
     ssim_weight: float,
     first_ssim_row: int,
     ssim_row_step: int,
@@ -71,7 +72,7 @@ def l1_and_ssim(
     Each task is one channel of one band of rows. `sums` (channels, bands, 2) gets its sums of absolute differences and
     of SSIM. SSIM counts only the windows centred on the rows `first_ssim_row::ssim_row_step`, where the first row is
     less than the step. `gradient`, shaped like the pictures, gets the gradient with respect to `render` of
-    `l1_weight * (sum of differences) + ssim_weight * (sum of SSIM)`.
+    `l1_weight * (sum of differences) + ssim_weight * (sum of SSIM)`. A difference e counts as |e| + squared_weight e².
     """
     channels, height, width = render.shape
     bands = sums.shape[1]
@@ -111,7 +112,7 @@ def l1_and_ssim(
             finished_y = y - 2 * RADIUS
             if finished_y < band_start:
                 continue
-            l1_sum = _add_l1(pixels, finished_y, width, l1_weight, l1_sum, row_gradient)
+            l1_sum = _add_l1(pixels, finished_y, width, l1_weight, squared_weight, l1_sum, row_gradient)
             # The windows that hold this row are centred on `top` to `window_y`. Only the scored ones add a gradient.
             top = max(finished_y - RADIUS, 0)
             first_scored_y = top + (first_ssim_row - top) % ssim_row_step
@@ -219,14 +220,24 @@ def _blur_coefficients(coefficients: np.ndarray, window_y: int, width: int, blur
 
 
 @inline
-def _add_l1(pixels: np.ndarray, y: int, width: int, l1_weight: float, l1_sum: Lanes, row_gradient: np.ndarray) -> Lanes:
-    """Return `l1_sum` plus the absolute differences in row `y`, and set `row_gradient` to their weighted gradient."""
+def _add_l1(
+    pixels: np.ndarray,
+    y: int,
+    width: int,
+    l1_weight: float,
+    squared_weight: float,
+    l1_sum: Lanes,
+    row_gradient: np.ndarray,
+) -> Lanes:
+    """Return `l1_sum` plus the differences in row `y`, and set `row_gradient` to their weighted gradient."""
     slot = _ring_slot(y)
     for x in range(0, width, WIDE):
         render = load(pixels, (RENDER_RING + slot, x))
         photo = load(pixels, (PHOTO_RING + slot, x))
-        l1_sum += absolute(render - photo)
-        store(row_gradient, x, where(render > photo, l1_weight, 0) - where(render < photo, l1_weight, 0))
+        error = render - photo
+        l1_sum += absolute(error) + squared_weight * error * error
+        sign = where(error > 0, 1, 0) - where(error < 0, 1, 0)
+        store(row_gradient, x, l1_weight * (sign + 2 * squared_weight * error))
     return l1_sum
 
 

@@ -19,6 +19,7 @@ class TrainerOptions(NamedTuple):
     background_jitter: float = 0.0
     # SSIM is scored on one row in this many. Its windows overlap so much that 3 gives nearly the same gradient as 1.
     ssim_stride: int = 1
+    squared_weight: float = 0.0  # a pixel's error e counts as |e| + squared_weight * e²
     depth_weight: float = 1.0  # multiplies the loss against the user's depth maps
 
 

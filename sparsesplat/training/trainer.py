@@ -58,7 +58,7 @@ class Trainer(Checkpointed):
         # SSIM is measured on every `ssim_stride`-th row of pixels, starting one row lower in each epoch.
         ssim_rows = slice(epoch % options.ssim_stride, None, options.ssim_stride)
         # The losses work out their own gradients. `term_with_gradient` makes a scalar that hands one to autograd.
-        loss, colour_gradient = photometric_loss(picture.colour, photo, SSIM_WEIGHT, ssim_rows)
+        loss, colour_gradient = photometric_loss(picture.colour, photo, SSIM_WEIGHT, ssim_rows, options.squared_weight)
         terms = [term_with_gradient(picture.colour, colour_gradient)]
         if depth is not None:
             depth_and_alpha_gradient = depth_gradient(picture.depth_and_alpha, depth, options.depth_weight)

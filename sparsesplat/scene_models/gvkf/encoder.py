@@ -8,10 +8,12 @@ import math
 
 import numpy as np
 
-from sparsesplat.geometry.gaussians import LOG_SCALES, LOGIT, MEANS, sh_degree
+from sparsesplat.geometry.gaussians import HIGHER_SH, LOG_SCALES, LOGIT, MEANS, sh_degree
+from sparsesplat.raster.descent import COLUMN_MULTIPLE
 from sparsesplat.scene_models.gvkf.decoder import DECODED_ROWS, GAUSSIANS_PER_VOXEL, HIDDEN_UNITS, mlp_links
 
-CODE_LENGTHS = {0: 32, 1: 42}  # C, by the degree of the spherical harmonics
+VOXEL_MULTIPLE = COLUMN_MULTIPLE // GAUSSIANS_PER_VOXEL  # the number of voxels is always a multiple of this
+CODE_LENGTHS = {0: 32, 1: 41, 2: 56, 3: 77}  # C, by the degree of the harmonics: one more for each coefficient
 VOXEL_SIDE_IN_SPACINGS = 2  # in distances between neighbouring points, before rounding up to a power of two
 
 # The codes are a PCA of the initial outputs. A prior variance is added so that they also span what training changes.
@@ -22,10 +24,10 @@ PRIOR_NOISE_DIVISOR = 9  # every output also gets a random variance below PRIOR_
 def voxel_order(points: np.ndarray) -> np.ndarray:
     """Group `points` (N, 3) into voxels. Returns indices (K * V,), in which entry k * V + v is point k of voxel v.
 
-    The voxels are the leaves of a k-d tree, whose cuts leave a multiple of K points on each side. If N is no multiple
-    of K, the first few points are used twice.
+    The voxels are the leaves of a k-d tree, whose cuts leave a multiple of K points on each side. The first few points
+    are used twice, so that the Gaussians are a multiple of COLUMN_MULTIPLE.
     """
-    voxel_count = math.ceil(len(points) / GAUSSIANS_PER_VOXEL)
+    voxel_count = math.ceil(len(points) / COLUMN_MULTIPLE) * VOXEL_MULTIPLE
     order = np.arange(voxel_count * GAUSSIANS_PER_VOXEL) % len(points)
     # Each node of the tree's present level is a run of `order`. All of them are cut at once.
     starts = np.array([0])
@@ -88,6 +90,10 @@ def _principal_axes(outputs: np.ndarray, table_rows: int, rng: np.random.Generat
     row_has_prior[LOGIT] = 1
     output_has_prior = row_has_prior[DECODED_ROWS].repeat(GAUSSIANS_PER_VOXEL)
     prior = np.diag(output_has_prior + rng.random(len(outputs)) / PRIOR_NOISE_DIVISOR)
+    # A voxel's Gaussians change their higher harmonics together.
+    row_is_shared = np.zeros(table_rows)
+    row_is_shared[HIGHER_SH] = 1
+    prior += np.kron(np.diag(row_is_shared[DECODED_ROWS]), np.ones((GAUSSIANS_PER_VOXEL, GAUSSIANS_PER_VOXEL)))
     covariance = np.cov(outputs, bias=True) + PRIOR_VARIANCE * prior
     least_important_first = np.linalg.eigh(covariance).eigenvectors
     return np.fliplr(least_important_first)

@@ -3,6 +3,9 @@
 A run of another length than the paper's stretches the schedule to fit.
 """
 
+from functools import partial
+from typing import Any
+
 from torch import Tensor
 
 from sparsesplat.geometry.camera import Camera
@@ -12,6 +15,7 @@ from sparsesplat.raster import Picture
 from sparsesplat.scene_models.gvkf.decoder import GAUSSIANS_PER_VOXEL
 from sparsesplat.scene_models.gvkf.losses import surface_losses
 from sparsesplat.scene_models.gvkf.voxels import Voxels
+from sparsesplat.training.density import ScreenGradients
 from sparsesplat.training.loss import as_floats
 from sparsesplat.training.plan import Plan
 
@@ -28,12 +32,19 @@ SURFACE_LOSSES_FROM = 0.5  # they start after this fraction of the steps
 class PaperVoxels(Voxels):
     """Trains on the photos at full size throughout, and scores SSIM on every row of pixels."""
 
-    options = Voxels.options._replace(half_size_fraction=0.0, ssim_stride=1)
+    options = Voxels.options._replace(half_size_fraction=0.0, ssim_stride=1, squared_weight=0.0)
 
     def __init__(self, cloud: Cloud, plan: Plan) -> None:
         super().__init__(cloud, plan)
         self._density_steps = plan.stretched(PAPER_DENSITY_STEPS, PAPER_STEPS)
+        self._evidence_steps = []  # the paper has no dropout
         self._target_count = MAX_BUDGETS * plan.gaussian_budget
+        self._screen_gradients = ScreenGradients()
+
+    def _backward_options(self, camera: Camera, step: int) -> dict[str, Any]:
+        """No descent, since the penalties add to the picture's gradient."""
+        will_grow = step < max(self._density_steps, default=0)
+        return {"on_screen_gradient": partial(self._screen_gradients.add, camera)} if will_grow else {}
 
     def penalty(self, picture: Picture, photo: Tensor, camera: Camera, step: int) -> Tensor:
         """The mean product of each Gaussian's three scales, and later also the losses on the surface."""
@@ -43,13 +54,10 @@ class PaperVoxels(Voxels):
             return volume_loss
         return volume_loss + surface_losses(table, camera, as_floats(photo))
 
-    def _choose_parents(self, screen_gradients: Tensor, step: int) -> Tensor:
-        """The indices of the voxels that get a child, given the largest screen-space gradient (V,) in each.
-
-        The paper's random rule says only how many. Those with the largest gradients are taken.
-        """
-        voxel_count = len(screen_gradients)
-        random_numbers = self._plan.tensor(self._plan.rng.random(voxel_count))
+    def _child_count(self, voxel_count: int, step: int) -> int:
+        """The paper's random rule says how many voxels get a child, from the largest screen-space gradient in each."""
+        screen_gradients = self._screen_gradients.take_mean().view(GAUSSIANS_PER_VOXEL, -1).amax(0)
+        random_numbers = self._plan.tensor(self._plan.rng.random(len(screen_gradients)))
         would_grow = (screen_gradients >= MIN_SCREEN_GRADIENT) & (random_numbers < GROWTH_PROBABILITY)
         room = max(self._target_count // GAUSSIANS_PER_VOXEL - voxel_count, 0)
-        return screen_gradients.topk(min(int(would_grow.sum()), room)).indices
+        return min(int(would_grow.sum()), room)

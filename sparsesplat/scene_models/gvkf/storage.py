@@ -8,19 +8,19 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from sparsesplat.geometry.gaussians import LOGIT
+from sparsesplat.geometry.gaussians import LOGIT, fainter
 from sparsesplat.scene_models.gvkf.decoder import decode
 
 # These arrays are stored as whole multiples of these steps.
 QUANTISATION_STEPS = {"codes": 2.5, "offsets": 1 / 64, "cells": 1, "levels": 1}
 BYTE_SHIFTS = (0, 8, 16, 24)  # bits, to each byte of an int32
-OPACITY_MARGIN = 1e-6  # opacities stay this far from 0 and 1, so that their logits are finite
 
 
-def stored_arrays(voxels: dict[str, Tensor], opacity_factor: float) -> dict[str, np.ndarray]:
+def stored_arrays(voxels: dict[str, Tensor], opacity_factors: Tensor) -> dict[str, np.ndarray]:
     """The arrays for the file.
 
-    `opacity_factor` makes up for dropout in training. It is stored as "shown", and multiplies the decoded opacities.
+    `opacity_factors` (K * V,) make up for dropout in training. They are stored as "shown", and multiply the decoded
+    opacities. Version 0.2.0 stored one for all.
     """
     arrays = {name: values.detach().cpu().numpy() for name, values in voxels.items()}
     arrays["offsets"] = arrays["offsets"].reshape(3, -1)  # from (3, K, V) to a column for each Gaussian
@@ -28,7 +28,7 @@ def stored_arrays(voxels: dict[str, Tensor], opacity_factor: float) -> dict[str,
     arrays["cells"] = np.diff(arrays["cells"].astype(np.int64), prepend=0)
     for name, step in QUANTISATION_STEPS.items():
         arrays[name] = _to_byte_planes(np.round(arrays[name] / step).astype("<i4"))
-    return {"shown": np.array(opacity_factor, np.float32)} | arrays
+    return {"shown": opacity_factors.cpu().numpy().astype(np.float16)} | arrays
 
 
 def stored_table(arrays: dict[str, Tensor]) -> Tensor:
@@ -40,8 +40,7 @@ def stored_table(arrays: dict[str, Tensor]) -> Tensor:
             integers = integers.cumsum(1)  # they were stored as differences
         voxels[name] = integers.float() * step
     table = decode(voxels)
-    opacity_factor = arrays["shown"]
-    table[LOGIT] = torch.logit(table[LOGIT].sigmoid() * opacity_factor, eps=OPACITY_MARGIN)
+    table[LOGIT] = fainter(table[LOGIT], arrays["shown"].float())
     return table
 
 

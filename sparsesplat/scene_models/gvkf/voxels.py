@@ -1,4 +1,4 @@
-"""Training the voxels of GVKF (Gaussian Voxel Kernel Functions) as a `FewViewModel`.
+"""Training the voxels of GVKF (Gaussian Voxel Kernel Functions) as a `ScheduledModel`.
 
 Each of V voxels holds K Gaussians: their positions as offsets, and the rest as a latent code. `decoder` has the shapes.
 
@@ -20,14 +20,17 @@ from sparsesplat.geometry.cloud import Cloud
 from sparsesplat.geometry.gaussians import LOGIT, MEANS
 from sparsesplat.presets import Colour
 from sparsesplat.raster import Picture
-from sparsesplat.scene_models.few_view import MIN_OPACITY, FewViewModel, GaussianSettings, first_table
 from sparsesplat.scene_models.gvkf.decoder import DECODED_ROWS, GAUSSIANS_PER_VOXEL, decode
-from sparsesplat.scene_models.gvkf.encoder import encode, voxel_order
+from sparsesplat.scene_models.gvkf.encoder import VOXEL_MULTIPLE, encode, voxel_order
 from sparsesplat.scene_models.gvkf.storage import stored_arrays
+from sparsesplat.scene_models.schedule.model import ScheduledModel
+from sparsesplat.scene_models.schedule.start import first_table
+from sparsesplat.scene_models.schedule.traits import Traits
 from sparsesplat.training.adam import Adam
-from sparsesplat.training.density import indices_of
+from sparsesplat.training.density import indices_of, padded_to_multiple
 from sparsesplat.training.loss import term_with_gradient
 from sparsesplat.training.plan import Plan
+from sparsesplat.training.sparse_adam import SparseAdam
 
 STEPS_PER_CYCLE = 7
 PER_VOXEL_ARRAYS = ("cells", "levels", "codes", "offsets")  # their last axis is the voxel
@@ -36,8 +39,8 @@ FIXED_ARRAYS = ("units", "links", "bias", "hidden_bias")
 WEIGHT_RATES = {"direct": 4e-5, "hidden": 6e-4, "output": 0.006}  # the decoder's learning rates at the first step
 
 
-class Voxels(FewViewModel):
-    """Starts with a voxel for every K points of the cloud. From a sparse cloud, it grows finer voxels."""
+class Voxels(ScheduledModel):
+    """Starts with a voxel for every K points of the cloud. It grows by adding finer voxels."""
 
     not_checkpointed: ClassVar[tuple[str, ...]] = ("_decoded_with_graph",)
 
@@ -45,13 +48,13 @@ class Voxels(FewViewModel):
         super().__init__(cloud, plan)
         cloud = cloud[voxel_order(cloud.points)]
         table = first_table(cloud, self._sh_degree)
-        self._settings = GaussianSettings.at_start(cloud, table, plan)
+        self._traits = Traits.at_start(cloud, table, plan)
         # With the learning rates as units, a change of 1 in a code is about one step of Adam in any row of the table.
         arrays = encode(table, cloud.spacings, row_units=self._first_rates, rng=plan.rng)
         self._per_voxel = {name: plan.tensor(arrays[name]) for name in PER_VOXEL_ARRAYS}
         self._fixed = {name: plan.tensor(arrays[name]) for name in FIXED_ARRAYS}
         self._weights = {name: Adam(plan.tensor(arrays[name])) for name in WEIGHT_RATES}
-        self._adam = Adam(decode(self._voxels()))
+        self._adam = SparseAdam(decode(self._voxels()))
         self._decoded = plan.tensor(np.empty(0))  # the table as this cycle began; empty between cycles
         self._decoded_with_graph: Tensor | None = None  # the same, from `draw` to `learn` in a cycle's first step
 
@@ -68,6 +71,10 @@ class Voxels(FewViewModel):
             self._adam.values.detach().copy_(self._decoded)
         return super().draw(camera, step, background=background, with_depth=with_depth)
 
+    def _backward_options(self, camera: Camera, step: int) -> dict[str, Any]:
+        trains_decoder = self._decoded_with_graph is not None
+        return {} if trains_decoder else super()._backward_options(camera, step)
+
     def learn(self, step: int) -> None:
         if self._decoded_with_graph is not None:
             # Back-propagate the table's gradient to the decoder's weights.
@@ -80,7 +87,7 @@ class Voxels(FewViewModel):
         if steps_done % STEPS_PER_CYCLE == 0 or steps_done == self._plan.steps or self._is_density_round(step):
             self._project_onto_voxels()
         if self._is_density_round(step):
-            self._grow_and_prune(step)
+            self._control_density(step)
 
     def _update_weights(self, step: int) -> None:
         """Take a step of Adam for the decoder. Its learning rates fall as the table's do."""
@@ -105,33 +112,32 @@ class Voxels(FewViewModel):
         sides = self._per_voxel["levels"].exp2()
         self._per_voxel["offsets"].addcdiv_(errors[MEANS], sides, value=-1)  # offsets -= errors / sides
 
-    def _grow_and_prune(self, step: int) -> None:
-        """Drop the voxels whose Gaussians have all faded, and append a child for some with large gradients."""
+    def _grow_and_prune(self, is_useless: Tensor, strains: Tensor, step: int) -> None:
+        """Drop the voxels whose Gaussians are all useless, and give a child to those under most strain."""
         table = self._table_by_voxel()
-        gaussian_count = self._adam.values.shape[1]
-        screen_gradients = self._screen_gradients.take_mean().to(table).expand(gaussian_count)
-        # Each (V,): a voxel's largest gradient, and which of its K Gaussians has it.
-        largest_gradients, strongest = screen_gradients.view(GAUSSIANS_PER_VOXEL, -1).max(0)
-        kept = indices_of(table[LOGIT].sigmoid().amax(0) >= MIN_OPACITY)
-        parents = self._choose_parents(largest_gradients, step)
-
+        kept = indices_of(~is_useless.view(GAUSSIANS_PER_VOXEL, -1).all(0))
+        # Each (V,): a voxel's largest strain, and which of its K Gaussians has it.
+        largest_strains, strongest = strains.view(GAUSSIANS_PER_VOXEL, -1).max(0)
+        parents = largest_strains.topk(self._child_count(len(kept), step)).indices
         children = self._children(parents, positions=table[MEANS][:, strongest[parents], parents])
+
+        # Each child follows its parent, so that neighbours stay adjacent.
+        sources = torch.cat([kept, parents])  # the old voxel for each new one
+        order = padded_to_multiple(sources.argsort(stable=True), VOXEL_MULTIPLE)
         for name, values in children.items():
-            self._per_voxel[name] = torch.cat([self._per_voxel[name][..., kept], values], -1)
+            self._per_voxel[name] = torch.cat([self._per_voxel[name][..., kept], values], -1)[..., order]
 
-        # A child's Gaussians inherit the settings of its parent's, and their moments in Adam.
-        columns = torch.arange(gaussian_count, device=table.device).view(GAUSSIANS_PER_VOXEL, -1)
-        ancestors = columns[:, torch.cat([kept, parents])].flatten()  # the old column for each new one
-        self._adam.rebuild(ancestors, added=table.new_empty((len(table), 0)))
-        self._settings = self._settings.select(ancestors)
-        position_rate_scales = self._settings.position_rate_scale.view(GAUSSIANS_PER_VOXEL, -1)
-        position_rate_scales[:, len(kept) :] *= 0.5  # a child is half its parent's size
+        # A child's Gaussians inherit the traits of its parent's, and their moments in Adam.
+        columns = torch.arange(len(strains), device=table.device).view(GAUSSIANS_PER_VOXEL, -1)
+        ancestors = columns[:, sources[order]].flatten()  # the old column for each new one
+        self._adam.select(ancestors)
+        self._traits = self._traits.select(ancestors)
+        is_child = (order >= len(kept)).repeat(GAUSSIANS_PER_VOXEL)
+        self._traits.refine(indices_of(is_child), shrink=2, plan=self._plan)
 
-    def _choose_parents(self, screen_gradients: Tensor, step: int) -> Tensor:
-        """The indices of the voxels that are to have a child, given the largest screen-space gradient (V,) in each."""
-        voxel_count = len(screen_gradients)
-        fraction = self._growth_fraction(GAUSSIANS_PER_VOXEL * voxel_count, step)
-        return screen_gradients.topk(round(fraction * voxel_count)).indices
+    def _child_count(self, voxel_count: int, step: int) -> int:
+        """How many of the `voxel_count` voxels that are kept get a child."""
+        return round(self._growth_fraction(GAUSSIANS_PER_VOXEL * voxel_count, step) * voxel_count)
 
     def _children(self, parents: Tensor, positions: Tensor) -> dict[str, Tensor]:
         """For each of M parents, the voxel one level finer that holds its column of `positions` (3, M).
@@ -148,4 +154,4 @@ class Voxels(FewViewModel):
         }
 
     def arrays(self) -> dict[str, Any]:
-        return {"kind": "gvkf", **stored_arrays(self._voxels(), opacity_factor=self._drawn_fraction)}
+        return {"kind": "gvkf", **stored_arrays(self._voxels(), self._traits.drawn_fractions)}

@@ -1,49 +1,77 @@
-"""The default scene model: plain splats, with the training schedule and regularisers of `FewViewModel`."""
+"""The default scene model: plain splats, trained as a `ScheduledModel`."""
 
+import math
 from typing import Any
 
 import torch
+from torch import Tensor
+from torch.nn.functional import normalize
 
 from sparsesplat.geometry.cloud import Cloud
-from sparsesplat.geometry.gaussians import LOGIT, is_drawable
-from sparsesplat.scene_models.few_view import MIN_OPACITY, FewViewModel, GaussianSettings, first_table
-from sparsesplat.training.adam import Adam
-from sparsesplat.training.density import SPLIT_SHRINK, densify_and_prune
+from sparsesplat.geometry.gaussians import LOG_SCALES, LOGIT, MEANS, SH, WXYZS, fainter, is_drawable, rotate_vectors
+from sparsesplat.raster.descent import COLUMN_MULTIPLE, FIRST_MOMENT, SECOND_MOMENT
+from sparsesplat.scene_models.schedule.model import ScheduledModel
+from sparsesplat.scene_models.schedule.start import first_table, morton_order
+from sparsesplat.scene_models.schedule.traits import Traits
+from sparsesplat.training.density import padded_to_multiple
 from sparsesplat.training.plan import Plan
+from sparsesplat.training.sparse_adam import SparseAdam
+
+# A Gaussian splits along its longest axis, into two children that together have its mean and covariance.
+CHILD_OFFSET = 0.6  # from their parent's centre, in its standard deviations
+CHILD_SHRINK = (1 - CHILD_OFFSET**2) ** -0.5  # divides that axis
+CHILD_OPACITY_FACTOR = 0.7
+CHILD_SECOND_MOMENT_FACTOR = 0.4  # each child takes a part of its parent's gradient
 
 
-class Splats(FewViewModel):
-    """Starts with a Gaussian for each point of the cloud. From a sparse cloud, it grows by splitting them."""
+class Splats(ScheduledModel):
+    """Starts with a Gaussian for each point of the cloud, and grows by splitting them. Neighbours stay adjacent."""
 
     def __init__(self, cloud: Cloud, plan: Plan) -> None:
         super().__init__(cloud, plan)
+        order = torch.from_numpy(morton_order(cloud.points))
+        cloud = cloud[padded_to_multiple(order, COLUMN_MULTIPLE).numpy()]
         table = first_table(cloud, self._sh_degree)
-        self._settings = GaussianSettings.at_start(cloud, table, plan)
-        self._adam = Adam(plan.tensor(table))
+        self._traits = Traits.at_start(cloud, table, plan)
+        self._adam = SparseAdam(plan.tensor(table))
 
     def learn(self, step: int) -> None:
         self._update_table(step)
         if self._is_density_round(step):
-            self._split_and_prune(step)
+            self._control_density(step)
 
-    def _split_and_prune(self, step: int) -> None:
-        """Split the Gaussians with the largest screen-space gradients, if growth is due, and drop the faint ones."""
-        is_faint = self._adam.values.detach()[LOGIT].sigmoid() < MIN_OPACITY
-        screen_gradients = self._screen_gradients.take_mean()
-        count = len(is_faint)
+    def _grow_and_prune(self, is_useless: Tensor, strains: Tensor, step: int) -> None:
+        successors = (~is_useless).long()  # of each Gaussian: 0, 1 or 2
+        count = int(successors.sum())
         split_count = round(self._growth_fraction(count, step) * count)
-        split = torch.zeros_like(is_faint)
-        if split_count:
-            split[screen_gradients.topk(split_count).indices] = True
-        self._settings.position_rate_scale[split] /= SPLIT_SHRINK  # smaller Gaussians take smaller steps
-        no_clones = torch.zeros_like(split)
-        ancestors = densify_and_prune(self._adam, clone=no_clones, split=split, prune=is_faint, rng=self._plan.rng)
-        self._settings = self._settings.select(ancestors)  # each Gaussian inherits those of the one it came from
+        successors[strains.topk(split_count, sorted=False).indices] *= 2
+        ancestors = torch.repeat_interleave(successors)  # the old column for each new one
+        children = (successors[ancestors] == 2).nonzero()[:, 0]  # siblings are adjacent
+
+        ancestors = padded_to_multiple(ancestors, COLUMN_MULTIPLE)
+        self._adam.select(ancestors)
+        self._traits = self._traits.select(ancestors)
+        self._traits.refine(children, CHILD_SHRINK, self._plan)
+        table = self._adam.values.detach()
+        table[:SH, children] = split_apart(table[:SH, children])
+        self._adam.moments[FIRST_MOMENT, :, children] = 0
+        self._adam.moments[SECOND_MOMENT, :, children] *= CHILD_SECOND_MOMENT_FACTOR
 
     def arrays(self) -> dict[str, Any]:
         """The model to store: a table of the Gaussians that can be drawn."""
-        table = self._adam.values.detach().cpu().clone()
-        # Dropout drew only a fraction of them in each step. The stored model draws all, so each must be fainter.
-        table[LOGIT] = torch.logit(table[LOGIT].sigmoid() * self._drawn_fraction)
-        array = table.numpy()
+        table = self._adam.values.detach().clone()
+        table[LOGIT] = fainter(table[LOGIT], self._traits.drawn_fractions)
+        array = table.cpu().numpy()
         return {"kind": "splat", "table": array[:, is_drawable(array)]}
+
+
+def split_apart(twins: Tensor) -> Tensor:
+    """In place, turn a table (rows, 2 M) that has each Gaussian twice in a row into their children. Returns it."""
+    longest, longest_axes = twins[LOG_SCALES].max(0, keepdim=True)
+    is_longest = torch.zeros_like(twins[LOG_SCALES]).scatter_(0, longest_axes, 1)
+    offsets = CHILD_OFFSET * longest.exp() * is_longest  # along the Gaussian's own axes
+    offsets[:, 1::2] *= -1
+    twins[MEANS] += rotate_vectors(normalize(twins[WXYZS], dim=0), offsets)
+    twins[LOG_SCALES] -= math.log(CHILD_SHRINK) * is_longest
+    twins[LOGIT] = fainter(twins[LOGIT], CHILD_OPACITY_FACTOR)
+    return twins
