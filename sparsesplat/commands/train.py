@@ -72,7 +72,8 @@ def _train(job: Job, settings: TrainSettings, folder: Path) -> _Trained:
     steps_done = int(checkpoint.get("done", 0)) if checkpoint else 0
     workload = training_workload(start.cloud, views, preset, steps - steps_done)
     with using(job.compute.device, workload) as device:
-        plan = Plan(views, preset, steps, device, np.random.default_rng(settings.seed), start.paths)
+        rng = np.random.default_rng(settings.seed)
+        plan = Plan(views, preset, steps, device, rng, start.paths, tones_differ=bool((start.gains != 1).any()))
         trainer = Trainer(model_definition.create(start.cloud, plan), plan, background)
         if checkpoint:
             _resume(trainer, checkpoint)

@@ -23,6 +23,7 @@ class Plan:
     rng: np.random.Generator  # the source of all of training's random numbers
     # For a clip, how its tissue moves: see `scene_models.deformable.tissue.follow`. Empty for a still scene.
     tissue_paths: np.ndarray = field(default_factory=lambda: np.empty(0))
+    tones_differ: bool = False  # whether the camera changed its exposure or white balance between the photos
 
     @property
     def is_clip(self) -> bool:

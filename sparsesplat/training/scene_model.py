@@ -20,6 +20,7 @@ class TrainerOptions(NamedTuple):
     # SSIM is scored on one row in this many. Its windows overlap so much that 3 gives nearly the same gradient as 1.
     ssim_stride: int = 1
     squared_weight: float = 0.0  # a pixel's error e counts as |e| + squared_weight * e²
+    forgives_photos: bool = False  # whether each photo's transients and tone are learnt apart from the scene
     depth_weight: float = 1.0  # multiplies the loss against the user's depth maps
 
 

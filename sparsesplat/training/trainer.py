@@ -15,6 +15,10 @@ from sparsesplat.training.loss import SSIM_WEIGHT, as_floats, depth_gradient, ph
 from sparsesplat.training.plan import Plan
 from sparsesplat.training.scene_model import SceneModel
 from sparsesplat.training.targets import Targets, halved
+from sparsesplat.training.tones import Tones
+from sparsesplat.training.transients import Transients
+
+REVIEW_EVERY = 3  # epochs between two reviews of a photo's tone and transients
 
 
 class Trainer(Checkpointed):
@@ -35,6 +39,10 @@ class Trainer(Checkpointed):
         self._views = plan.views
         self._full_size_from = math.ceil(scene.options.half_size_fraction * plan.steps)  # a step number
         self._half_size_views = [halved(view) for view in plan.views] if self._full_size_from else []
+        self._forgives_photos = scene.options.forgives_photos and not plan.is_clip and not self._is_cut_out
+        self._transients = Transients(len(plan.views), plan.device)
+        self._learns_tones = self._forgives_photos and plan.tones_differ
+        self._tones = Tones(len(plan.views), plan.device)
         epochs = plan.steps // len(plan.views) + 1
         # The index of each step's view.
         self._order = np.concatenate([self._rng.permutation(len(plan.views)) for _ in range(epochs)])
@@ -47,18 +55,26 @@ class Trainer(Checkpointed):
         if step == self._full_size_from:
             self._targets.clear()  # the half-size ones are not needed again
         views = self._half_size_views if step < self._full_size_from else self._views
-        view = views[self._order[step]]
+        number = int(self._order[step])
+        view = views[number]
         photo, depth = self._targets.fetch(view)
 
         background = self._random_background()
         picture = self.scene.draw(view.camera, step, background=background, with_depth=depth is not None)
+        if self._learns_tones:
+            photo = self._tones.corrected(number, photo)
         photo = self._without_alpha(photo, picture, background)
 
         epoch = step // len(views)
+        if self._forgives_photos and epoch % REVIEW_EVERY == REVIEW_EVERY - 1:
+            self._transients.review(number, picture.colour, photo)
+            if self._learns_tones:
+                self._tones.review(number, picture.colour, photo)
         # SSIM is measured on every `ssim_stride`-th row of pixels, starting one row lower in each epoch.
         ssim_rows = slice(epoch % options.ssim_stride, None, options.ssim_stride)
         # The losses work out their own gradients. `term_with_gradient` makes a scalar that hands one to autograd.
         loss, colour_gradient = photometric_loss(picture.colour, photo, SSIM_WEIGHT, ssim_rows, options.squared_weight)
+        self._transients.discount(number, colour_gradient)
         terms = [term_with_gradient(picture.colour, colour_gradient)]
         if depth is not None:
             depth_and_alpha_gradient = depth_gradient(picture.depth_and_alpha, depth, options.depth_weight)

@@ -32,7 +32,7 @@ SURFACE_LOSSES_FROM = 0.5  # they start after this fraction of the steps
 class PaperVoxels(Voxels):
     """Trains on the photos at full size throughout, and scores SSIM on every row of pixels."""
 
-    options = Voxels.options._replace(half_size_fraction=0.0, ssim_stride=1, squared_weight=0.0)
+    options = Voxels.options._replace(half_size_fraction=0.0, ssim_stride=1, squared_weight=0.0, forgives_photos=False)
 
     def __init__(self, cloud: Cloud, plan: Plan) -> None:
         super().__init__(cloud, plan)

@@ -58,7 +58,9 @@ MIN_EPOCHS_FOR_EVIDENCE = 25  # in a shorter run, measuring would take a large p
 class ScheduledModel(SceneModel):
     """A subclass sets `_adam` and `_traits`, and grows and prunes."""
 
-    options = TrainerOptions(half_size_fraction=0.6, background_jitter=0.5, ssim_stride=3, squared_weight=5.0)
+    options = TrainerOptions(
+        half_size_fraction=0.6, background_jitter=0.5, ssim_stride=3, squared_weight=5.0, forgives_photos=True
+    )
     not_checkpointed: ClassVar[tuple[str, ...]] = ("_plan", "_density_steps", "_evidence_steps")
 
     _adam: SparseAdam  # holds the table of Gaussians
