@@ -128,7 +128,8 @@ def scene():
 
     grid_camera = views[0].camera.resized(COLUMNS, ROWS)
     search = Search(np.empty((0, 3)), INVERSE_DEPTH_RANGE, [1, 2, 3], [])
-    problem = matching_problem(packed, all_cameras, 0, grid_camera, search, Costs())
+    bounds = np.tile(np.float32(INVERSE_DEPTH_RANGE), (ROWS, COLUMNS, 1))
+    problem = matching_problem(packed, all_cameras, 0, grid_camera, search, bounds, Costs())
     truth = true_planes(grid_camera)
     noisy = truth * rng.normal(1, [0.1, 0.5, 0.5], truth.shape)
     corners = [(0, 0), (0, COLUMNS - 1), (ROWS - 1, 0), (ROWS - 1, COLUMNS - 1)]

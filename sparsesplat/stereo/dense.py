@@ -17,6 +17,7 @@ from sparsesplat.stereo.borrow import measured_points, with_borrowed
 from sparsesplat.stereo.depth import START_TUNING, Tuning, estimate_depths
 from sparsesplat.stereo.fill import fill
 from sparsesplat.stereo.fuse import fuse
+from sparsesplat.stereo.hull import guesses_on_hull, visual_hull
 from sparsesplat.stereo.maps import DepthMap, FilledView
 from sparsesplat.stereo.pairs import Search, plan_searches
 
@@ -61,16 +62,19 @@ def fused_cloud(
         return with_borrowed(maps[number], colours[number], others)
 
     maps = list(parallel_map(borrow, range(len(views))))
+    hull = visual_hull(views) if are_cut_out(views) else None
     seeds = rng.integers(2**31, size=len(views))
 
     def fill_view(number: int) -> FilledView:
         search = searches[number]
         sources = [(maps[source], colours[source]) for source in search.sources]
         filled = fill(maps[number], colours[number], sources, search.inverse_depth_range, seeds[number])
+        if hull is not None:
+            filled = guesses_on_hull(hull, views[number], filled, search.inverse_depth_range)
         return FilledView(filled, colours[number], opaque[number], search.neighbours)
 
     filled_views = list(with_progress("Filling holes", parallel_map(fill_view, range(len(views))), len(views)))
-    cloud = fuse(filled_views, budget, are_cut_out(views))
+    cloud = fuse(filled_views, budget, cut_out=hull is not None)
     return cloud.thinned(budget, rng)
 
 

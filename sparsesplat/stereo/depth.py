@@ -15,8 +15,9 @@ import cv2
 import numpy as np
 
 from sparsesplat.compute.threads import parallel_map, run_on_threads
-from sparsesplat.geometry.camera import Camera, View, is_opaque
+from sparsesplat.geometry.camera import Camera, View, are_cut_out, is_opaque
 from sparsesplat.progress import report_progress
+from sparsesplat.stereo.hull import search_bounds, visual_hull
 from sparsesplat.stereo.maps import DepthMap, disparity_scale, source_from_reference
 from sparsesplat.stereo.packing import pack_views, publish_depths
 from sparsesplat.stereo.pairs import Search
@@ -97,11 +98,16 @@ def estimate_depths(
     levels = _pyramid(views[0].camera, cell_px, tuning)
     total_work = len(views) * sum(level.sweeps * level.sweep_work for level in levels)
     work_done = 0
+    hull = visual_hull(views) if are_cut_out(views) else None
     maps: list[DepthMap] = []
     for level in levels:
         maps = _starting_maps(views, searches, level.cell_px, maps, rng)
+        bounds = [
+            search_bounds(hull, view, depth.camera, search.inverse_depth_range)
+            for view, depth, search in zip(views, maps, searches, strict=True)
+        ]
         grids = [_new_grid(depth) for depth in maps]
-        for _ in _sweep_level(views, searches, maps, grids, level, tuning, rng):
+        for _ in _sweep_level(views, searches, maps, bounds, grids, level, tuning, rng):
             work_done += level.sweep_work
             report_progress("Matching pixels", work_done, total_work)
 
@@ -202,6 +208,7 @@ def _sweep_level(
     views: list[View],
     searches: list[Search],
     maps: list[DepthMap],
+    bounds: list[np.ndarray],
     grids: list[Grid],
     level: _Level,
     tuning: Tuning,
@@ -216,7 +223,7 @@ def _sweep_level(
     max_inverse_depths = [max(search.inverse_depth_range) for search in searches]
     packed = pack_views(views, cameras, max_inverse_depths)
     problems = {
-        view: matching_problem(packed, cameras, view, maps[view].camera, search, tuning.costs)
+        view: matching_problem(packed, cameras, view, maps[view].camera, search, bounds[view], tuning.costs)
         for view, search in enumerate(searches)
         if search.sources
     }
@@ -233,25 +240,30 @@ def _sweep_level(
 
 
 def matching_problem(
-    packed: PackedViews, cameras: list[Camera], view: int, grid_camera: Camera, search: Search, costs: Costs
+    packed: PackedViews,
+    cameras: list[Camera],
+    view: int,
+    grid_camera: Camera,
+    search: Search,
+    bounds: np.ndarray,
+    costs: Costs,
 ) -> Problem:
     """The kernel's description of one view's search, which must have a source.
 
     `cameras` are at the size of the packed views. `grid_camera` is that of `view`, with one pixel for each cell.
+    `bounds` are from `search_bounds`.
     """
     source_cameras = [cameras[source] for source in search.sources]
     source_from_cell = [source_from_reference(camera, grid_camera) for camera in source_cameras]
     disparity_scales = [disparity_scale(cameras[view], camera) for camera in source_cameras]
-    min_inverse_depth, max_inverse_depth = search.inverse_depth_range
     window_x, window_y = window_offsets()
     return Problem(
         views=packed,
         reference=view,
         sources=np.array(search.sources),
         source_from_cell=np.array(source_from_cell, np.float32),
-        disparity_scale=float(np.mean(disparity_scales)),
-        min_inverse_depth=min_inverse_depth,
-        max_inverse_depth=max_inverse_depth,
+        disparity_scale=min(float(np.mean(disparity_scales)), cameras[view].fx * search.max_baseline),
+        bounds=bounds,
         window_x=window_x,
         window_y=window_y,
         costs=costs,

@@ -13,11 +13,12 @@ import numpy as np
 from sparsesplat.compute.threads import parallel_map
 from sparsesplat.geometry.cloud import FILLED, MEASURED, Cloud
 from sparsesplat.stereo.backdrop import backdrop
-from sparsesplat.stereo.maps import FilledView
+from sparsesplat.stereo.maps import FilledView, disparity_scale
 
 # A point against another view's surface, as fractions of that surface's depth.
 SAME_SURFACE_TOLERANCE = 0.02
-SEEN_THROUGH_MARGIN = 0.04  # this far in front, the other view sees through the point
+MAX_DISPARITY_CELLS = 1.5  # views far apart measure depth well, so the tolerance is at most this disparity
+SEEN_THROUGH_TOLERANCES = 2  # this far in front, the other view sees through the point
 HIDDEN_MARGIN = 0.1  # this far behind, the point is hidden from the other view
 MAX_VIEWS_WITH_HIDDEN_BACKDROP = 16  # more views see round the foreground, so nothing need be guessed behind it
 
@@ -72,8 +73,12 @@ def _copy_ranks(
     for other_idx in view.neighbours:
         other = views[other_idx]
         lookup = other.depth.look_up(points)  # its `cells` are flat indices into the other view's images
-        same_surface = np.abs(lookup.behind) < SAME_SURFACE_TOLERANCE
-        seen_through = lookup.behind < -SEEN_THROUGH_MARGIN
+        disparities = depth.inverse_depth * disparity_scale(depth.camera, other.depth.camera)
+        behind = lookup.behind * np.maximum(
+            1 / SAME_SURFACE_TOLERANCE, disparities / MAX_DISPARITY_CELLS
+        )  # in tolerances
+        same_surface = np.abs(behind) < 1
+        seen_through = behind < -SEEN_THROUGH_TOLERANCES
         trusted_there = other.depth.trusted.take(lookup.cells)
         votes_against += trusted_there & seen_through
         votes_against -= trusted_there & same_surface
@@ -83,7 +88,7 @@ def _copy_ranks(
             out_of_view = np.isnan(lookup.behind)
             keep &= out_of_view | silhouette.take(lookup.cells)
         fine_enough = areas[other_idx].take(lookup.cells) < MAX_COPY_AREA * areas[view_idx]
-        measured_there = trusted_there & fine_enough & (np.abs(lookup.behind) < SEEN_THROUGH_MARGIN)
+        measured_there = trusted_there & fine_enough & (np.abs(behind) < SEEN_THROUGH_TOLERANCES)
         keep &= depth.trusted | ~measured_there  # a guess would only blur that surface
         if other_idx < view_idx:
             copies += same_surface & fine_enough & (earlier_ranks[other_idx].take(lookup.cells) < MAX_COPIES)

@@ -104,7 +104,8 @@ def _summarised(overlaps: list[Overlap], samples: list[np.ndarray]) -> _Pairs:
     fractions = np.array([overlap.fraction for overlap in overlaps])
     best, spreads = np.transpose([_shortest_half(values) for values in samples])
     least, most = np.transpose([np.quantile(values, [OUTLIER_FRACTION, 1 - OUTLIER_FRACTION]) for values in samples])
-    return _Pairs(photos, fractions / (spreads + MIN_SPREAD) ** 2, best, least, most)
+    sheen = np.array([overlap.sheen for overlap in overlaps])
+    return _Pairs(photos, fractions / (spreads + MIN_SPREAD) ** 2, best, least - sheen, most + sheen)
 
 
 def _shortest_half(values: np.ndarray) -> tuple[float, float]:

@@ -18,6 +18,7 @@ TILE_CELLS = 4  # the side of a patch whose mean colours are compared, so that m
 MIN_TILES = 10  # a smaller overlap is ignored
 SAME_SURFACE_TOLERANCE = 0.1  # as a fraction of depth
 MAX_GUESS_DEGREES = 45  # between views further apart, a wrong guess at depth lands on another surface
+SHEEN_PER_DEGREE = 0.003  # past that angle, sheen alone may change the log colour of a whole overlap by this much
 TOO_DARK = 20  # of 255; ratios of darker values are mostly noise
 
 
@@ -28,6 +29,7 @@ class Overlap(NamedTuple):
     second: int
     fraction: float  # the fraction of the first photo's opaque area
     log_ratios: np.ndarray  # (tiles, 3): log(second / first) of red, green and blue, in tiles of equal area
+    sheen: float = 0.0  # how far all of those may be off, since the photos look from very different sides
 
 
 class _Surface(NamedTuple):
@@ -66,7 +68,8 @@ def _overlaps_of(view: int, partners: list[int], surfaces: list[_Surface]) -> li
             our_tiles = _tile_means(np.where(shared, ours.colours, 0))[covered]
             their_tiles = _tile_means(np.where(shared, theirs, 0))[covered]
             fraction = float(covered.sum() * TILE_CELLS**2 / ours.opaque_cells)
-            overlaps.append(Overlap(view, partner, fraction, np.log(their_tiles / our_tiles)))
+            sheen = SHEEN_PER_DEGREE * max(_degrees_between(ours, surfaces[partner]) - MAX_GUESS_DEGREES, 0)
+            overlaps.append(Overlap(view, partner, fraction, np.log(their_tiles / our_tiles), sheen))
     return overlaps
 
 
@@ -79,13 +82,19 @@ def _warped(source: _Surface, reference: _Surface, points: np.ndarray) -> np.nda
     # An untrusted depth is a guess from filling a hole.
     # Two guesses at a blank wall seldom agree on its depth, but then its colour hardly depends on the depth either.
     both_guess = np.isfinite(behind) & ~reference.depth.trusted & ~source.depth.trusted.take(cells)
-    facing_alike = camera.forward @ reference.depth.camera.forward > np.cos(np.radians(MAX_GUESS_DEGREES))
+    facing_alike = _degrees_between(source, reference) < MAX_GUESS_DEGREES
     visible = (np.abs(behind) < SAME_SURFACE_TOLERANCE) | (both_guess & facing_alike)
 
     pixels, _ = camera.project(points)
     pixels = np.where(visible[..., None], pixels - 0.5, 0).astype(np.float32)  # OpenCV's pixel centres are integers
     colours = cv2.remap(source.colours, pixels[..., 0], pixels[..., 1], cv2.INTER_LINEAR, None, cv2.BORDER_REPLICATE)
     return np.where(visible[..., None], colours, np.nan)
+
+
+def _degrees_between(first: _Surface, second: _Surface) -> float:
+    """The angle between the two cameras' optical axes."""
+    cosine = first.depth.camera.forward @ second.depth.camera.forward
+    return float(np.degrees(np.arccos(np.clip(cosine, -1, 1))))
 
 
 def _tile_means(image: np.ndarray) -> np.ndarray:

@@ -17,9 +17,12 @@ FARTHEST_FACTOR = 50  # the search ends this many times further away than the me
 NEAR_PERCENTILE = 97  # of the sparse points' inverse depths: the nearest of them, outliers aside
 NEAREST_FACTOR = 5.0  # the search starts this many times nearer than that, since features miss blank floors
 
+MAX_BASELINE_FRACTION = 0.25  # of the median depth; with longer ones, any relief would cost as much as a jump in depth
+
 ANGLE_FALLOFF_DEGREES = 25  # a point's weight is exp(-angle between its rays / this), as matching gets harder
 FULL_ANGLE_DEGREES = 6  # below this angle depth is imprecise, and the weight is multiplied by (angle / this)**2
 MIN_RELATIVE_SCORE = 0.005  # a source must score this fraction of the best source's score
+MIN_RELATIVE_OVERLAP = 0.1  # and this fraction before the penalty for a small angle, or it only dilutes the evidence
 MIN_SCORE = 1e-9  # rules out views from the same position, even if there are no others
 
 
@@ -30,6 +33,7 @@ class Search(NamedTuple):
     inverse_depth_range: tuple[float, float]  # the smallest (farthest) and the largest (nearest)
     sources: list[int]  # the views to match against
     neighbours: list[int]  # the views that overlap this one most, whatever their baseline; fusion compares with them
+    max_baseline: float = np.inf  # in world units; costs in pixels of disparity take a longer baseline as this long
 
 
 def plan_searches(cameras: list[Camera], tracks: Tracks, candidates: list[list[int]] | None = None) -> list[Search]:
@@ -77,12 +81,13 @@ def _plan_search(cameras: list[Camera], view: int, candidates: list[int], points
 
     scores = np.mean(overlaps * precisions, axis=1)  # (candidates,): how good a source each would be
     min_score = max(MIN_RELATIVE_SCORE * scores.max(initial=0), MIN_SCORE)
-    best_scoring = np.argsort(-scores)[:MAX_SOURCES]
-    sources = [candidates[other] for other in best_scoring if scores[other] > min_score]
+    is_useful = (scores > min_score) & (overlaps.mean(axis=1) > MIN_RELATIVE_OVERLAP * scores.max(initial=0))
+    sources = [candidates[other] for other in np.argsort(-scores)[:MAX_SOURCES] if is_useful[other]]
 
     most_overlapping = np.argsort(-overlaps.mean(axis=1))[:MAX_NEIGHBOURS]
     neighbours = [candidates[other] for other in most_overlapping]
-    return Search(points, (min_inverse_depth, max_inverse_depth), sources, neighbours)
+    max_baseline = MAX_BASELINE_FRACTION * float(np.median(depths))
+    return Search(points, (min_inverse_depth, max_inverse_depth), sources, neighbours, max_baseline)
 
 
 def _points_in_view(camera: Camera, observed: np.ndarray, all_points: np.ndarray) -> np.ndarray:

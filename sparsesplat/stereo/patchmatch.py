@@ -63,6 +63,8 @@ HORIZON_JITTER = 0.2  # how far a floor's or wall's horizon may be from the grid
 
 # Columns of `PackedViews.layout`.
 START, WIDTH, HEIGHT = range(3)
+# Channels of `Problem.bounds`.
+FARTHEST, NEAREST = range(2)
 # Columns of a 3x4 matrix that acts on (x, y, 1, inverse depth).
 TIMES_X, TIMES_Y, CONSTANT, TIMES_INVERSE_DEPTH = range(4)
 # A plane's channels, and the rows of `Scratch.candidates`, which adds two.
@@ -118,8 +120,7 @@ class Problem(NamedTuple):
     sources: np.ndarray  # (sources,) int64 indices into `views`
     source_from_cell: np.ndarray  # (sources, 3, 4) float32: (x, y, 1, inverse depth) in cells to homogeneous pixels
     disparity_scale: float  # pixels of disparity per unit of inverse depth, averaged over the sources
-    min_inverse_depth: float
-    max_inverse_depth: float
+    bounds: np.ndarray  # (rows, columns, 2) float32: each cell's FARTHEST and NEAREST inverse depth; 0 to skip the cell
     window_x: np.ndarray  # (samples,) float32 offsets from a cell's centre, in cells; samples is a multiple of LANES
     window_y: np.ndarray
     costs: Costs
@@ -227,12 +228,14 @@ def sweep(queue: np.ndarray, problem: Problem, plan: SweepPlan, grid: Grid, prev
         for step in range(cell_count):
             index_in_band = step if plan.forward else cell_count - 1 - step
             row, column = divmod(first_row * columns + index_in_band, columns)
+            if problem.bounds[row, column, NEAREST] == 0:
+                continue
             cell = cell_at(problem, grid, row, column)
             window = read_window(problem, cell, scratch)
             random_state, planes = propagate(problem, grid, previous_planes, cell, window, scratch, random_state)
             best_cost = np.inf
             for round_number in range(plan.rounds):
-                planes = _within_depth_range(problem, planes)
+                planes = _within_depth_range(problem, cell, planes)
                 costs, photo_costs = plane_costs(problem, grid, cell, window, scratch, planes)
                 best_cost = _keep_cheapest(grid, cell, scratch, planes, costs, photo_costs, best_cost)
                 random_state, draw = _next_random(random_state)
@@ -372,7 +375,8 @@ def _perturbed_planes(problem: Problem, plan: SweepPlan, grid: Grid, cell: Cell,
     best_slope_x = grid.planes[cell.row, cell.column, SLOPE_X]
 
     depth_jitter = depth_noise * exp2(DEPTH_JITTER_LANE - lane) * (DEPTH_JITTER_PX / problem.disparity_scale)
-    inverse_depth = where(lane < 2, _random_inverse_depth(problem, depth_noise), best_inverse_depth + depth_jitter)
+    random_inverse_depth = _random_inverse_depth(problem, cell, depth_noise)
+    inverse_depth = where(lane < 2, random_inverse_depth, best_inverse_depth + depth_jitter)
 
     slope_unit = best_inverse_depth / max(rows, columns)
     slope_jitter = where(lane > 3, exp2(SLOPE_JITTER_LOG2_PER_LANE * lane + SLOPE_JITTER_LOG2), 0) * slope_unit
@@ -395,7 +399,7 @@ def _floors_and_walls(problem: Problem, plan: SweepPlan, grid: Grid, cell: Cell,
     depth_noise, horizon_noise, _ = _random_vectors(plan, draw)
     best_inverse_depth = grid.planes[cell.row, cell.column, INVERSE_DEPTH]
     keeps_depth = (lane > 3) & (lane < 6)
-    inverse_depth = where(keeps_depth, best_inverse_depth, _random_inverse_depth(problem, depth_noise))
+    inverse_depth = where(keeps_depth, best_inverse_depth, _random_inverse_depth(problem, cell, depth_noise))
 
     horizon_shift = horizon_noise * (HORIZON_JITTER * rows)
     slope_x = where(lane > 4, inverse_depth / (cell.x - columns / 2 + horizon_shift), 0)
@@ -404,9 +408,11 @@ def _floors_and_walls(problem: Problem, plan: SweepPlan, grid: Grid, cell: Cell,
 
 
 @inline
-def _random_inverse_depth(problem: Problem, noise: Lanes) -> Lanes:
-    """Map noise in -1..1 to 0..`max_inverse_depth`. The square favours far depths, since the nearest are unlikely."""
-    return problem.max_inverse_depth * (0.25 * (noise + 1) * (noise + 1))
+def _random_inverse_depth(problem: Problem, cell: Cell, noise: Lanes) -> Lanes:
+    """Map noise in -1..1 to the cell's bounds. The square favours far depths, since the nearest are unlikely."""
+    farthest = problem.bounds[cell.row, cell.column, FARTHEST]
+    nearest = problem.bounds[cell.row, cell.column, NEAREST]
+    return (0.25 * (noise + 1) * (noise + 1)) * (nearest - farthest) + farthest
 
 
 @inline
@@ -425,8 +431,10 @@ def _next_random(state: np.uint64) -> tuple[np.uint64, np.int64]:
 
 
 @inline
-def _within_depth_range(problem: Problem, planes: Planes) -> Planes:
-    inverse_depth = minimum(maximum(planes.inverse_depth, problem.min_inverse_depth), problem.max_inverse_depth)
+def _within_depth_range(problem: Problem, cell: Cell, planes: Planes) -> Planes:
+    farthest = problem.bounds[cell.row, cell.column, FARTHEST]
+    nearest = problem.bounds[cell.row, cell.column, NEAREST]
+    inverse_depth = minimum(maximum(planes.inverse_depth, farthest), nearest)
     return Planes(inverse_depth, planes.slope_x, planes.slope_y)
 
 
