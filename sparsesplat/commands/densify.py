@@ -26,6 +26,7 @@ from sparsesplat.stereo.exposure import apply_gains
 from sparsesplat.stereo.gains import exposure_gains
 from sparsesplat.stereo.maps import FilledView
 from sparsesplat.stereo.overlap import measure_overlaps
+from sparsesplat.stereo.sky import may_be_daylight
 from sparsesplat.stereo.survey import survey, thumbnail, with_sightings
 from sparsesplat.workspace import POINTS
 from sparsesplat.workspace.split import Split, choose_split
@@ -124,9 +125,10 @@ def _still_start(job: Job, entries: dict[str, Entry], settings: DensifySettings)
     if len(features.all.points) and (preset.evens_exposure or not needs_coarse):
         thumbnails = [to_local(thumbnail(view)) for view in photos]
         surveyed = survey(thumbnails, features.all, np.random.default_rng(settings.seed))
+    exposures = [entries[name].get("exposure") for name in split.train]
     gains = np.ones((len(cameras), 3))
     if preset.evens_exposure:
-        gains = _gains(surveyed, [entries[name].get("exposure") for name in split.train])
+        gains = _gains(surveyed, exposures)
 
     def prepared(indices: list[int]) -> list[View]:
         return list(map(apply_gains, map(to_local, photos.select(indices)), gains[indices]))
@@ -154,7 +156,9 @@ def _still_start(job: Job, entries: dict[str, Entry], settings: DensifySettings)
             seen = tracks.seen_by_each(len(cameras))
             depth_fits = supplied.fit_depths(map(to_local, photos), seen, unit=1 / local_frame.scale)
             views = list(map(with_fitted_depth, views, depth_fits[covering]))
-        cloud = _stereo_cloud(views, tracks.in_views(covering), cells, budget, rng)
+        maps, searches = dense.measure_depths(views, tracks.in_views(covering), cells, rng)
+        maps = list(map(supplied.with_supplied_depth, maps, views))
+        cloud = dense.fused_cloud(views, maps, searches, budget, rng, may_show_sky=may_be_daylight(exposures))
     details: dict[str, Any] = {"method": method}
     if needs_coarse:
         details["coarse_points"] = len(features.coarse.points)
@@ -215,10 +219,3 @@ def _features_cloud(views: list[View], features: _Features) -> Cloud:
     has_coarse = len(features.coarse.points) >= FEWEST_POINTS  # two photos have none
     tracks = features.coarse if has_coarse else features.all
     return Cloud.from_points(tracks.points, track_colours(tracks, views))
-
-
-def _stereo_cloud(views: list[View], tracks: Tracks, cells: float, budget: int, rng: np.random.Generator) -> Cloud:
-    """At most `budget` points from depth maps of `cells` depths each, or from the views' own depth if they have it."""
-    maps, searches = dense.measure_depths(views, tracks, cells, rng)
-    maps = list(map(supplied.with_supplied_depth, maps, views))
-    return dense.fused_cloud(views, maps, searches, budget, rng)

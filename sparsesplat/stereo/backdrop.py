@@ -5,14 +5,17 @@ The work is done on the depth map's grid, padded with a margin on every side. A 
 Each has a plane: its inverse depth, and the change in that per cell along x and along y (its "slopes").
 """
 
+from dataclasses import replace
 from typing import NamedTuple
 
 import cv2
 import numpy as np
 
 from sparsesplat.compute.holes import push_pull
+from sparsesplat.geometry.camera import Camera
 from sparsesplat.geometry.cloud import BACKDROP, Cloud
 from sparsesplat.stereo.maps import DepthMap
+from sparsesplat.stereo.outdoors import Outdoors
 
 MARGIN_FRACTION = 0.25  # of the map's longer side: how far the backdrop extends past each border
 MAX_FOREGROUND_FRACTION = 0.5  # of the map's longer side: anything wider is not foreground
@@ -38,6 +41,14 @@ class _Band(NamedTuple):
     max_distance: float
 
 
+class _Layer(NamedTuple):
+    """A guessed surface on the padded grid."""
+
+    values: np.ndarray  # (height, width, 4): COLOUR and INVERSE_DEPTH
+    known: np.ndarray  # (height, width) bool: the cells that it is continued from
+    wanted: np.ndarray  # (height, width) bool: the cells that may get points
+
+
 # Points are sparser further out. The bands overlap, so that no gaps open between them.
 BANDS = (_Band(2, 0, 7), _Band(4, 4, 14), _Band(8, 8, 28), _Band(16, 16, np.inf))
 
@@ -47,9 +58,54 @@ def backdrop(depth: DepthMap, colours: np.ndarray, opaque: np.ndarray) -> Cloud:
 
     `colours` (height, width, 3) uint8 and `opaque` (height, width) bool are the photo and its mask at the map's size.
     """
+    return _points(depth.camera, _continued(depth, colours, opaque))
+
+
+def outdoor_backdrop(depth: DepthMap, colours: np.ndarray, opaque: np.ndarray, outdoors: Outdoors, view: int) -> Cloud:
+    """Like `backdrop`, for view number `view`, but the sky and the land go on as two layers that never blend.
+
+    Anything between them would be fog. The sky passes behind all else, and the land does not sink under the ground.
+    """
     camera = depth.camera
-    margin = round(MARGIN_FRACTION * max(camera.width, camera.height))
-    positions = camera.padded(margin, margin).pixel_grid() - margin  # in the unpadded map's cells
+    margin = _margin(camera)
+    positions = _positions(camera)
+    is_sky = outdoors.skies[view]
+    shows_sky = _padded(is_sky, margin)
+
+    planes = np.where(is_sky[..., None], push_pull(depth.planes, ~is_sky), depth.planes)
+    land = _continued(replace(depth, planes=planes), colours, opaque & ~is_sky)
+    shares = push_pull(_padded(np.dstack([is_sky, ~is_sky]), margin), _padded(opaque, margin))
+    sky_share, land_share = np.moveaxis(shares, -1, 0)
+    land.wanted[land_share < sky_share] = False
+    may_be_sky = ~shows_sky
+    if outdoors.ground is not None:
+        on_ground = outdoors.ground.inverse_depths(camera, positions)
+        land.values[INVERSE_DEPTH] = np.maximum(land.values[INVERSE_DEPTH], on_ground)
+        may_be_sky &= on_ground < 0
+    if not is_sky.any():
+        return _points(camera, land)
+
+    sky_colours = push_pull(_padded(colours, margin), shows_sky)
+    sky = _Layer(np.dstack([sky_colours, outdoors.dome.inverse_depths(camera, positions)]), shows_sky, may_be_sky)
+    return Cloud.concatenate([_points(camera, land), _points(camera, sky)])
+
+
+def _margin(camera: Camera) -> int:
+    """The padding on each side of a map, in cells."""
+    return round(MARGIN_FRACTION * max(camera.width, camera.height))
+
+
+def _positions(camera: Camera) -> np.ndarray:
+    """(height, width, 2): the x and y of the padded grid's cells, in the unpadded map's coordinates."""
+    margin = _margin(camera)
+    return camera.padded(margin, margin).pixel_grid() - margin
+
+
+def _continued(depth: DepthMap, colours: np.ndarray, opaque: np.ndarray) -> _Layer:
+    """The map's surfaces, continued past its borders, behind its foreground and under its mask."""
+    camera = depth.camera
+    margin = _margin(camera)
+    positions = _positions(camera)
     planes = cv2.medianBlur(depth.planes, MEDIAN_SIDE_CELLS)
     values = _padded(np.dstack([colours, depth.inverse_depth]), margin)
     in_photo = _padded(opaque, margin)
@@ -68,15 +124,20 @@ def backdrop(depth: DepthMap, colours: np.ndarray, opaque: np.ndarray) -> Cloud:
 
     behind_foreground = values[INVERSE_DEPTH] > guess[INVERSE_DEPTH] * FOREGROUND_DEPTH_RATIO
     wanted = (~in_photo | behind_foreground) & (guess[INVERSE_DEPTH] > 0)
-    # In cells, to the nearest known background.
-    distances = cv2.distanceTransform((~is_background).astype(np.uint8), cv2.DIST_L2, cv2.DIST_MASK_3)
+    return _Layer(guess, is_background, wanted)
+
+
+def _points(camera: Camera, layer: _Layer) -> Cloud:
+    """World points on the wanted cells of a layer. `camera` is the unpadded map's."""
+    positions = _positions(camera)
+    distances = cv2.distanceTransform((~layer.known).astype(np.uint8), cv2.DIST_L2, cv2.DIST_MASK_3)  # in cells
     parts = []
     for band in BANDS:
         first = band.spacing // 2
         subgrid = np.s_[first :: band.spacing, first :: band.spacing]
         in_band = (distances[subgrid] > band.min_distance) & (distances[subgrid] <= band.max_distance)
-        chosen = wanted[subgrid] & in_band
-        samples = guess[subgrid][chosen]
+        chosen = layer.wanted[subgrid] & in_band
+        samples = layer.values[subgrid][chosen]
         depths = SETBACK_FACTOR / samples[INVERSE_DEPTH]
         parts.append(
             Cloud.from_depths(camera, positions[subgrid][chosen], depths, band.spacing, samples[COLOUR], BACKDROP)

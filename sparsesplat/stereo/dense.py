@@ -19,6 +19,7 @@ from sparsesplat.stereo.fill import fill
 from sparsesplat.stereo.fuse import fuse
 from sparsesplat.stereo.hull import guesses_on_hull, visual_hull
 from sparsesplat.stereo.maps import DepthMap, FilledView
+from sparsesplat.stereo.outdoors import find_outdoors
 from sparsesplat.stereo.pairs import Search, plan_searches
 
 MIN_TRUSTED_FRACTION = 0.02  # of a view's opaque cells; with fewer, its depth counts as unconfirmed
@@ -45,7 +46,12 @@ def cell_side(cameras: list[Camera], cells: float) -> float:
 
 
 def fused_cloud(
-    views: list[View], maps: list[DepthMap], searches: list[Search], budget: int, rng: np.random.Generator
+    views: list[View],
+    maps: list[DepthMap],
+    searches: list[Search],
+    budget: int,
+    rng: np.random.Generator,
+    may_show_sky: bool,
 ) -> Cloud:
     """At most `budget` points that cover all that the views show, and a backdrop past the photos' borders.
 
@@ -55,6 +61,12 @@ def fused_cloud(
     colours = [depth_map.cell_means(view.pixels[..., :3]) for depth_map, view in zip(maps, views, strict=True)]
     opaque = [is_opaque(depth_map.cell_means(view.alpha)) for depth_map, view in zip(maps, views, strict=True)]
     _check_agreement(views, maps, opaque)
+    seeds = rng.integers(2**31, size=len(views))
+    hull = visual_hull(views) if are_cut_out(views) else None
+    outdoors = find_outdoors(maps, colours, opaque, seeds[0]) if may_show_sky and hull is None else None
+    if outdoors is not None:
+        log.info("The photos show sky, which is put far away.")
+        maps = [outdoors.without_sky(number, depth) for number, depth in enumerate(maps)]
     measured = list(map(measured_points, maps, colours))
 
     def borrow(number: int) -> DepthMap:
@@ -62,8 +74,6 @@ def fused_cloud(
         return with_borrowed(maps[number], colours[number], others)
 
     maps = list(parallel_map(borrow, range(len(views))))
-    hull = visual_hull(views) if are_cut_out(views) else None
-    seeds = rng.integers(2**31, size=len(views))
 
     def fill_view(number: int) -> FilledView:
         search = searches[number]
@@ -71,10 +81,12 @@ def fused_cloud(
         filled = fill(maps[number], colours[number], sources, search.inverse_depth_range, seeds[number])
         if hull is not None:
             filled = guesses_on_hull(hull, views[number], filled, search.inverse_depth_range)
+        if outdoors is not None:
+            filled = outdoors.completed(number, filled)
         return FilledView(filled, colours[number], opaque[number], search.neighbours)
 
     filled_views = list(with_progress("Filling holes", parallel_map(fill_view, range(len(views))), len(views)))
-    cloud = fuse(filled_views, budget, cut_out=hull is not None)
+    cloud = fuse(filled_views, budget, cut_out=hull is not None, outdoors=outdoors)
     return cloud.thinned(budget, rng)
 
 

@@ -12,8 +12,10 @@ import numpy as np
 
 from sparsesplat.compute.threads import parallel_map
 from sparsesplat.geometry.cloud import FILLED, MEASURED, Cloud
-from sparsesplat.stereo.backdrop import backdrop
+from sparsesplat.stereo.backdrop import backdrop, outdoor_backdrop
+from sparsesplat.stereo.ground import Ground
 from sparsesplat.stereo.maps import FilledView, disparity_scale
+from sparsesplat.stereo.outdoors import Outdoors
 
 # A point against another view's surface, as fractions of that surface's depth.
 SAME_SURFACE_TOLERANCE = 0.02
@@ -37,7 +39,7 @@ CLEARANCE_FRACTION = 0.5  # guessed points stay this fraction of a camera's near
 CLEARANCE_SPACINGS = 4  # plus this many times their own spacing, since they are drawn that wide
 
 
-def fuse(views: list[FilledView], budget: int, cut_out: bool) -> Cloud:
+def fuse(views: list[FilledView], budget: int, cut_out: bool, outdoors: Outdoors | None = None) -> Cloud:
     """One cloud, in the frame of the views' cameras. Merging aims at `budget` points, but may leave more.
 
     `cut_out` says that transparent pixels are empty space around an object, which then gets no backdrop.
@@ -46,14 +48,15 @@ def fuse(views: list[FilledView], budget: int, cut_out: bool) -> Cloud:
     ranks: list[np.ndarray] = []
     for view_idx in range(len(views)):
         ranks.append(_copy_ranks(view_idx, views, areas, ranks, cut_out))
-    backdrops = [] if cut_out else list(parallel_map(lambda view: _unseen_backdrop(view, views), views))
+    with_backdrop = [] if cut_out else range(len(views))
+    backdrops = list(parallel_map(lambda view_idx: _unseen_backdrop(view_idx, views, outdoors), with_backdrop))
 
     for copies, tolerance in REDUCTIONS:
         surfaces = [_merged_points(view, rank < copies, tolerance) for view, rank in zip(views, ranks, strict=True)]
         cloud = Cloud.concatenate(surfaces + backdrops)
         if len(cloud) <= budget:
             break
-    return _without_guesses_near_cameras(cloud, views)
+    return _without_guesses_near_cameras(cloud, views, outdoors.ground if outdoors else None)
 
 
 def _copy_ranks(
@@ -96,9 +99,13 @@ def _copy_ranks(
     return np.where(keep & (votes_against <= 0), copies, MAX_COPIES).astype(np.uint8)
 
 
-def _unseen_backdrop(view: FilledView, views: list[FilledView]) -> Cloud:
+def _unseen_backdrop(view_idx: int, views: list[FilledView], outdoors: Outdoors | None) -> Cloud:
     """The part of a view's backdrop that each of its neighbours has either out of view or hidden behind a surface."""
-    cloud = backdrop(view.depth, view.colours, view.opaque)
+    view = views[view_idx]
+    if outdoors is None:
+        cloud = backdrop(view.depth, view.colours, view.opaque)
+    else:
+        cloud = outdoor_backdrop(view.depth, view.colours, view.opaque, outdoors, view_idx)
     hidden_margin = HIDDEN_MARGIN if len(views) <= MAX_VIEWS_WITH_HIDDEN_BACKDROP else np.inf
     for other_idx in view.neighbours:
         visible = views[other_idx].depth.look_up(cloud.points).behind < hidden_margin  # false for NaN, out of view
@@ -146,10 +153,14 @@ def _block_means(image: np.ndarray, side: int) -> np.ndarray:
     return cv2.resize(whole_blocks, (columns, rows), interpolation=cv2.INTER_AREA)
 
 
-def _without_guesses_near_cameras(cloud: Cloud, views: list[FilledView]) -> Cloud:
-    """Drop the points that were not measured and lie close to a camera, where they would veil the views around it."""
+def _without_guesses_near_cameras(cloud: Cloud, views: list[FilledView], ground: Ground | None) -> Cloud:
+    """Drop the points that were not measured and lie close to a camera, where they would veil the views around it.
+
+    Those on the ground may come as close as their size allows.
+    """
     keep = cloud.kinds == MEASURED
     guesses = cloud[~keep]
+    is_aloft = True if ground is None else ground.heights(guesses.points) > guesses.spacings
     clear = np.ones(len(guesses), bool)
     for view in views:
         depth = view.depth
@@ -157,6 +168,6 @@ def _without_guesses_near_cameras(cloud: Cloud, views: list[FilledView]) -> Clou
             near_inverse_depth = np.percentile(depth.inverse_depth[depth.trusted], NEAR_PERCENTILE)
             clearance = CLEARANCE_FRACTION / near_inverse_depth
             distances = np.linalg.norm(guesses.points - depth.camera.centre, axis=1)
-            clear &= distances > clearance + CLEARANCE_SPACINGS * guesses.spacings
+            clear &= distances > is_aloft * clearance + CLEARANCE_SPACINGS * guesses.spacings
     keep[~keep] = clear
     return cloud[keep]
