@@ -1,38 +1,26 @@
-"""Filling and fusing depth maps of planes, whose true depths are known."""
+"""Fusing depth maps of planes, whose true depths are known."""
 
 import numpy as np
 import posters
 import pytest
 
 from sparsesplat.geometry.cloud import FILLED
-from sparsesplat.stereo.borrow import measured_points, with_borrowed
 from sparsesplat.stereo.fuse import fuse
 from sparsesplat.stereo.maps import DepthMap, FilledView
 
 SMALL = posters.CAMERA.resized(64, 48)
 EVERYWHERE = np.ones((48, 64), bool)
-GREY = np.full((48, 64, 3), 100, np.uint8)
 
 
-def wall(x=0.0, depth=2.0, trusted=EVERYWHERE):
-    camera = SMALL.with_pose(np.eye(3), np.array([x, 0, 0]))
-    return DepthMap(camera, np.tile(np.float32([1 / depth, 0, 0]), (48, 64, 1)), trusted)
+def wall(depth=2.0, trusted=EVERYWHERE):
+    return DepthMap(SMALL, np.tile(np.float32([1 / depth, 0, 0]), (48, 64, 1)), trusted)
 
 
 def fused(maps, budget=10**6):
-    noise = np.random.default_rng(0).integers(0, 256, GREY.shape, np.uint8)  # so that no cells merge
+    noise = np.random.default_rng(0).integers(0, 256, (48, 64, 3), np.uint8)  # so that no cells merge
     others = [[other for other in range(len(maps)) if other != number] for number in range(len(maps))]
     views = [FilledView(depth, noise, EVERYWHERE, others[number]) for number, depth in enumerate(maps)]
     return fuse(views, budget, cut_out=True)
-
-
-def test_a_hole_borrows_a_measured_surface_only_where_that_has_its_colour():
-    colours = GREY.copy()
-    colours[:20] = 200  # something nearer, which no view has measured
-    borrowed = with_borrowed(wall(depth=9, trusted=~EVERYWHERE), colours, [measured_points(wall(x=0.1), GREY)])
-    assert not borrowed.trusted[:20].any()
-    assert borrowed.trusted[22:, 4:].all()
-    assert borrowed.inverse_depth[borrowed.trusted] == pytest.approx(0.5)
 
 
 def test_a_tight_budget_takes_copies_of_a_surface_and_leaves_it_whole():

@@ -66,10 +66,9 @@ def test_a_wall_stays_near_if_it_is_grey_warm_measured_or_dimly_lit(colour, choi
 
 
 def test_the_lawn_goes_on_as_a_plane_towards_the_cameras():
-    cloud = cloud_of(BLUE_SKY)
-    lawn = points_of(cloud, LAWN)
+    lawn = points_of(cloud_of(BLUE_SKY), LAWN)
     in_photos = lawn[lawn.kinds != BACKDROP]
     assert in_photos.points[:, 1] == pytest.approx(GROUND_Y, abs=0.015)  # about one cell at the building
     assert in_photos.points[:, 2].min() < 0.35
-    _, y, z = cloud.points.T
-    assert np.median(y[z < 0.25]) == pytest.approx(SETBACK_FACTOR * GROUND_Y, abs=0.015)  # past the lower borders
+    _, y, z = lawn.points.T
+    assert np.median(y[z < 0.29]) == pytest.approx(SETBACK_FACTOR * GROUND_Y, abs=0.015)  # past the lower borders

@@ -14,6 +14,7 @@ import numpy as np
 from sparsesplat.compute.holes import push_pull
 from sparsesplat.geometry.camera import Camera
 from sparsesplat.geometry.cloud import BACKDROP, Cloud
+from sparsesplat.stereo.ground import TOLERANCE_CELLS
 from sparsesplat.stereo.maps import DepthMap
 from sparsesplat.stereo.outdoors import Outdoors
 
@@ -62,32 +63,38 @@ def backdrop(depth: DepthMap, colours: np.ndarray, opaque: np.ndarray) -> Cloud:
 
 
 def outdoor_backdrop(depth: DepthMap, colours: np.ndarray, opaque: np.ndarray, outdoors: Outdoors, view: int) -> Cloud:
-    """Like `backdrop`, for view number `view`, but the sky and the land go on as two layers that never blend.
+    """Like `backdrop`, for view number `view`, but the sky, the ground and what stands on it are separate layers.
 
-    Anything between them would be fog. The sky passes behind all else, and the land does not sink under the ground.
+    A blend of them would be fog. The sky passes behind all else, and the ground goes on as a plane.
     """
     camera = depth.camera
-    margin = _margin(camera)
     positions = _positions(camera)
     is_sky = outdoors.skies[view]
-    shows_sky = _padded(is_sky, margin)
+    sky = _surface_layer(camera, colours, is_sky, outdoors.dome.inverse_depths(camera, positions))
 
     planes = np.where(is_sky[..., None], push_pull(depth.planes, ~is_sky), depth.planes)
     land = _continued(replace(depth, planes=planes), colours, opaque & ~is_sky)
-    shares = push_pull(_padded(np.dstack([is_sky, ~is_sky]), margin), _padded(opaque, margin))
+    shares = push_pull(_padded(np.dstack([is_sky, ~is_sky]), _margin(camera)), _padded(opaque, _margin(camera)))
     sky_share, land_share = np.moveaxis(shares, -1, 0)
     land.wanted[land_share < sky_share] = False
-    may_be_sky = ~shows_sky
-    if outdoors.ground is not None:
-        on_ground = outdoors.ground.inverse_depths(camera, positions)
-        land.values[INVERSE_DEPTH] = np.maximum(land.values[INVERSE_DEPTH], on_ground)
-        may_be_sky &= on_ground < 0
-    if not is_sky.any():
-        return _points(camera, land)
 
-    sky_colours = push_pull(_padded(colours, margin), shows_sky)
-    sky = _Layer(np.dstack([sky_colours, outdoors.dome.inverse_depths(camera, positions)]), shows_sky, may_be_sky)
-    return Cloud.concatenate([_points(camera, land), _points(camera, sky)])
+    layers = [land, sky]
+    if outdoors.ground is not None:
+        is_ground = opaque & (np.abs(outdoors.ground.heights_cells(depth)) < TOLERANCE_CELLS)
+        ground = _surface_layer(camera, colours, is_ground, outdoors.ground.inverse_depths(camera, positions))
+        is_buried = ground.values[INVERSE_DEPTH] > land.values[INVERSE_DEPTH]
+        ground.wanted[~is_buried] = False
+        land.wanted[is_buried & ground.known.any()] = False
+        sky.wanted[ground.values[INVERSE_DEPTH] > 0] = False
+        layers.append(ground)
+    return Cloud.concatenate([_points(camera, layer) for layer in layers])
+
+
+def _surface_layer(camera: Camera, colours: np.ndarray, shown: np.ndarray, inverse_depths: np.ndarray) -> _Layer:
+    """A surface whose `inverse_depths` are known all over the padded grid, but whose colours only where `shown`."""
+    known = _padded(shown, _margin(camera))
+    values = np.dstack([push_pull(_padded(colours, _margin(camera)), known), inverse_depths])
+    return _Layer(values, known, wanted=~known & known.any())
 
 
 def _margin(camera: Camera) -> int:

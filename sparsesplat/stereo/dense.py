@@ -13,7 +13,6 @@ from sparsesplat.geometry.camera import Camera, View, are_cut_out, is_opaque
 from sparsesplat.geometry.cloud import Cloud
 from sparsesplat.geometry.shots import Tracks
 from sparsesplat.progress import list_names, log, with_progress
-from sparsesplat.stereo.borrow import measured_points, with_borrowed
 from sparsesplat.stereo.depth import START_TUNING, Tuning, estimate_depths
 from sparsesplat.stereo.fill import fill
 from sparsesplat.stereo.fuse import fuse
@@ -56,7 +55,7 @@ def fused_cloud(
     """At most `budget` points that cover all that the views show, and a backdrop past the photos' borders.
 
     The points are in the frame of the views' cameras. `maps` and `searches` are from `measure_depths`. The maps'
-    holes are filled, first from the other maps and then by guessing, and the maps are fused.
+    holes are filled, and then the maps are fused. Sky is looked for only if the photos `may_show_sky`.
     """
     colours = [depth_map.cell_means(view.pixels[..., :3]) for depth_map, view in zip(maps, views, strict=True)]
     opaque = [is_opaque(depth_map.cell_means(view.alpha)) for depth_map, view in zip(maps, views, strict=True)]
@@ -67,13 +66,6 @@ def fused_cloud(
     if outdoors is not None:
         log.info("The photos show sky, which is put far away.")
         maps = [outdoors.without_sky(number, depth) for number, depth in enumerate(maps)]
-    measured = list(map(measured_points, maps, colours))
-
-    def borrow(number: int) -> DepthMap:
-        others = [measured[other] for other in searches[number].neighbours]
-        return with_borrowed(maps[number], colours[number], others)
-
-    maps = list(parallel_map(borrow, range(len(views))))
 
     def fill_view(number: int) -> FilledView:
         search = searches[number]

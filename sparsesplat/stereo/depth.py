@@ -119,7 +119,7 @@ def estimate_depths(
 
     def cross_check(view: int) -> DepthMap:
         source_maps = [matched[source] for source in searches[view].sources]
-        return without_speckles(_confirmed(matched[view], source_maps, tuning.max_disparity_cells))
+        return _without_speckles(_confirmed(matched[view], source_maps, tuning.max_disparity_cells))
 
     return list(parallel_map(cross_check, range(len(views))))
 
@@ -282,7 +282,7 @@ def _confirmed(depth: DepthMap, others: list[DepthMap], max_disparity_cells: flo
     return replace(depth, trusted=depth.trusted & confirmed)
 
 
-def without_speckles(depth: DepthMap) -> DepthMap:
+def _without_speckles(depth: DepthMap) -> DepthMap:
     """The map, no longer trusted in small isolated patches."""
     untrusted = -1
     steps = SPECKLE_STEPS_PER_LOG * np.log(depth.inverse_depth / depth.inverse_depth.min())

@@ -36,6 +36,10 @@ class Ground(NamedTuple):
         """(...): how far world points (..., 3) are above the plane."""
         return points @ self.up - self.level
 
+    def heights_cells(self, depth: DepthMap) -> np.ndarray:
+        """(height, width): how far each cell of a map is above the plane, in its own widths."""
+        return self.heights(depth.points()) * depth.inverse_depth * depth.camera.fx
+
     def inverse_depths(self, camera: Camera, pixels: np.ndarray) -> np.ndarray:
         """(...): where the rays through pixel coordinates (..., 2) meet the plane; negative above the horizon."""
         return -camera.rays(pixels) @ self.up / self.heights(camera.centre)
@@ -104,7 +108,7 @@ def open_ground(ground: Ground, filled: DepthMap) -> np.ndarray:
     """(height, width) bool: the guessed cells that are beneath the ground, or over it and far from all that stands."""
     camera = filled.camera
     on_ground = ground.inverse_depths(camera, camera.pixel_grid())
-    heights_cells = ground.heights(filled.points()) * filled.inverse_depth * camera.fx
+    heights_cells = ground.heights_cells(filled)
     is_standing = filled.trusted & (heights_cells > CLEAR_CELLS)
     distances = cv2.distanceTransform((~is_standing).astype(np.uint8), cv2.DIST_L2, cv2.DIST_MASK_3)
     is_near = on_ground > np.median(filled.inverse_depth) / MAX_DEPTH_FACTOR

@@ -9,7 +9,7 @@ from sparsesplat.stereo.ground import Ground, find_ground, open_ground, up_direc
 from sparsesplat.stereo.maps import DepthMap
 from sparsesplat.stereo.sky import Dome, dome_around, find_sky
 
-MIN_SKY_FRACTION = 0.01  # of all the photos' area, for the scene to count as outdoors
+MIN_SKY_FRACTION = 0.04  # of all the photos' area; less may well be a lamp, a window or a bright patch of wall
 UP_ERROR_DEGREES = 8  # with no ground to go by, the horizon may be this much lower than the cameras suggest
 
 
