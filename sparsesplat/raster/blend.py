@@ -48,11 +48,19 @@ INDEX_BITS = 32  # a sort key has the depth's bits above this many bits of the s
 
 
 @kernel
-def blend(queue: np.ndarray, lists: TileLists, with_depth: bool, background: np.ndarray, picture: np.ndarray) -> None:
+def blend(
+    queue: np.ndarray,
+    lists: TileLists,
+    with_depth: bool,
+    min_transmittance: float,
+    background: np.ndarray,
+    picture: np.ndarray,
+) -> None:
     """Draw the splats over an RGB `background` (3,), into `picture` (PICTURE_PLANES, height, width).
 
     The planes are red, green, blue, depth (blended only if `with_depth`) and alpha. Every thread runs this, and takes
-    tiles from `queue`. It also fills its part of `lists.depth_order` and `lists.drawn_blocks`.
+    tiles from `queue`. It also fills its part of `lists.depth_order` and `lists.drawn_blocks`. A block is finished
+    once none of its pixels lets more than `min_transmittance` through.
     """
     splats, pair_splats, tile_starts, depth_order, drawn_blocks = lists
     max_splats = np.diff(tile_starts).max()
@@ -82,7 +90,7 @@ def blend(queue: np.ndarray, lists: TileLists, with_depth: bool, background: np.
 
         _sort_by_depth(tile_splat_bits, order, sort_keys, histograms)
         reset_state(state, tile)
-        _draw_splats(state, tile_splats, order, covered, with_depth, drawn)
+        _draw_splats(state, tile_splats, order, covered, with_depth, min_transmittance, drawn)
         _finish_tile(state, background)
         for plane in range(PICTURE_PLANES):
             copy_from_state(picture[plane], tile, state, plane * BLOCK_PIXELS)
@@ -143,14 +151,20 @@ def _sort_by_depth(splat_bits: np.ndarray, order: np.ndarray, keys: np.ndarray, 
 
 @inline
 def _draw_splats(
-    state: np.ndarray, splats: np.ndarray, order: np.ndarray, covered: np.ndarray, with_depth: bool, drawn: np.ndarray
+    state: np.ndarray,
+    splats: np.ndarray,
+    order: np.ndarray,
+    covered: np.ndarray,
+    with_depth: bool,
+    min_transmittance: float,
+    drawn: np.ndarray,
 ) -> None:
     """Blend the rows `order` of `splats` into the state, each in those of its `covered` blocks that are unfinished.
 
     `drawn[n]` becomes the set of blocks in which the splat `order[n]` was drawn.
     """
     for batch_start in range(0, len(order), SPLATS_PER_BATCH):
-        unfinished = unfinished_blocks(state)
+        unfinished = unfinished_blocks(state, min_transmittance)
         if not unfinished:
             break
         batch_end = min(batch_start + SPLATS_PER_BATCH, len(order))

@@ -109,11 +109,11 @@ def add_to_block(state: np.ndarray, position: int, change: Lanes) -> None:
 
 
 @inline
-def unfinished_blocks(state: np.ndarray) -> np.uint64:
-    """The set of blocks in which more splats could still show."""
+def unfinished_blocks(state: np.ndarray, min_transmittance: float) -> np.uint64:
+    """The set of blocks with a pixel that lets more than `min_transmittance` through."""
     blocks = np.uint64(0)
     for block_index in range(BLOCKS_PER_TILE):
-        is_unfinished = any_lane(load_block(state, block_index * BLOCK_STRIDE + TRANSMITTANCE) > 0)
+        is_unfinished = any_lane(load_block(state, block_index * BLOCK_STRIDE + TRANSMITTANCE) > min_transmittance)
         blocks |= np.uint64(is_unfinished) << np.uint64(block_index)
     return blocks
 

@@ -133,7 +133,8 @@ def _draw(table: np.ndarray, cam_from_world: np.ndarray, camera: Camera, options
     tile_lists = TileLists(splats, pair_splats, tile_starts, depth_order, drawn_blocks)
 
     picture = np.empty((layout.PICTURE_PLANES, camera.height, camera.width), np.float32)
-    run_on_threads(blend, tile_lists, options.with_depth, np.array(options.background, np.float32), picture)
+    background = np.array(options.background, np.float32)
+    run_on_threads(blend, tile_lists, options.with_depth, float(options.cutoff_transmittance), background, picture)
     return _ForwardPass(options, packed_camera, boxes, cell_starts, tile_lists, picture)
 
 

@@ -5,7 +5,7 @@ from torch import Tensor
 
 from sparsesplat.compute.transfer import upload_like
 from sparsesplat.geometry.gaussians import HIGHER_SH, LOG_SCALES, LOGIT, MEANS
-from sparsesplat.raster.descent import BETA1, BETA2, MIN_GRADIENT, SECOND_MOMENT, Descent
+from sparsesplat.raster.descent import BETA1, BETA2, MIN_GRADIENT, MOMENTUM_ROWS, Descent
 from sparsesplat.training.checkpoint import Checkpointed
 
 
@@ -14,7 +14,8 @@ class SparseAdam(Checkpointed):
 
     def __init__(self, values: Tensor) -> None:
         self.values = values.detach().clone().requires_grad_()  # torch's own memory starts on a cache line
-        self.moments = values.new_zeros((2, *values.shape))
+        self.first_moments = torch.zeros_like(values.detach()[:MOMENTUM_ROWS])
+        self.second_moments = torch.zeros_like(values.detach())
 
     def apply_gradient(self, descent: Descent) -> None:
         """Take the step that `descent` describes, if the backward pass has not, and so left a gradient."""
@@ -24,11 +25,11 @@ class SparseAdam(Checkpointed):
         gradient = self.values.grad[:rows]
         self.values.grad = None
         is_shown = gradient[LOGIT] != 0
-        first, second = self.moments[:, :rows]
-        first.lerp_(gradient, (1 - BETA1) * is_shown)
-        second.lerp_(gradient.square().clamp_(min=MIN_GRADIENT**2), (1 - BETA2) * is_shown)
+        squares = gradient.square().clamp_(min=MIN_GRADIENT**2)
+        mean_squares = self.second_moments[:rows].lerp_(squares, (1 - BETA2) * is_shown)
+        gradient[:MOMENTUM_ROWS] = self.first_moments.lerp_(gradient[:MOMENTUM_ROWS], (1 - BETA1) * is_shown)
 
-        change = first / second.sqrt()
+        change = gradient / mean_squares.sqrt()
         change[MEANS] *= descent.position_scales
         change[LOGIT] += descent.decays
         change[HIGHER_SH] *= descent.harmonic_scales
@@ -41,9 +42,10 @@ class SparseAdam(Checkpointed):
         It is the loss's recent root mean square change for a move by the Gaussian's own length.
         """
         lengths = self.values.detach()[LOG_SCALES].amax(0).exp()
-        return self.moments[SECOND_MOMENT, MEANS].sum(0).sqrt() * lengths
+        return self.second_moments[MEANS].sum(0).sqrt() * lengths
 
     def select(self, indices: Tensor) -> None:
         """Keep the Gaussians with these indices, which may repeat, and their moments."""
         self.values = self.values.detach().index_select(1, indices).requires_grad_()
-        self.moments = self.moments.flatten(0, 1).index_select(1, indices).unflatten(0, (2, -1))
+        self.first_moments = self.first_moments.index_select(1, indices)
+        self.second_moments = self.second_moments.index_select(1, indices)

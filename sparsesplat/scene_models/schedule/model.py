@@ -32,7 +32,8 @@ STEPS_FRACTION_PER_SH_DEGREE = 0.15  # they come into use one degree at a time
 
 # Drawing.
 EARLY_CUTOFF_SIGMAS = 2.0  # faster than the full extent, at no loss if the last steps use it all
-EARLY_STEPS_FRACTION = 0.92  # of the steps use that cut-off
+EARLY_CUTOFF_TRANSMITTANCE = 0.02  # likewise
+EARLY_STEPS_FRACTION = 0.92  # of the steps use those cut-offs
 BACKDROP_EVERY = 3  # it is drawn in one step of this many; always behind a surface, it would make that see-through
 
 # Learning rates at the first step. They fall exponentially.
@@ -44,6 +45,7 @@ COLOUR_RATE = 0.01
 HIGHER_SH_RATE = 0.002
 FINAL_RATE_FRACTION = 0.3  # each rate ends at this fraction of its first value
 FINAL_POSITION_SLOWDOWN = 3  # the positions' rate ends a further this many times lower
+SHRINK = 0.0
 LIMIT_SCALES_EVERY = 4  # steps
 
 # Density control.
@@ -93,6 +95,7 @@ class ScheduledModel(SceneModel):
             sh_degree=self._drawn_degree(step),
             keep=keep,
             cutoff_sigmas=EARLY_CUTOFF_SIGMAS if is_early else math.inf,
+            cutoff_transmittance=EARLY_CUTOFF_TRANSMITTANCE if is_early else 0,
             **self._backward_options(camera, step),
         )
 
@@ -121,7 +124,15 @@ class ScheduledModel(SceneModel):
     def _descent(self, step: int) -> Descent:
         traits = self._traits
         rates = self._rates(step)[: row_count(self._drawn_degree(step))].astype(np.float32)
-        return Descent(self._adam.moments, rates, traits.position_scales, traits.harmonic_scales, traits.decays)
+        return Descent(
+            self._adam.first_moments,
+            self._adam.second_moments,
+            rates,
+            traits.position_scales,
+            traits.harmonic_scales,
+            traits.decays,
+            np.float32([SHRINK]),
+        )
 
     def _update_table(self, step: int) -> None:
         """Finish the step of Adam. Every few steps, also limit the scales."""

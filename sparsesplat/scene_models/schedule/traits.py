@@ -74,6 +74,7 @@ class Traits(Checkpointed):
         If the photos ask for detail in the backdrop, then they show it, so its children join the foreground.
         """
         self.position_scales[children] /= shrink
+        self.max_log_scales[children] -= math.log(shrink)
         self.is_foreground[children] = True
         self.decays = self.is_foreground * _opacity_decay(plan)
 

@@ -9,7 +9,7 @@ from torch.nn.functional import normalize
 
 from sparsesplat.geometry.cloud import Cloud
 from sparsesplat.geometry.gaussians import LOG_SCALES, LOGIT, MEANS, SH, WXYZS, fainter, is_drawable, rotate_vectors
-from sparsesplat.raster.descent import COLUMN_MULTIPLE, FIRST_MOMENT, SECOND_MOMENT
+from sparsesplat.raster.descent import COLUMN_MULTIPLE
 from sparsesplat.scene_models.schedule.model import ScheduledModel
 from sparsesplat.scene_models.schedule.start import first_table, morton_order
 from sparsesplat.scene_models.schedule.traits import Traits
@@ -54,8 +54,8 @@ class Splats(ScheduledModel):
         self._traits.refine(children, CHILD_SHRINK, self._plan)
         table = self._adam.values.detach()
         table[:SH, children] = split_apart(table[:SH, children])
-        self._adam.moments[FIRST_MOMENT, :, children] = 0
-        self._adam.moments[SECOND_MOMENT, :, children] *= CHILD_SECOND_MOMENT_FACTOR
+        self._adam.first_moments[:, children] = 0
+        self._adam.second_moments[:, children] *= CHILD_SECOND_MOMENT_FACTOR
 
     def arrays(self) -> dict[str, Any]:
         """The model to store: a table of the Gaussians that can be drawn."""
