@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import itertools
+import math
 import os
 from dataclasses import dataclass
 from pathlib import Path
@@ -18,6 +19,7 @@ from sparsesplat.geometry.shots import Shot
 from sparsesplat.progress import report_progress
 
 LARGE_PHOTO_PIXELS = 500_000  # larger photos have enough features without being doubled in size first
+SMALL_PHOTO_PIXELS = 150_000  # likewise, where fewer features will do
 MAX_EXTRACTION_THREADS = 8  # each thread holds a whole scale pyramid in memory
 # Work is handed to COLMAP in batches, between which progress is reported.
 PHOTOS_PER_THREAD = 4
@@ -36,13 +38,15 @@ class _Effort:
     peak_threshold: float | None  # the least contrast of a feature; None is COLMAP's default
     # Affine shapes and domain-size pooling (Dong and Soatto, CVPR 2015) are slow, but bridge wider baselines.
     wide_baseline: bool
-    doubles_large_photos: bool = False
+    max_doubled_pixels: float = LARGE_PHOTO_PIXELS  # photos with more are not doubled in size first
     guided_matching: bool = False  # match again along the epipolar lines
     max_error_px: float = MAX_ERROR_PX  # RANSAC's inlier threshold in geometric verification
     neighbours_factor: int = 1  # multiplies the number of similar photos that each is matched with
 
 
 EFFORTS = {
+    # Enough to tell stereo where to look, when the cameras are known and there are several.
+    "light": _Effort(max_features=1500, peak_threshold=0.0025, wide_baseline=False, max_doubled_pixels=SMALL_PHOTO_PIXELS),
     # Few photos need every match they can get, so faint features count too.
     "usual": _Effort(max_features=4096, peak_threshold=0.0025, wide_baseline=False),
     "hard": _Effort(max_features=8192, peak_threshold=0.001, wide_baseline=True, neighbours_factor=2),
@@ -51,7 +55,7 @@ EFFORTS = {
         max_features=32768,
         peak_threshold=None,
         wide_baseline=True,
-        doubles_large_photos=True,
+        max_doubled_pixels=math.inf,
         guided_matching=True,
         max_error_px=4.0,
     ),
@@ -92,8 +96,8 @@ def _extract_features(database_path: Path, folder: Path, shots: list[Shot], effo
         options.sift.peak_threshold = effort.peak_threshold
     # Octave -1 doubles the photo. On a large one that takes three quarters of the time, and finds small features
     # that `max_features` then drops.
-    are_large = min(shot.lens.width * shot.lens.height for shot in shots) > LARGE_PHOTO_PIXELS
-    options.sift.first_octave = 0 if are_large and not effort.doubles_large_photos else -1
+    are_large = min(shot.lens.width * shot.lens.height for shot in shots) > effort.max_doubled_pixels
+    options.sift.first_octave = 0 if are_large else -1
 
     names = [image_name(shot_idx) for shot_idx in range(len(shots))]
     batch_size = PHOTOS_PER_THREAD * _thread_count()

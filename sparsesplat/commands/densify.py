@@ -38,6 +38,9 @@ from sparsesplat.workspace.views import Entry, holds_clip, read_cameras, read_en
 POINTS_PER_CELL_SIDE = 4
 PUBLISHED_POINTS_PER_CELL_SIDE = 3
 
+# Features only tell stereo where to look. This many photos overlap well enough for a few hundred in each to do that.
+MIN_PHOTOS_FOR_LIGHT_MATCHING = 25
+
 
 @dataclass(frozen=True)
 class _Features:
@@ -182,6 +185,8 @@ def _triangulate(
         return _Features(from_sfm, Tracks())
     with Colmap(job.workspace.log_file("densify"), job.import_later) as colmap:
         effort = PRESETS[settings.preset].matching_effort
+        if effort == "usual" and len(chosen) >= MIN_PHOTOS_FOR_LIGHT_MATCHING and not needs_coarse:
+            effort = "light"
         found = sparse_points(colmap, photos.select(chosen), effort, settings.seed, needs_coarse)
     return _Features(*(replace(tracks, view_idx=np.take(chosen, tracks.view_idx)) for tracks in found))
 

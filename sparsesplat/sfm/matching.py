@@ -25,7 +25,7 @@ def match_sift(
 ) -> Matches:
     """Verified SIFT matches between `pictures`, each (height, width, 3 or 4) uint8 at the size of its shot's lens.
 
-    `effort` is "usual", "hard" (slower, for wide baselines) or "paper" (EAP-GS's settings). `pairs` index `shots`.
+    `effort` is "light", "usual", "hard" (for wide baselines) or "paper" (EAP-GS's settings). `pairs` index `shots`.
     Without them, each photo is matched with those that look most like it and the next in order, or with all if few.
     """
     folder = Path(tempfile.mkdtemp(dir=colmap.scratch))

@@ -12,6 +12,8 @@ from sparsesplat.geometry.shots import Tracks, pinhole_shot
 from sparsesplat.progress import list_names
 from sparsesplat.sfm.matching import NEIGHBOURS, match_sift, verified
 
+LIGHT_NEIGHBOURS = 5  # the photos that each is matched with at the effort "light"
+MIN_LIGHTLY_MATCHED_FRACTION = 0.75  # of the views; if that effort matches fewer, matching is repeated with "usual"
 MIN_MATCHED_VIEWS = 3  # if the effort "usual" matches fewer, matching is repeated with "hard"
 MIN_SQUARED_CROSS_PRODUCT = 1e-30  # of two rays; avoids dividing by zero when they are parallel
 
@@ -27,7 +29,13 @@ def sparse_points(
     """Match the views with SIFT at this `effort` (see `match_sift`), and return what `triangulate_matches` does."""
     shots = [pinhole_shot(view) for view in views]
     pictures = [view.pixels for view in views]
-    pairs = _nearby_pairs([view.camera for view in views])
+    cameras = [view.camera for view in views]
+    if effort == "light":
+        matches = match_sift(colmap, shots, pictures, effort, seed, _nearby_pairs(cameras, LIGHT_NEIGHBOURS))
+        if len(matches.matched_photos()) >= MIN_LIGHTLY_MATCHED_FRACTION * len(views):
+            return triangulate_matches(colmap, views, matches, seed, with_coarse=with_coarse)
+        effort = "usual"
+    pairs = _nearby_pairs(cameras, NEIGHBOURS)
     matches = match_sift(colmap, shots, pictures, effort, seed, pairs)
     if effort == "usual" and len(matches.matched_photos()) < min(len(views), MIN_MATCHED_VIEWS):
         matches = match_sift(colmap, shots, pictures, "hard", seed, pairs)
@@ -75,14 +83,14 @@ def _baselines(centres: np.ndarray) -> np.ndarray:
     return baselines
 
 
-def _nearby_pairs(cameras: list[Camera]) -> list[Pair]:
-    """Pair each camera with the `NEIGHBOURS` that are nearest to it, in position and viewing direction together."""
+def _nearby_pairs(cameras: list[Camera], neighbours: int) -> list[Pair]:
+    """Pair each camera with the `neighbours` that are nearest to it, in position and viewing direction together."""
     baselines = _baselines(np.array([camera.centre for camera in cameras]))
     forward_axes = np.array([camera.rotation[2] for camera in cameras])
     distances = baselines / baselines.max() + (1 - forward_axes @ forward_axes.T)
     pairs = set()
     for camera_idx, camera_distances in enumerate(distances):
-        nearest = np.argsort(camera_distances, kind="stable")[: NEIGHBOURS + 1]  # the camera itself is among them
+        nearest = np.argsort(camera_distances, kind="stable")[: neighbours + 1]  # the camera itself is among them
         for other_idx in nearest.tolist():
             if other_idx != camera_idx:
                 pairs.add((min(camera_idx, other_idx), max(camera_idx, other_idx)))

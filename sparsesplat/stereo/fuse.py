@@ -32,6 +32,7 @@ BLOCK_SIDES = (4, 2, 1)  # in cells; larger blocks are tried first
 # These are tried in turn until the cloud is within budget: the most copies, and that tolerance in 8-bit levels.
 REDUCTIONS = ((3, 12), (3, 17), (2, 17), (2, 24), (1, 24), (1, 33), (1, 46), (1, 65), (1, 90))
 COLOUR_LEVELS_PER_RELATIVE_DEPTH = 1200  # so a tolerance of 12 levels also lets the block's depth deviate by 1%
+GUESS_TOLERANCE_FACTOR = 3  # guessed cells merge more readily, which leaves more of the budget to measured ones
 WHOLE_BLOCK_FRACTION = 0.99  # all of a block's cells, allowing for rounding
 
 NEAR_PERCENTILE = 90  # of a view's trusted inverse depths: its near depth
@@ -125,11 +126,13 @@ def _merged_points(view: FilledView, kept: np.ndarray, tolerance: float) -> Clou
     for side in BLOCK_SIDES:
         means = _block_means(values, side)
         chosen = _block_means(remaining, side) > WHOLE_BLOCK_FRACTION
+        mostly_trusted = _block_means(view.depth.trusted, side) > 0.5
         if side > 1:
+            tolerances = np.where(mostly_trusted, tolerance, GUESS_TOLERANCE_FACTOR * tolerance)
             deviations = np.sqrt(np.maximum(_block_means(values**2, side) - means**2, 0))
-            chosen &= deviations[colour].max(axis=2) < tolerance / side
-            relative_depth_tolerance = tolerance / COLOUR_LEVELS_PER_RELATIVE_DEPTH
-            chosen &= deviations[inverse_depth] < relative_depth_tolerance * means[inverse_depth]
+            chosen &= deviations[colour].max(axis=2) < tolerances / side
+            relative_depth_tolerances = tolerances / COLOUR_LEVELS_PER_RELATIVE_DEPTH
+            chosen &= deviations[inverse_depth] < relative_depth_tolerances * means[inverse_depth]
 
         covered = chosen.repeat(side, axis=0).repeat(side, axis=1)
         height, width = covered.shape
@@ -138,8 +141,7 @@ def _merged_points(view: FilledView, kept: np.ndarray, tolerance: float) -> Clou
         rows, columns = np.nonzero(chosen)
         centres = (np.column_stack([columns, rows]) + 0.5) * side  # (N, 2) x and y, in cells
         blocks = means[chosen]
-        mostly_trusted = _block_means(view.depth.trusted, side)[chosen] > 0.5
-        kinds = np.where(mostly_trusted, MEASURED, FILLED)
+        kinds = np.where(mostly_trusted[chosen], MEASURED, FILLED)
         parts.append(
             Cloud.from_depths(view.depth.camera, centres, 1 / blocks[inverse_depth], side, blocks[colour], kinds)
         )
