@@ -46,7 +46,9 @@ class _Effort:
 
 EFFORTS = {
     # Enough to tell stereo where to look, when the cameras are known and there are several.
-    "light": _Effort(max_features=1500, peak_threshold=0.0025, wide_baseline=False, max_doubled_pixels=SMALL_PHOTO_PIXELS),
+    "light": _Effort(
+        max_features=1500, peak_threshold=0.0025, wide_baseline=False, max_doubled_pixels=SMALL_PHOTO_PIXELS
+    ),
     # Few photos need every match they can get, so faint features count too.
     "usual": _Effort(max_features=4096, peak_threshold=0.0025, wide_baseline=False),
     "hard": _Effort(max_features=8192, peak_threshold=0.001, wide_baseline=True, neighbours_factor=2),

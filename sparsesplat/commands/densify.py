@@ -149,11 +149,8 @@ def _still_start(job: Job, entries: dict[str, Entry], settings: DensifySettings)
         cloud = _features_cloud(prepared(with_features), features)
     else:
         tracks = with_sightings(features.all, surveyed, list(map(local_frame.camera_to_local, cameras)))
-        covering = covering_views(surveyed)
-        if len(covering) < len(cameras):
-            log.info("%d of the %d photos cover the scene, and give its points.", len(covering), len(cameras))
+        covering = _covering(surveyed)
         cells *= math.sqrt(len(covering) / len(cameras))  # training finds the finer detail in the other photos
-        budget = preset.points_for(len(covering), pixels_per_photo)
         views = prepared(covering)
         if method == "depth":
             seen = tracks.seen_by_each(len(cameras))
@@ -209,6 +206,14 @@ def _gains(surveyed: list[FilledView], exposures: list[float | None]) -> np.ndar
     if (gains != 1).any():
         log.info("Evened out exposure and white balance, with gains from %.2f to %.2f.", gains.min(), gains.max())
     return gains
+
+
+def _covering(surveyed: list[FilledView]) -> list[int]:
+    """Choose the indices of the photos that get fine depth maps, and say so if that leaves any out."""
+    covering = covering_views(surveyed)
+    if len(covering) < len(surveyed):
+        log.info("%d of the %d photos cover the scene, and give its points.", len(covering), len(surveyed))
+    return covering
 
 
 def _users_cloud(points: np.ndarray, colours: np.ndarray, budget: int, rng: np.random.Generator) -> Cloud:

@@ -63,24 +63,24 @@ def fuse(views: list[FilledView], budget: int, cut_out: bool, outdoors: Outdoors
 def _copy_ranks(
     view_idx: int, views: list[FilledView], areas: list[np.ndarray], earlier_ranks: list[np.ndarray], cut_out: bool
 ) -> np.ndarray:
-    """(height, width) uint8: how many earlier views have a point for each cell's surface. MAX_COPIES drops the cell.
+    """(height, width) uint8: for each cell, the lowest rank that no earlier view's copy of its surface has.
 
-    That is also the rank of a masked cell, and of one that the view's neighbours contradict. `areas` has each view's
-    `cell_areas`, and `earlier_ranks` this function's results for the views before this one.
+    So the cells of rank 0 cover the scene once, those of rank 1 again, and so on. The rank MAX_COPIES drops a cell, and
+    is also given to one that is masked or that the view's neighbours contradict. `areas` has each view's `cell_areas`,
+    and `earlier_ranks` this function's results for the views before this one.
     """
     view = views[view_idx]
     depth = view.depth
     points = depth.points()
     keep = view.opaque.copy()
     votes_against = np.zeros(keep.shape, int)
-    copies = np.zeros(keep.shape, int)
+    is_taken = np.zeros((MAX_COPIES + 1, *keep.shape), bool)  # by rank; the last is always free
     for other_idx in view.neighbours:
         other = views[other_idx]
         lookup = other.depth.look_up(points)  # its `cells` are flat indices into the other view's images
         disparities = depth.inverse_depth * disparity_scale(depth.camera, other.depth.camera)
-        behind = lookup.behind * np.maximum(
-            1 / SAME_SURFACE_TOLERANCE, disparities / MAX_DISPARITY_CELLS
-        )  # in tolerances
+        tolerances = MAX_DISPARITY_CELLS / np.maximum(disparities, MAX_DISPARITY_CELLS / SAME_SURFACE_TOLERANCE)
+        behind = lookup.behind / tolerances
         same_surface = np.abs(behind) < 1
         seen_through = behind < -SEEN_THROUGH_TOLERANCES
         trusted_there = other.depth.trusted.take(lookup.cells)
@@ -95,9 +95,11 @@ def _copy_ranks(
         measured_there = trusted_there & fine_enough & (np.abs(behind) < SEEN_THROUGH_TOLERANCES)
         keep &= depth.trusted | ~measured_there  # a guess would only blur that surface
         if other_idx < view_idx:
-            copies += same_surface & fine_enough & (earlier_ranks[other_idx].take(lookup.cells) < MAX_COPIES)
+            their_ranks = earlier_ranks[other_idx].take(lookup.cells)
+            for rank in range(MAX_COPIES):
+                is_taken[rank] |= same_surface & fine_enough & (their_ranks == rank)
     votes_against -= depth.trusted  # a measured cell also votes for itself
-    return np.where(keep & (votes_against <= 0), copies, MAX_COPIES).astype(np.uint8)
+    return np.where(keep & (votes_against <= 0), is_taken.argmin(axis=0), MAX_COPIES).astype(np.uint8)
 
 
 def _unseen_backdrop(view_idx: int, views: list[FilledView], outdoors: Outdoors | None) -> Cloud:
