@@ -12,7 +12,7 @@ from sparsesplat.commands import chain, reading
 from sparsesplat.errors import SparsesplatError, UsageError
 from sparsesplat.formats.names import as_stored
 from sparsesplat.model_kinds import ModelKind
-from sparsesplat.presets import DensifyMethod, PresetName
+from sparsesplat.presets import PRESETS, DensifyMethod, PresetName
 from sparsesplat.results import (
     DemoResult,
     DensifyResult,
@@ -68,6 +68,7 @@ def _sfm_settings(
     masks: PathLike | None,
     depths: PathLike | None,
     downscale: float | None,
+    max_side: int | None,
     frames: int | None,
     baseline: float | None,
     seed: int,
@@ -78,6 +79,7 @@ def _sfm_settings(
         masks=_input_path(masks),
         depths=_input_path(depths),
         downscale=downscale,
+        max_side=max_side,
         frames=frames,
         baseline=baseline,
         seed=seed,
@@ -97,6 +99,7 @@ def sfm(
     masks: PathLike | None = None,
     depths: PathLike | None = None,
     downscale: float | None = None,
+    max_side: int | None = None,
     frames: int | None = None,
     baseline: float | None = None,
     workspace: PathLike = WORKSPACE,
@@ -106,7 +109,7 @@ def sfm(
     force: bool = False,
 ) -> SfmResult:
     """Find the cameras of photos or a video, or import a posed dataset."""
-    settings = _sfm_settings(source, images, masks, depths, downscale, frames, baseline, seed)
+    settings = _sfm_settings(source, images, masks, depths, downscale, max_side, frames, baseline, seed)
     return chain.build(Workspace(workspace), {"sfm": settings}, Compute(device, threads, force))["sfm"]
 
 
@@ -192,6 +195,7 @@ def run(
     masks: PathLike | None = None,
     depths: PathLike | None = None,
     downscale: float | None = None,
+    max_side: int | None = None,
     frames: int | None = None,
     baseline: float | None = None,
     method: DensifyMethod | None = None,
@@ -213,10 +217,13 @@ def run(
     """From photos to a splat: sfm, densify and train, then eval if photos are held out."""
     space = Workspace(workspace)
     split = SplitOptions(views, holdout, _input_path(train_list), _input_path(test_list))
+    training = TrainSettings(model=model, preset=preset, steps=steps, background=background, seed=seed)
+    if downscale is None and max_side is None:
+        max_side = PRESETS[preset].max_side
     asked = {
-        "sfm": _sfm_settings(source, images, masks, depths, downscale, frames, baseline, seed),
+        "sfm": _sfm_settings(source, images, masks, depths, downscale, max_side, frames, baseline, seed),
         "densify": DensifySettings(method=method, points=_input_path(points), seed=seed),
-        "train": TrainSettings(model=model, preset=preset, steps=steps, background=background, seed=seed),
+        "train": training,
     }
     results = chain.build(space, asked, Compute(device, threads, force), split)
     held_out_photos = results["densify"]["test"]

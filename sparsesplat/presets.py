@@ -30,6 +30,8 @@ class Preset:
     model: ModelKind | None = None  # the default of --model; None leaves it to the input
     as_published: bool = False  # whether `model` follows its paper; any other that --model chooses does not
 
+    max_side: int | None = None  # the default of --max-side in `run`; None is that of `sfm`
+
     # For densify.
     method: DensifyMethod = "stereo"  # the default of --method
     matching_effort: str = "usual"  # how hard feature matching tries: a key of `colmap.sift.EFFORTS`
@@ -87,7 +89,13 @@ PRESETS: dict[PresetName, Preset] = {
     ),
     "default": Preset(),
     "best": Preset(
-        cells=96_000, points=200_000, gaussians=180_000, steps=2200, steps_per_photo=200, steps_per_frame=72
+        max_side=1600,
+        cells=96_000,
+        points=200_000,
+        gaussians=180_000,
+        steps=2200,
+        steps_per_photo=200,
+        steps_per_frame=72,
     ),
     "eap-gs": replace(
         _PAPER,

@@ -97,12 +97,16 @@ class SfmSettings(StageSettings):
     masks: Path | None = None  # a folder of files named after the photos, and so is `depths`
     depths: Path | None = None
     downscale: float | None = None  # divides the photos' sides
+    max_side: int | None = None  # pixels; in place of `downscale`, larger photos are reduced to this longer side
     frames: int | None = None  # to take from a video
     baseline: float | None = None  # between a stereo clip's eyes; it sets the unit of length
 
     def __post_init__(self) -> None:
         super().__post_init__()
         check_at_least("downscale", self.downscale, 1)
+        check_at_least("max-side", self.max_side, 1)
+        if self.downscale and self.max_side:
+            raise UsageError("--downscale and --max-side both choose the photos' size. Give one.")
         check_at_least("frames", self.frames, 2)
         check_at_least("baseline", self.baseline, 1e-9)
 

@@ -19,15 +19,17 @@ from sparsesplat.training import adam, loss
     [((1, 1), 0, 1), ((7, 9), 2, 3), ((40, 64), 0, 1), ((201, 53), 0, 1), ((201, 53), 1, 3)],
 )
 @pytest.mark.parametrize("as_bytes", [False, True])
-@pytest.mark.parametrize("ssim_weight", [0.0, 0.2, 1.0])
-def test_fused_loss_matches_autograd(size, phase, stride, as_bytes, ssim_weight):
+@pytest.mark.parametrize(("ssim_weight", "squared_weight"), [(0.0, 0.0), (0.2, 5.0), (1.0, 0.0)])
+def test_fused_loss_matches_autograd(size, phase, stride, as_bytes, ssim_weight, squared_weight):
     torch.manual_seed(0)
     stored = torch.randint(256, (3, *size), dtype=torch.uint8)
     rows = slice(phase, None, stride)
     photo = stored / 255
     render = photo + 0.2 * torch.randn_like(photo)
-    value, gradient = loss.photometric_loss(render, stored if as_bytes else photo, ssim_weight, rows)
-    expected_value, expected_gradient = loss._with_torch(render.double(), photo.double(), ssim_weight, rows)
+    value, gradient = loss.photometric_loss(render, stored if as_bytes else photo, ssim_weight, rows, squared_weight)
+    expected_value, expected_gradient = loss._with_torch(
+        render.double(), photo.double(), ssim_weight, rows, squared_weight
+    )
     assert value == pytest.approx(expected_value.item(), abs=1e-5)
     assert (gradient - expected_gradient).abs().max() < 1e-4 * expected_gradient.abs().max()
 
@@ -86,13 +88,12 @@ def test_adam_matches_torch(monkeypatch, update):
     torch.manual_seed(0)
     columns = adam.COLUMNS_PER_TASK + 5
     start = torch.randn(2, columns)
-    column_scales = torch.rand(columns)
     ours = adam.Adam(start.clone())
     plain = torch.zeros_like(start, requires_grad=True)  # torch's Adam leaves in it the total change at a rate of 1
     optimiser = torch.optim.Adam([plain], lr=1, eps=1e-15)
     for _ in range(5):
         ours.values.grad = plain.grad = torch.randn_like(start)
-        ours.step(np.array([0.1, 0.02]), column_scales, scaled_rows=1)
+        ours.step(np.array([0.1, 0.02]))
         optimiser.step()
-    rates = torch.stack([0.1 * column_scales, torch.full_like(column_scales, 0.02)])
+    rates = torch.tensor([[0.1], [0.02]])
     torch.testing.assert_close(ours.values, start + rates * plain)

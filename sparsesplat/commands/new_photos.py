@@ -43,8 +43,9 @@ def _read_like_training_photos(scene: Scene, folder: Path) -> tuple[list[Shot], 
     given = unposed_shots(list_photos(folder))
     if not given:
         raise SparsesplatError(f"{folder} has no photos. --photos takes a folder of photos of the same scene.")
-    downscale = recorded(scene.workspace, "sfm").downscale
-    shots, pictures = read_pictures(given, downscale, to_srgb=scene.result("sfm")["colours"] == "sRGB")
+    settings = recorded(scene.workspace, "sfm")
+    to_srgb = scene.result("sfm")["colours"] == "sRGB"
+    shots, pictures = read_pictures(given, settings.downscale, to_srgb, settings.max_side)
     if unread := sorted({shot.name for shot in given} - {shot.name for shot in shots}):
         raise SparsesplatError(f"Cannot read {list_names(unread)} in {folder}. Replace or remove them.")
     return shots, pictures

@@ -57,7 +57,7 @@ def build(job: Job, settings: SfmSettings) -> dict[str, Any]:
         original_frame = read_original_frame(source)  # the dataset's transform to its poses' frame, if any
         as_stored = _keeps_stored_colours(source, given)
 
-        shots, pictures = read_pictures(given, settings.downscale, to_srgb=not as_stored)
+        shots, pictures = read_pictures(given, settings.downscale, to_srgb=not as_stored, max_side=settings.max_side)
         _check_count(len(shots), f"Only {len(shots)} of the {len(given)} in {source.photo_folder} can be read")
         # A lens's group names the device that took the photo, until calibration renames it.
         devices = {shot.name: shot.lens.group for shot in shots}

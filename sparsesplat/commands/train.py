@@ -65,6 +65,8 @@ def _train(job: Job, settings: TrainSettings, folder: Path) -> _Trained:
     is_clip = start.is_clip
     model_definition = choose_model(settings.model, preset, is_clip)
     views = training_views(job.workspace, start)
+    for number, view in enumerate(views):  # in place, so that only one photo is ever held twice
+        views[number] = view.stored_by_channel()
     steps = preset.steps_for(len(views), is_clip) if settings.steps is None else settings.steps
     background = parse_colour(settings.background) or preset.background or natural_background(views)
 

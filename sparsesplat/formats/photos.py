@@ -86,10 +86,10 @@ def read_header(path: Path) -> Header:
         )
 
 
-def working_size(size: Size, downscale: float | None) -> Size:
-    """The size divided by `downscale`, or without one, reduced until its longer side is at most `WORKING_SIDE`."""
+def working_size(size: Size, downscale: float | None, max_side: int | None = None) -> Size:
+    """The size divided by `downscale`, or without one, reduced until its longer side is at most `max_side`."""
     width, height = size
-    factor = downscale or max(1, max(size) / WORKING_SIDE)
+    factor = downscale or max(1, max(size) / (max_side or WORKING_SIDE))
     return max(1, round(width / factor)), max(1, round(height / factor))
 
 

@@ -188,6 +188,10 @@ class View:
         """(channels, height, width) uint8: the pixels with the channels first, as the losses take them."""
         return np.ascontiguousarray(self.pixels.transpose(2, 0, 1))
 
+    def stored_by_channel(self) -> Self:
+        """The same view, whose `pixels` and `channels_first` share their memory."""
+        return replace(self, pixels=self.channels_first.transpose(1, 2, 0))
+
     @property
     def has_alpha(self) -> bool:
         return self.pixels.shape[2] == 4

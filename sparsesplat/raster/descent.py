@@ -38,7 +38,7 @@ class Descent(NamedTuple):
     position_scales: Any  # (N,): multiplies the rates of each Gaussian's position
     harmonic_scales: Any  # (N,): and those of its harmonics above degree 0
     decays: Any  # (N,): what an update takes off each opacity's logit, as a fraction of that row's rate
-    shrink: Any  # the same for the log scales, as a multiple of `decays`
+    shrinks: Any  # (N,): and likewise off its log scales
 
 
 @inline
@@ -62,7 +62,7 @@ def descend(table: np.ndarray, start: int, columns: np.ndarray, gradient: np.nda
             elif row < LOG_SCALE:
                 change *= load(descent.position_scales, at)
             elif row < WXYZ:
-                change += load(descent.decays, at) * descent.shrink[0]
+                change += load(descent.shrinks, at)
             elif row == LOGIT:
                 change += load(descent.decays, at)
             store(table, (row, at), load(table, (row, at)) - where(is_shown, rate * change, 0))

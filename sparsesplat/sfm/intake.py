@@ -51,16 +51,18 @@ def have_one_profile(shots: list[Shot]) -> bool:
     return len(profiles) == 1 and None not in profiles
 
 
-def read_pictures(shots: list[Shot], downscale: float | None, to_srgb: bool) -> tuple[list[Shot], list[np.ndarray]]:
+def read_pictures(
+    shots: list[Shot], downscale: float | None, to_srgb: bool, max_side: int | None = None
+) -> tuple[list[Shot], list[np.ndarray]]:
     """The shots that can be read, and their pictures: (height, width, 3) uint8, or 4 channels with any mask as alpha.
 
-    Pictures are reduced by `downscale`, or else to the usual working size. Shots with `NO_LENS` are set upright, and
-    get a first guess at their lens. `to_srgb` converts each picture from its own colour profile.
+    Pictures are reduced by `downscale`, or else to `max_side` pixels. Shots with `NO_LENS` are set upright, and get
+    a first guess at their lens. `to_srgb` converts each picture from its own colour profile.
     """
 
     def try_to_read(shot: Shot) -> tuple[Shot, np.ndarray] | UnreadablePhoto:
         try:
-            return _read(shot, downscale, to_srgb)
+            return _read(shot, downscale, max_side, to_srgb)
         except UnreadablePhoto as error:
             return error
 
@@ -90,11 +92,11 @@ def without_masks(shots: list[Shot], pictures: list[np.ndarray]) -> list[np.ndar
     return list(parallel_map(read, range(len(shots)), max_pending=PHOTOS_IN_FLIGHT))
 
 
-def _read(shot: Shot, downscale: float | None, to_srgb: bool) -> tuple[Shot, np.ndarray]:
+def _read(shot: Shot, downscale: float | None, max_side: int | None, to_srgb: bool) -> tuple[Shot, np.ndarray]:
     """The shot with what its file's header says of it, and its picture at the working size."""
     header = read_header(shot.path)
     framing = _choose_framing(shot, header)
-    size = working_size(framing.size, downscale)
+    size = working_size(framing.size, downscale, max_side)
     if min(size) < SMALLEST_SIDE_PX:
         width, height = size
         raise UnreadablePhoto(f"{shot.path} would be only {width}x{height} pixels; {SMALLEST_SIDE_PX} is the least.")

@@ -31,6 +31,7 @@ class SparseAdam(Checkpointed):
 
         change = gradient / mean_squares.sqrt()
         change[MEANS] *= descent.position_scales
+        change[LOG_SCALES] += descent.shrinks
         change[LOGIT] += descent.decays
         change[HIGHER_SH] *= descent.harmonic_scales
         change *= upload_like(descent.rates, change)[:, None]

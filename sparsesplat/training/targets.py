@@ -69,7 +69,7 @@ def halved(view: View) -> View:
         # Colours count by their alpha, or those hidden under a mask would seep out at its edge.
         pixels[..., :3] = _weighted_means(view.pixels[..., :3], view.alpha, size).round()
     depth = None if view.depth is None else _reduced_depth(view.depth, size)
-    return replace(view, camera=view.camera.resized(*size), pixels=pixels, depth=depth)
+    return replace(view, camera=view.camera.resized(*size), pixels=pixels, depth=depth).stored_by_channel()
 
 
 def _reduced_depth(depth: np.ndarray, size: tuple[int, int]) -> np.ndarray:

@@ -16,13 +16,16 @@ MIN_ERROR = 0.08  # of a transient's cell: its mean absolute error, in colours f
 MIN_ERROR_OVER_MEDIAN = 2.5  # and that over the photo's median cell's
 MIN_SIDE_CELLS = 3  # narrower regions are edges, or thin things that are still to be learnt
 MARGIN_CELLS = 1
-TRANSIENT_WEIGHT = 0.05
+# More photos outvote a transient by themselves, and a broad error is then more often a part that is hard to learn.
+WEIGHT_PER_PHOTO = 1 / 120
+MAX_WEIGHT = 0.7
 
 
 class Transients(Checkpointed):
     """The weight of each cell of each photo."""
 
     def __init__(self, photos: int, device: torch.device) -> None:
+        self._transient_weight = min(WEIGHT_PER_PHOTO * photos, MAX_WEIGHT)
         self._weights = torch.ones((photos, 1, *GRID), device=device)
         self._has_any = np.zeros(photos, bool)
 
@@ -32,7 +35,7 @@ class Transients(Checkpointed):
         limit = (MIN_ERROR_OVER_MEDIAN * errors.median()).clamp(min=MIN_ERROR)
         lowest_nearby = -_highest_nearby(-errors, MIN_SIDE_CELLS)
         is_transient = _highest_nearby(lowest_nearby, MIN_SIDE_CELLS + 2 * MARGIN_CELLS) > limit
-        self._weights[number] = torch.where(is_transient, TRANSIENT_WEIGHT, 1)
+        self._weights[number] = torch.where(is_transient, self._transient_weight, 1)
         self._has_any[number] = bool(is_transient.any())
 
     def discount(self, number: int, gradient: Tensor) -> None:

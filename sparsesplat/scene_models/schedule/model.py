@@ -32,7 +32,7 @@ STEPS_FRACTION_PER_SH_DEGREE = 0.15  # they come into use one degree at a time
 
 # Drawing.
 EARLY_CUTOFF_SIGMAS = 2.0  # faster than the full extent, at no loss if the last steps use it all
-EARLY_CUTOFF_TRANSMITTANCE = 0.02  # likewise
+EARLY_CUTOFF_TRANSMITTANCE = 0.01  # likewise
 EARLY_STEPS_FRACTION = 0.92  # of the steps use those cut-offs
 BACKDROP_EVERY = 3  # it is drawn in one step of this many; always behind a surface, it would make that see-through
 
@@ -42,10 +42,9 @@ SCALE_RATE = 0.04
 ROTATION_RATE = 0.015
 OPACITY_RATE = 0.08
 COLOUR_RATE = 0.01
-HIGHER_SH_RATE = 0.002
+HIGHER_SH_RATE = 0.004
 FINAL_RATE_FRACTION = 0.3  # each rate ends at this fraction of its first value
 FINAL_POSITION_SLOWDOWN = 3  # the positions' rate ends a further this many times lower
-SHRINK = 0.0
 LIMIT_SCALES_EVERY = 4  # steps
 
 # Density control.
@@ -61,7 +60,7 @@ class ScheduledModel(SceneModel):
     """A subclass sets `_adam` and `_traits`, and grows and prunes."""
 
     options = TrainerOptions(
-        half_size_fraction=0.6, background_jitter=0.5, ssim_stride=3, squared_weight=5.0, forgives_photos=True
+        half_size_fraction=0.6, background_jitter=0.3, ssim_stride=3, squared_weight=4.0, forgives_photos=True
     )
     not_checkpointed: ClassVar[tuple[str, ...]] = ("_plan", "_density_steps", "_evidence_steps")
 
@@ -131,7 +130,7 @@ class ScheduledModel(SceneModel):
             traits.position_scales,
             traits.harmonic_scales,
             traits.decays,
-            np.float32([SHRINK]),
+            traits.shrinks,
         )
 
     def _update_table(self, step: int) -> None:
