@@ -172,7 +172,8 @@ def gpu_fixture(monkeypatch, tmp_path):
     monkeypatch.setattr(gsplat, "csrc", object(), raising=False)
     monkeypatch.setattr(gsplat, "rasterization", mode.rasterization)
     monkeypatch.setattr("sparsesplat.device.extension.user_cache_path", lambda name: tmp_path / "cache")
-    # gsplat never cuts splats short.
+    # gsplat takes neither short cut.
     monkeypatch.setattr("sparsesplat.scene_models.schedule.model.EARLY_CUTOFF_SIGMAS", math.inf)
+    monkeypatch.setattr("sparsesplat.scene_models.schedule.model.EARLY_CUTOFF_TRANSMITTANCE", 0)
     monkeypatch.setattr("sparsesplat.compute.threads._pool", lambda size: OnThisThread())
     return mode
