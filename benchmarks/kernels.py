@@ -43,7 +43,7 @@ def profile(data: Path, work: Path) -> None:
     def record(function, args, elapsed):
         seconds[function.__name__] += elapsed
         if function is blend:
-            tile_lists, _, _, picture = args
+            tile_lists, *_, picture = args
             step_flops.append(_count_flops(tile_lists, picture))
 
     with _timing_kernels(record), listening(lambda *_: step_ends.append(time.perf_counter())):

@@ -18,9 +18,10 @@ Colour = tuple[float, float, float]  # red, green and blue, from 0 to 1
 # A preset's numbers are for this many photos, of this many pixels each. Its methods scale them to other inputs.
 USUAL_PHOTOS = 3
 USUAL_PIXELS = 504 * 378
-# The budgets grow with these powers of the photos' total pixels. Many photos start with few points, and grow the rest.
-POINTS_EXPONENT = 0.22
+# The budgets grow with these powers of the photos' total pixels.
+POINTS_EXPONENT = 0.35
 GAUSSIANS_EXPONENT = 0.45
+MAX_POINTS_FACTOR = 4.5  # many photos need no more starting points, since they show where to grow the rest
 
 
 @dataclass(frozen=True)
@@ -69,7 +70,7 @@ class Preset:
 
     def points_for(self, photos: int, pixels: int) -> int:
         """The budget of starting points for this many photos, of this many pixels each."""
-        return round(self.points * _relative_size(photos, pixels) ** POINTS_EXPONENT)
+        return round(self.points * min(_relative_size(photos, pixels) ** POINTS_EXPONENT, MAX_POINTS_FACTOR))
 
     def gaussians_for(self, photos: int, pixels: int) -> int:
         """The budget of Gaussians for this many photos, of this many pixels each."""

@@ -99,14 +99,14 @@ def test_a_trained_model_gets_no_warning(trained, tmp_path):
 
 
 @pytest.mark.parametrize("method", ["stereo", "none"])
-def test_a_five_step_blur_is_told_to_train_for_longer(small_workspace, small_shoot, tmp_path, method):
+def test_a_one_step_blur_is_told_to_train_for_longer(small_workspace, small_shoot, tmp_path, method):
     api.run(
         small_shoot,
         workspace=small_workspace,
         test_list=small_shoot / "test.txt",
         method=method,
         preset="fast",
-        steps=5,
+        steps=1,
     )
     text = page(small_workspace, tmp_path)
     assert MISFIT in text and "train --steps 650" in text and "Take the next" not in text

@@ -10,6 +10,7 @@ from sparsesplat.geometry import gaussians as rows
 from sparsesplat.raster import render
 from sparsesplat.raster.chunks import CHUNK
 from sparsesplat.raster.descent import BETA1, BETA2, Descent
+from sparsesplat.raster.matte import matte
 from sparsesplat.scene_models.schedule.evidence import measure_evidence
 from sparsesplat.scene_models.schedule.start import morton_order
 from sparsesplat.scene_models.splat.splats import split_apart
@@ -150,3 +151,10 @@ def test_tones_undo_flare_and_leave_white_and_alpha():
         assert (corrected[:3] - scene).abs().max() < 0.006
         assert (corrected[:3, :, -1] == 1).all()
         assert (corrected[3] == 0.5).all()
+
+
+def test_a_matte_table_looks_the_same_from_where_it_was_seen():
+    table = random_table(0, 203, 2)
+    flat = torch.from_numpy(matte(table.numpy(), [CAMERA]))
+    torch.testing.assert_close(render(flat, CAMERA).colour, render(table, CAMERA).colour)
+    assert (render(table, CAMERA, sh_degree=0).colour - render(table, CAMERA).colour).abs().mean() > 0.05

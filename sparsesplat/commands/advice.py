@@ -10,7 +10,7 @@ from sparsesplat.quality.consistency import DepthCheck, Evidence
 
 DETAIL_SIDE_PIXELS = 400  # pictures are reduced to this longer side before their detail is compared
 DETAIL_SIGMA_PIXELS = 2.0  # detail is what a Gaussian blur of this size removes
-MIN_DETAIL = 0.65  # `detail_reproduced` is about 0.4 to 0.6 after five training steps, and mostly 0.9 at the end
+MIN_DETAIL = 0.65  # `detail_reproduced` is under this before training, and mostly 0.9 at the end
 NOTABLE_FRACTION = 0.08  # of the photos' pixels: a cause that affects fewer gets no advice
 
 

@@ -16,11 +16,12 @@ from sparsesplat.geometry.gaussians import LOG_SCALES, LOGIT, MEANS, is_drawable
 from sparsesplat.geometry.rotations import rotate_table
 from sparsesplat.pages import write_page
 from sparsesplat.progress import log, with_progress
-from sparsesplat.raster import render_values
+from sparsesplat.raster import visible_areas
 from sparsesplat.results import ExportResult
 from sparsesplat.settings import Box, ExportSettings
 from sparsesplat.workspace.guard import Guard
 
+MATTE_SUFFIXES = ".splat", ".html"  # these hold no harmonics
 CROP_HINT_PERCENTILES = 1, 99  # of the centres, for the box that is suggested when --crop leaves nothing
 
 # For --gaussians, a Gaussian's importance is judged in training views with a wider field and fewer pixels.
@@ -50,6 +51,8 @@ def export(scene: Scene, output: Path, settings: ExportSettings, guard: Guard) -
         log.warning("The page has no antialiasing, so this splat's smallest Gaussians will look too opaque.")
     for path, time in with_progress("Exporting", zip(paths, times, strict=True), len(times)):
         table = _chosen_gaussians(scene, time, placement, settings)
+        if output.suffix.lower() in MATTE_SUFFIXES:
+            table = scene.matte(table)
         if is_page:
             guide = _page_guide(scene, time)
             write_page(path, "viewer.html", title=scene.title, gaussians=antimatter.encode(table), scene=guide)
@@ -86,21 +89,15 @@ def _cropped(table: np.ndarray, box: Box, placement: Placement) -> np.ndarray:
 
 
 def _importance(scene: Scene, table: np.ndarray) -> np.ndarray:
-    """(N,): each Gaussian's blending weight, summed over the pixels of some training views.
-
-    A pixel is the sum of weight times colour, so that is the gradient of a channel's total to the Gaussian's colour.
-    """
-    colours = torch.ones(3, table.shape[1], requires_grad=True)
+    """(N,): each Gaussian's blending weight, summed over the pixels of some training views."""
+    weights = torch.zeros(table.shape[1])
     cameras = list(scene.training.values())
     for camera in cameras[:: math.ceil(len(cameras) / MAX_IMPORTANCE_VIEWS)]:
         wider = camera.padded(camera.width // IMPORTANCE_MARGIN_DIVISOR, camera.height // IMPORTANCE_MARGIN_DIVISOR)
         local_camera = scene.model.local_frame.camera_to_local(wider.reduced_to(IMPORTANCE_SIDE_PIXELS))
-        one_channel, *_ = render_values(torch.from_numpy(table), local_camera, colours).colour
-        one_channel.sum().backward()
-    assert colours.grad is not None
-    weights = colours.grad[0].numpy()
+        weights += visible_areas(torch.from_numpy(table), local_camera)
     log_volumes = table[LOG_SCALES].sum(0)
-    return weights + TIE_BREAK_WEIGHT * (log_volumes + table[LOGIT])
+    return weights.numpy() + TIE_BREAK_WEIGHT * (log_volumes + table[LOGIT])
 
 
 def _page_guide(scene: Scene, time: float | None) -> dict[str, Any]:

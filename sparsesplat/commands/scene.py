@@ -18,6 +18,7 @@ from sparsesplat.geometry.camera_paths import fly_through, ring_of_cameras
 from sparsesplat.geometry.gaussians import LOG_SCALES, MEANS
 from sparsesplat.geometry.rotations import rotate_table
 from sparsesplat.model import Model
+from sparsesplat.raster.matte import matte
 from sparsesplat.settings import SpzAxes
 from sparsesplat.workspace import Workspace
 from sparsesplat.workspace.start import read_start, training_views
@@ -80,6 +81,10 @@ class Scene:
     def viewpoints(self) -> list[Camera]:
         """A camera for each place from which training photos were taken."""
         return list(self.training.values())
+
+    def matte(self, table: np.ndarray) -> np.ndarray:
+        """A table of the model's Gaussians with no harmonics, in the colours that the photos show."""
+        return matte(table, list(map(self.model.local_frame.camera_to_local, self.viewpoints())))
 
     def held_out_views(self) -> list[View]:
         return read_views(self.workspace, self.names("test"))

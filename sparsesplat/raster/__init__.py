@@ -70,3 +70,14 @@ def render_values(table: Tensor, camera: Camera, values: Tensor, **choices: Any)
     geometry = table[: gaussians.SH]  # the rows before the colour: means, scales, rotations and opacities
     coefficients = (values - COLOUR_OFFSET) / gaussians.SH_C0  # the harmonics of degree 0 that give these values
     return render(torch.cat([geometry, coefficients]), camera, **choices)
+
+
+def visible_areas(table: Tensor, camera: Camera, **choices: Any) -> Tensor:
+    """(N,), in pixels: each Gaussian's blending weights, summed over the picture.
+
+    A pixel is the sum of weight times colour, so that is the gradient of a channel's total to the Gaussian's colour.
+    """
+    colours = table.new_ones((3, table.shape[1])).requires_grad_()
+    one_channel, *_ = render_values(table.detach(), camera, colours, **choices).colour
+    (gradient,) = torch.autograd.grad(one_channel.sum(), colours)
+    return gradient[0]

@@ -16,6 +16,7 @@ from torch import Tensor
 from sparsesplat.compute.lanes import WIDE, aligned_empty
 from sparsesplat.compute.threads import run_on_threads
 from sparsesplat.geometry.camera import Camera
+from sparsesplat.geometry.gaussians import sh_degree
 from sparsesplat.raster import layout
 from sparsesplat.raster.blend import blend
 from sparsesplat.raster.blend_backward import blend_backward
@@ -57,6 +58,14 @@ def screen_boxes(table: np.ndarray, camera: Camera) -> np.ndarray:
     packed_camera = _pack_camera(camera, camera.cam_from_world, cutoff_sigmas=math.inf)
     _, boxes = _project(np.ascontiguousarray(table), packed_camera, Options(sh_degree=0))
     return boxes[:, : table.shape[1]]
+
+
+def screen_colours(table: np.ndarray, camera: Camera) -> tuple[np.ndarray, np.ndarray]:
+    """(N,) bool: the M Gaussians of a contiguous table that touch a pixel; and their RGB (M, 3) from this camera."""
+    packed_camera = _pack_camera(camera, camera.cam_from_world, cutoff_sigmas=math.inf)
+    splats, boxes = _project(table, packed_camera, Options(sh_degree=sh_degree(table)))
+    is_drawn = boxes[layout.RIGHT] > 0
+    return is_drawn[: table.shape[1]], splats[is_drawn, layout.RED : layout.BLUE + 1]
 
 
 def as_array(tensor: Tensor) -> np.ndarray:

@@ -34,7 +34,7 @@ class Layer(NamedTuple):
 
 def _draw_splat(server: ViserServer, scene: Scene, time: float) -> None:
     """The Gaussians, without view-dependent colour, which viser lacks."""
-    table = scene.model.table(time).numpy()
+    table = scene.matte(scene.model.table(time).numpy())
     rotations = Rotation.from_quat(table[WXYZS].T, scalar_first=True).as_matrix()
     axes = rotations * np.exp(table[LOG_SCALES].T)[:, None]  # (N, 3, 3), with a column for each scaled axis
     server.scene.add_gaussian_splats(

@@ -4,14 +4,12 @@ import math
 from typing import NamedTuple
 
 import numpy as np
-import torch
 from torch import Tensor
 
 from sparsesplat.compute.transfer import upload_like
 from sparsesplat.geometry.camera import Camera
-from sparsesplat.geometry.gaussians import MEANS, SH, SH_C0, row_count
-from sparsesplat.raster import render
-from sparsesplat.training.loss import term_with_gradient
+from sparsesplat.geometry.gaussians import MEANS
+from sparsesplat.raster import visible_areas
 
 SIDE_PX = 256  # the longer side of the pictures that are drawn to measure it
 CUTOFF_SIGMAS = 2.0
@@ -28,15 +26,11 @@ class Evidence(NamedTuple):
 
 def measure_evidence(table: Tensor, cameras: list[Camera]) -> Evidence:
     """Draw the table (rows, N) from each camera, and see how much of each picture each Gaussian makes."""
-    grey = table.detach()[: row_count(0)].clone()
-    grey[SH:] = 0
-    grey.requires_grad_()
-
     # Sums over the cameras, weighted by how wide the Gaussian appears to each: of 1, the centre, and its square.
-    sums = grey.new_zeros((5, table.shape[1]))
-    squared_widths = grey.new_zeros(table.shape[1])
+    sums = table.new_zeros((5, table.shape[1]))
+    squared_widths = table.new_zeros(table.shape[1])
     for camera in cameras:
-        areas = _visible_areas(grey, camera.reduced_to(SIDE_PX))
+        areas = visible_areas(table, camera.reduced_to(SIDE_PX), cutoff_sigmas=CUTOFF_SIGMAS)
         terms = np.array([1, *camera.centre, camera.centre @ camera.centre])
         sums.addr_(upload_like(terms, sums), areas.sqrt())
         squared_widths += areas
@@ -45,14 +39,7 @@ def measure_evidence(table: Tensor, cameras: list[Camera]) -> Evidence:
     photos = widths.square() / (squared_widths + TINY)  # Kish's effective sample size
     mean_centres = sums[1:4] / (widths + TINY)
     variances = sums[4] / (widths + TINY) - mean_centres.square().sum(0)
-    squared_distances = (table.detach()[MEANS] - mean_centres).square().sum(0)
+    squared_distances = (table[MEANS] - mean_centres).square().sum(0)
     spreads = (variances.clamp(min=0) / (squared_distances + TINY)).sqrt()  # in radians
     further_photos = (photos - 1).clamp(min=0) * (spreads / FULL_SPREAD).clamp(max=1)
     return Evidence(photos=1 + further_photos, is_hidden=widths == 0)
-
-
-def _visible_areas(grey: Tensor, camera: Camera) -> Tensor:
-    """(N,): each Gaussian's blending weights, summed over the pixels. That is the gradient of the sum to its colour."""
-    colour = render(grey, camera, cutoff_sigmas=CUTOFF_SIGMAS).colour
-    (gradient,) = torch.autograd.grad(term_with_gradient(colour, torch.ones_like(colour)), grey)
-    return gradient[SH] / SH_C0

@@ -122,7 +122,7 @@ class ScheduledModel(SceneModel):
 
     def _descent(self, step: int) -> Descent:
         traits = self._traits
-        rates = self._rates(step)[: row_count(self._drawn_degree(step))].astype(np.float32)
+        rates: np.ndarray = self._rates(step)[: row_count(self._drawn_degree(step))].astype(np.float32)
         return Descent(
             self._adam.first_moments,
             self._adam.second_moments,

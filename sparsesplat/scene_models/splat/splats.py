@@ -17,6 +17,8 @@ from sparsesplat.training.density import padded_to_multiple
 from sparsesplat.training.plan import Plan
 from sparsesplat.training.sparse_adam import SparseAdam
 
+PADDING_LOGIT = -20.0  # the columns that fill the table's last vector are never drawn
+
 # A Gaussian splits along its longest axis, into two children that together have its mean and covariance.
 CHILD_OFFSET = 0.6  # from their parent's centre, in its standard deviations
 CHILD_SHRINK = (1 - CHILD_OFFSET**2) ** -0.5  # divides that axis
@@ -33,6 +35,7 @@ class Splats(ScheduledModel):
         cloud = cloud[padded_to_multiple(order, COLUMN_MULTIPLE).numpy()]
         table = first_table(cloud, self._sh_degree)
         self._traits = Traits.at_start(cloud, table, plan)
+        table[LOGIT, len(order) :] = PADDING_LOGIT
         self._adam = SparseAdam(plan.tensor(table))
 
     def learn(self, step: int) -> None:
@@ -53,6 +56,7 @@ class Splats(ScheduledModel):
         self._traits = self._traits.select(ancestors)
         self._traits.refine(children, CHILD_SHRINK, self._plan)
         table = self._adam.values.detach()
+        table[LOGIT, count + len(children) // 2 :] = PADDING_LOGIT
         table[:SH, children] = split_apart(table[:SH, children])
         self._adam.first_moments[:, children] = 0
         self._adam.second_moments[:, children] *= CHILD_SECOND_MOMENT_FACTOR
