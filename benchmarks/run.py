@@ -17,6 +17,9 @@ import views
 PARTS = [
     # Quality
     views.defaults,
+    views.more_photos,
+    views.garden,
+    views.cut_out,
     views.presets,
     views.photos_only,
     cameras.far_apart,

@@ -21,6 +21,9 @@ from sparsesplat.workspace.views import read_cameras
 LLFF = "fern", "flower", "room"
 FEW_VIEWS = 3  # training photos, as in the papers on few views
 KITCHEN_VIEWS = 12  # the papers give more to a scene that is seen from all round
+LLFF_VIEWS = 6, 9
+GARDEN_VIEWS = 12, 24
+ALL_GARDEN_VIEWS = 161
 OPENGL_TO_OPENCV = [1, -1, -1]  # flips a transforms.json camera's y and z axes to ours
 
 
@@ -32,12 +35,35 @@ def defaults(data: Path, work: Path) -> None:
     _run_posed(data, work, "kitchen", views=KITCHEN_VIEWS)
 
 
+def more_photos(data: Path, work: Path) -> None:
+    """The default settings on more of each LLFF scene's photos."""
+    _print_header()
+    for views, name in itertools.product(LLFF_VIEWS, LLFF):
+        _run_posed(data, work, name, views=views)
+
+
+def garden(data: Path, work: Path) -> None:
+    """A whole outdoor capture, and parts of it."""
+    _print_header()
+    for views in GARDEN_VIEWS:
+        _run_posed(data, work, "garden", views=views)
+    _run_posed(data, work, "garden", "--downscale 1", ALL_GARDEN_VIEWS)
+
+
+def cut_out(data: Path, work: Path) -> None:
+    """Blender's lego from the papers' eight views."""
+    lego = data / "lego"
+    options = "--downscale", 2, "--train-list", lego / "eight.txt", "--background", "white"
+    run = timed("run", lego, "-w", work, *options)
+    row("lego", "PSNR", run.result["eval"]["psnr"], "SSIM", run.result["eval"]["ssim"], "seconds", run.seconds)
+
+
 def presets(data: Path, work: Path) -> None:
     """The other presets of the plain model."""
     _print_header()
     _run_posed(data, work, "fern", "--preset fast")
-    for name in LLFF:
-        _run_posed(data, work, name, "--preset best")
+    for views, name in itertools.product((FEW_VIEWS, *LLFF_VIEWS), LLFF):
+        _run_posed(data, work, name, "--preset best", views)
     _run_posed(data, work, "fern-quarter", "--preset eap-gs")
 
 
@@ -93,7 +119,7 @@ def score(
     by_photo = []
     for entry in entries:
         path = Path(entry["file_path"])
-        render = read_photo(work / "out" / path.name, to_srgb=False) / np.float32(255)
+        render = read_photo(work / "out" / f"{path.stem}.png", to_srgb=False) / np.float32(255)
         photo = read_photo(scene / path, to_srgb=False) / np.float32(255)
         by_photo.append([measure(render, photo) for measure in measures])
     return np.mean(by_photo, axis=0).tolist()

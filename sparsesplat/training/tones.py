@@ -19,6 +19,8 @@ RIDGE = 1e-3  # holds back a change that the photo's range of values hardly meas
 
 
 class Tones(Checkpointed):
+    """The curve of each photo."""
+
     def __init__(self, photos: int, device: torch.device) -> None:
         self._curves = torch.zeros((photos, 3, 2), device=device)  # each channel's lift and bend
 

@@ -65,16 +65,8 @@ class Trainer(Checkpointed):
             photo = self._tones.corrected(number, photo)
         photo = self._without_alpha(photo, picture, background)
 
-        epoch = step // len(views)
-        if self._forgives_photos and epoch % REVIEW_EVERY == REVIEW_EVERY - 1:
-            self._transients.review(number, picture.colour, photo)
-            if self._learns_tones:
-                self._tones.review(number, picture.colour, photo)
-        # SSIM is measured on every `ssim_stride`-th row of pixels, starting one row lower in each epoch.
-        ssim_rows = slice(epoch % options.ssim_stride, None, options.ssim_stride)
         # The losses work out their own gradients. `term_with_gradient` makes a scalar that hands one to autograd.
-        loss, colour_gradient = photometric_loss(picture.colour, photo, SSIM_WEIGHT, ssim_rows, options.squared_weight)
-        self._transients.discount(number, colour_gradient)
+        loss, colour_gradient = self._compare(number, picture.colour, photo, epoch=step // len(views))
         terms = [term_with_gradient(picture.colour, colour_gradient)]
         if depth is not None:
             depth_and_alpha_gradient = depth_gradient(picture.depth_and_alpha, depth, options.depth_weight)
@@ -87,6 +79,19 @@ class Trainer(Checkpointed):
         self.scene.learn(step)
         self.losses[step] = loss
         self.done = step + 1
+
+    def _compare(self, number: int, render: Tensor, photo: Tensor, epoch: int) -> tuple[float | Tensor, Tensor]:
+        """The loss against the photo with this number, and its gradient to `render`, with transients discounted."""
+        options = self.scene.options
+        if self._forgives_photos and (epoch + 1) % REVIEW_EVERY == 0:
+            self._transients.review(number, render, photo)
+            if self._learns_tones:
+                self._tones.review(number, render, photo)
+        # SSIM is measured on every `ssim_stride`-th row of pixels, starting one row lower in each epoch.
+        ssim_rows = slice(epoch % options.ssim_stride, None, options.ssim_stride)
+        loss, gradient = photometric_loss(render, photo, SSIM_WEIGHT, ssim_rows, options.squared_weight)
+        self._transients.discount(number, gradient)
+        return loss, gradient
 
     def _random_background(self) -> Colour:
         """This step's background: the scene's with some jitter, or for a cut-out object any colour at all.
