@@ -14,17 +14,24 @@ HIGHER_HARMONIC_COUNT = 15  # of degrees 1 to 3
 FITTED_DIRECTIONS = 40  # comfortably more than the harmonics that are fitted to them
 
 
-def levelling_rotation(rotations: np.ndarray) -> np.ndarray:
-    """(3, 3): the rotation of the world that makes down +y, and the cameras' mean heading +z.
+def down_direction(rotations: np.ndarray) -> np.ndarray:
+    """(3,): a unit vector that points down in the world, if the photos were taken with their rows about level.
 
     `rotations` (N, 3, 3) are world-to-camera, so their rows are each camera's right, down and forward axes. People
     often tilt a camera up or down, but seldom roll it, so down is the direction that is most nearly perpendicular to
     all the cameras' right axes.
     """
-    rights, downs, forwards = rotations.transpose(1, 0, 2)
+    rights, downs, _ = rotations.transpose(1, 0, 2)
     # One step of inverse iteration, from the mean down axis towards the least eigenvector of this matrix.
     right_moments = rights.T @ rights / len(rights)
     down = np.linalg.solve(right_moments + DOWN_REGULARISATION * np.eye(3), downs.mean(0))
+    return down / (np.linalg.norm(down) or 1)
+
+
+def levelling_rotation(rotations: np.ndarray) -> np.ndarray:
+    """(3, 3): the rotation of the world that makes down +y, and the mean heading of the cameras' `rotations` +z."""
+    down = down_direction(rotations)
+    forwards = rotations[:, 2]
     heading = forwards.mean(0) + FIRST_CAMERA_WEIGHT * forwards[0]
     # The infinite weight aligns down exactly, and leaves only the rotation about it to the heading.
     rotation, *_ = Rotation.align_vectors([[0, 1, 0], [0, 0, 1]], [down, heading], weights=[np.inf, 1])

@@ -21,7 +21,6 @@ TOLERANCE_CELLS = 1.5  # a point this near the ground is on it
 CLEAR_CELLS = 3  # and one this far is clearly above it, or buried
 BURIED_COST = 1  # against 1 for a point on the ground
 MIN_SUPPORT = 0.002  # the points on the ground less that cost, as a fraction of all
-LEVEL_PRIOR = 0.01  # the weight of the pictures' own up axes, beside that of their rows being level
 MAX_DEPTH_FACTOR = 2  # times a view's median depth; beyond, a hole is more likely to be trees than ground
 STANDING_RADIUS_CELLS = 4  # a hole this near something that stands on the ground may be part of it
 
@@ -43,14 +42,6 @@ class Ground(NamedTuple):
     def inverse_depths(self, camera: Camera, pixels: np.ndarray) -> np.ndarray:
         """(...): where the rays through pixel coordinates (..., 2) meet the plane; negative above the horizon."""
         return -camera.rays(pixels) @ self.up / self.heights(camera.centre)
-
-
-def up_direction(cameras: list[Camera]) -> np.ndarray:
-    """(3,): a unit vector that is upwards, if the photos were taken with their rows about level."""
-    rights = np.array([camera.right for camera in cameras])
-    mean_up = -np.mean([camera.down for camera in cameras], axis=0)
-    up = np.linalg.solve(rights.T @ rights / len(cameras) + LEVEL_PRIOR * np.eye(3), mean_up)
-    return up / (np.linalg.norm(up) or 1)
 
 
 def find_ground(maps: list[DepthMap], up: np.ndarray, rng: np.random.Generator) -> Ground | None:

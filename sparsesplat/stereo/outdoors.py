@@ -5,7 +5,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from sparsesplat.stereo.ground import Ground, find_ground, open_ground, up_direction
+from sparsesplat.geometry.rotations import down_direction
+from sparsesplat.stereo.ground import Ground, find_ground, open_ground
 from sparsesplat.stereo.maps import DepthMap
 from sparsesplat.stereo.sky import Dome, dome_around, find_sky
 
@@ -55,7 +56,7 @@ def find_outdoors(
             skies.append(find_sky(depth, picture, is_opaque & is_above))
         return skies
 
-    up = up_direction([depth.camera for depth in maps])
+    up = -down_direction(np.array([depth.camera.rotation for depth in maps]))
     skies = skies_above(up, -UP_ERROR_DEGREES)
     if np.mean([sky.mean() for sky in skies]) < MIN_SKY_FRACTION:
         return None
