@@ -42,7 +42,7 @@ class Preset:
 
     # For train.
     gaussians: int = 90_000  # how many Gaussians training grows to, likewise
-    steps: int = 650  # for the usual number of photos
+    steps: int = 580  # for the usual number of photos
     steps_per_photo: int = 55  # added for each photo beyond the usual number
     steps_per_frame: int = 24  # for each frame of a clip, in place of the two above; 0 to use those
     dropout: float = 0.2  # the fraction of the Gaussians that each step leaves out, where few photos show them
@@ -91,12 +91,12 @@ PRESETS: dict[PresetName, Preset] = {
     "default": Preset(),
     "best": Preset(
         max_side=1600,
-        cells=96_000,
-        points=200_000,
-        gaussians=180_000,
-        steps=2200,
-        steps_per_photo=200,
+        points=160_000,
+        gaussians=160_000,
+        steps=1000,
+        steps_per_photo=170,
         steps_per_frame=72,
+        dropout=0.3,
     ),
     "eap-gs": replace(
         _PAPER,

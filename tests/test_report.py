@@ -109,7 +109,7 @@ def test_a_one_step_blur_is_told_to_train_for_longer(small_workspace, small_shoo
         steps=1,
     )
     text = page(small_workspace, tmp_path)
-    assert MISFIT in text and "train --steps 650" in text and "Take the next" not in text
+    assert MISFIT in text and "train --steps 580" in text and "Take the next" not in text
     assert ("densify --method stereo" in text) == (method == "none")
 
 

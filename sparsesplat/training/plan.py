@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from sparsesplat.geometry.camera import View
-from sparsesplat.presets import Preset
+from sparsesplat.presets import PRESETS, Preset
 
 MIN_EVENT_SPACING = 40  # steps; a shortened schedule must still leave time to learn between its events
 
@@ -34,6 +34,11 @@ class Plan:
         """How many Gaussians the preset allows for these views."""
         pixels_per_view = int(np.median([view.alpha.size for view in self.views]))
         return self.preset.gaussians_for(len(self.views), pixels_per_view)
+
+    @property
+    def relative_length(self) -> float:
+        """This run's steps over the default's for these views."""
+        return self.steps / PRESETS["default"].steps_for(len(self.views), self.is_clip)
 
     def tensor(self, values: np.ndarray) -> Tensor:
         """An array as a contiguous float32 tensor on the device. On the CPU it may be a view of the array."""

@@ -74,6 +74,9 @@ class ScheduledModel(SceneModel):
             self._sh_degree, POSITION_RATE, SCALE_RATE, ROTATION_RATE, OPACITY_RATE, COLOUR_RATE
         )
         self._first_rates[HIGHER_SH] = HIGHER_SH_RATE
+        # A longer run takes smaller steps, or it would only wander further from the measured surface.
+        for rows in (MEANS, LOG_SCALES, HIGHER_SH):
+            self._first_rates[rows] /= max(plan.relative_length, 1) ** 0.5
         # A round of density control comes once each of these numbers of steps is done.
         round_steps = [plan.steps * n // (DENSITY_ROUNDS + 1) for n in range(1, DENSITY_ROUNDS + 1)]
         self._density_steps = sorted(set(round_steps))

@@ -14,7 +14,7 @@ from sparsesplat.presets import USUAL_PHOTOS
 from sparsesplat.training.checkpoint import Checkpointed
 from sparsesplat.training.plan import Plan
 
-GUESSED_POSITION_FACTOR = 5.0  # a point whose depth was not measured moves this many times as fast
+GUESSED_POSITION_FACTOR = 8.0  # a point whose depth was not measured moves this many times as fast
 MAX_SCALE_GROWTH = 8.0  # times a Gaussian's first scale; wider ones cost time and gain nothing
 
 # Dropout is the preset's for a Gaussian that the usual number of photos show, and falls in proportion to more.
@@ -29,7 +29,7 @@ FULL_SHRINK_PHOTOS = 9
 
 # What an update takes off an opacity's logit, as a fraction of its learning rate, in a run of the usual length.
 OPACITY_DECAY = 0.35
-MIN_OPACITY_DECAY = 0.1  # with more than the usual number of photos it falls in proportion, to this
+MIN_OPACITY_DECAY = 0.13  # with more than the usual number of photos it falls in proportion, to this
 # A run of up to USUAL_STEPS + USUAL_STEPS_PER_PHOTO * photos steps decays at the full rate. One that is k times as long
 # decays sqrt(k) times more slowly, or too few Gaussians would be left.
 USUAL_STEPS = 265
