@@ -22,6 +22,7 @@ USUAL_PIXELS = 504 * 378
 POINTS_EXPONENT = 0.35
 GAUSSIANS_EXPONENT = 0.45
 MAX_POINTS_FACTOR = 4.5  # many photos need no more starting points, since they show where to grow the rest
+MAX_GAUSSIANS_FACTOR = 14  # bounds the memory; 200 photos of 1024 pixels are still under it
 
 
 @dataclass(frozen=True)
@@ -74,7 +75,7 @@ class Preset:
 
     def gaussians_for(self, photos: int, pixels: int) -> int:
         """The budget of Gaussians for this many photos, of this many pixels each."""
-        return round(self.gaussians * _relative_size(photos, pixels) ** GAUSSIANS_EXPONENT)
+        return round(self.gaussians * min(_relative_size(photos, pixels) ** GAUSSIANS_EXPONENT, MAX_GAUSSIANS_FACTOR))
 
 
 def _relative_size(photos: int, pixels: int) -> float:

@@ -12,12 +12,14 @@ from PIL import Image
 from test_photos import exif
 
 from sparsesplat import api, synthetic
-from sparsesplat.errors import SparsesplatError
+from sparsesplat.errors import SparsesplatError, UsageError
 from sparsesplat.formats.clouds import PointFile, write_cloud
 from sparsesplat.formats.photos import read_photo, with_alpha
+from sparsesplat.presets import PRESETS
 from sparsesplat.quality.scores import psnr
 from sparsesplat.workspace import Workspace
 from sparsesplat.workspace.start import read_start
+from sparsesplat.workspace.views import read_cameras
 
 GOOD = 32
 
@@ -240,3 +242,12 @@ def test_masks_choose_what_is_scored(workspace, views, tmp_path):
     assert api.evaluate(workspace=workspace, masks=tmp_path / "masks")["views"][0]["psnr"] == pytest.approx(
         expected, abs=1e-3
     )
+
+
+def test_the_best_preset_takes_larger_photos_unless_an_option_sets_their_size(small_shoot, tmp_path, monkeypatch):
+    monkeypatch.setitem(PRESETS, "best", replace(PRESETS["best"], max_side=100))
+    for options, width in [({}, 100), ({"max_side": 80}, 80), ({"downscale": 1}, 120)]:
+        api.run(small_shoot, workspace=tmp_path / "w", preset="best", steps=0, **options)
+        assert read_cameras(Workspace(tmp_path / "w"), ["000"])[0].width == width
+    with pytest.raises(UsageError, match="Give one"):
+        api.sfm(small_shoot, workspace=tmp_path / "w", downscale=2, max_side=80)

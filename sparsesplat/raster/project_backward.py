@@ -81,7 +81,7 @@ def project_backward(
 
     Each is skipped if it has no rows. Given a `descent`, the table is updated by its gradient, in place.
     """
-    # Aligned buffers for one chunk.
+    # Aligned buffers for one chunk. A descent needs only the rows that are drawn.
     rows = len(table) if len(d_table) else drawn_rows(sh_degree)
     gaussians = aligned_empty(rows, PADDED_CHUNK)
     d_gaussians = aligned_empty(rows, PADDED_CHUNK)
@@ -100,7 +100,7 @@ def project_backward(
         count = min(CHUNK, table.shape[1] - start)
         columns = drawn_columns[: _list_drawn_vectors(boxes, start, count, drawn_columns)]
         copy_vectors(table, start, columns, 0, gaussians)
-        for column in columns:
+        for column in columns:  # a splat that is not drawn is in no tile, so the other rows are never touched
             d_splats[column : column + WIDE].fill(0)
         if len(d_table):
             d_gaussians.fill(0)
