@@ -80,11 +80,13 @@ def _plan_search(cameras: list[Camera], view: int, candidates: list[int], points
     precisions = np.minimum(angles / FULL_ANGLE_DEGREES, 1) ** 2
 
     scores = np.mean(overlaps * precisions, axis=1)  # (candidates,): how good a source each would be
-    min_score = max(MIN_RELATIVE_SCORE * scores.max(initial=0), MIN_SCORE)
-    is_useful = (scores > min_score) & (overlaps.mean(axis=1) > MIN_RELATIVE_OVERLAP * scores.max(initial=0))
+    best_score = scores.max(initial=0)
+    mean_overlaps = overlaps.mean(axis=1)
+    min_score = max(MIN_RELATIVE_SCORE * best_score, MIN_SCORE)
+    is_useful = (scores > min_score) & (mean_overlaps > MIN_RELATIVE_OVERLAP * best_score)
     sources = [candidates[other] for other in np.argsort(-scores)[:MAX_SOURCES] if is_useful[other]]
 
-    most_overlapping = np.argsort(-overlaps.mean(axis=1))[:MAX_NEIGHBOURS]
+    most_overlapping = np.argsort(-mean_overlaps)[:MAX_NEIGHBOURS]
     neighbours = [candidates[other] for other in most_overlapping]
     max_baseline = MAX_BASELINE_FRACTION * float(np.median(depths))
     return Search(points, (min_inverse_depth, max_inverse_depth), sources, neighbours, max_baseline)

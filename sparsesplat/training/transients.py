@@ -33,6 +33,7 @@ class Transients(Checkpointed):
         """Find the transients of the photo with this number anew. Both pictures are (3, height, width)."""
         errors = cell_means((sampled(render) - sampled(photo)).abs().mean(0, keepdim=True))
         limit = (MIN_ERROR_OVER_MEDIAN * errors.median()).clamp(min=MIN_ERROR)
+        # A morphological opening, which removes narrow regions, and then a dilation by the margin.
         lowest_nearby = -_highest_nearby(-errors, MIN_SIDE_CELLS)
         is_transient = _highest_nearby(lowest_nearby, MIN_SIDE_CELLS + 2 * MARGIN_CELLS) > limit
         self._weights[number] = torch.where(is_transient, self._transient_weight, 1)

@@ -33,6 +33,7 @@ from sparsesplat.training.plan import Plan
 from sparsesplat.training.sparse_adam import SparseAdam
 
 STEPS_PER_CYCLE = 7
+CHILD_SHRINK = 2  # a child is one level finer, and so half its parent's side
 PER_VOXEL_ARRAYS = ("cells", "levels", "codes", "offsets")  # their last axis is the voxel
 # The biases are not learnt. They would undo the opacities' decay, even in voxels that no photo sees.
 FIXED_ARRAYS = ("units", "links", "bias", "hidden_bias")
@@ -125,7 +126,8 @@ class Voxels(ScheduledModel):
         sources = torch.cat([kept, parents])  # the old voxel for each new one
         order = padded_to_multiple(sources.argsort(stable=True), VOXEL_MULTIPLE)
         for name, values in children.items():
-            self._per_voxel[name] = torch.cat([self._per_voxel[name][..., kept], values], -1)[..., order]
+            kept_and_children = torch.cat([self._per_voxel[name][..., kept], values], -1)
+            self._per_voxel[name] = kept_and_children[..., order]
 
         # A child's Gaussians inherit the traits of its parent's, and their moments in Adam.
         columns = torch.arange(len(strains), device=table.device).view(GAUSSIANS_PER_VOXEL, -1)
@@ -133,7 +135,7 @@ class Voxels(ScheduledModel):
         self._adam.select(ancestors)
         self._traits = self._traits.select(ancestors)
         is_child = (order >= len(kept)).repeat(GAUSSIANS_PER_VOXEL)
-        self._traits.refine(indices_of(is_child), shrink=2, plan=self._plan)
+        self._traits.refine(indices_of(is_child), CHILD_SHRINK, self._plan)
 
     def _child_count(self, voxel_count: int, step: int) -> int:
         """How many of the `voxel_count` voxels that are kept get a child."""

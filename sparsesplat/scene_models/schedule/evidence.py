@@ -35,10 +35,10 @@ def measure_evidence(table: Tensor, cameras: list[Camera]) -> Evidence:
         sums.addr_(upload_like(terms, sums), areas.sqrt())
         squared_widths += areas
 
-    widths = sums[0]
+    widths, centre_sums, squared_centre_sums = sums[0], sums[1:-1], sums[-1]
     photos = widths.square() / (squared_widths + TINY)  # Kish's effective sample size
-    mean_centres = sums[1:4] / (widths + TINY)
-    variances = sums[4] / (widths + TINY) - mean_centres.square().sum(0)
+    mean_centres = centre_sums / (widths + TINY)
+    variances = squared_centre_sums / (widths + TINY) - mean_centres.square().sum(0)
     squared_distances = (table[MEANS] - mean_centres).square().sum(0)
     spreads = (variances.clamp(min=0) / (squared_distances + TINY)).sqrt()  # in radians
     further_photos = (photos - 1).clamp(min=0) * (spreads / FULL_SPREAD).clamp(max=1)

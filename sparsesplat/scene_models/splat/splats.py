@@ -13,7 +13,7 @@ from sparsesplat.raster.descent import COLUMN_MULTIPLE
 from sparsesplat.scene_models.schedule.model import ScheduledModel
 from sparsesplat.scene_models.schedule.start import first_table, morton_order
 from sparsesplat.scene_models.schedule.traits import Traits
-from sparsesplat.training.density import padded_to_multiple
+from sparsesplat.training.density import indices_of, padded_to_multiple
 from sparsesplat.training.plan import Plan
 from sparsesplat.training.sparse_adam import SparseAdam
 
@@ -49,14 +49,15 @@ class Splats(ScheduledModel):
         split_count = round(self._growth_fraction(count, step) * count)
         successors[strains.topk(split_count, sorted=False).indices] *= 2
         ancestors = torch.repeat_interleave(successors)  # the old column for each new one
-        children = (successors[ancestors] == 2).nonzero()[:, 0]  # siblings are adjacent
+        children = indices_of(successors[ancestors] == 2)  # siblings are adjacent
+        padding = slice(len(ancestors), None)
 
         ancestors = padded_to_multiple(ancestors, COLUMN_MULTIPLE)
         self._adam.select(ancestors)
         self._traits = self._traits.select(ancestors)
         self._traits.refine(children, CHILD_SHRINK, self._plan)
         table = self._adam.values.detach()
-        table[LOGIT, count + len(children) // 2 :] = PADDING_LOGIT
+        table[LOGIT, padding] = PADDING_LOGIT
         table[:SH, children] = split_apart(table[:SH, children])
         self._adam.first_moments[:, children] = 0
         self._adam.second_moments[:, children] *= CHILD_SECOND_MOMENT_FACTOR
